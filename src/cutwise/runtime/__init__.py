@@ -1,0 +1,1 @@
+"""How work runs: compiled, on threads, with progress."""

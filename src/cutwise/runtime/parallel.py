@@ -1,0 +1,78 @@
+"""Threads for work that releases the GIL. Neither results nor errors depend on their number."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self, TypeVar
+
+from cutwise.errors import CutwiseError
+from cutwise.runtime import progress
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def count_jobs(jobs: int | None) -> int:
+    """A number of threads, by scikit-learn's rule: -1 is every core, and None is one."""
+    if jobs == 0:
+        raise CutwiseError("The number of jobs cannot be 0. Give a number of cores, or -1 for all.")
+    if jobs is None or jobs > 0:
+        return jobs or 1
+    from joblib import cpu_count
+
+    return max(1, cpu_count() + 1 + jobs)
+
+
+class Workers:
+    """A pool whose threads, the caller's among them, each take the next item when free."""
+
+    def __init__(self, jobs: int | None) -> None:
+        self.count = count_jobs(jobs)
+        self._pool = ThreadPoolExecutor(self.count)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        self._pool.shutdown(wait=failure is None, cancel_futures=True)
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        waiting = deque(enumerate(items))
+        results: list[Any] = [None] * len(items)
+        failures: dict[int, Exception] = {}
+
+        def work() -> None:
+            while not failures:
+                try:
+                    index, item = waiting.popleft()
+                except IndexError:
+                    return
+                try:
+                    results[index] = function(item)
+                except Exception as failure:
+                    failures[index] = failure
+
+        helpers = [self._pool.submit(work) for _ in range(min(self.count, len(items)) - 1)]
+        try:
+            work()
+        finally:
+            waiting.clear()  # after Ctrl-C, the others start nothing more
+        for helper in helpers:
+            helper.result()
+        if failures:
+            raise failures[min(failures)]
+        return results
+
+
+def map_with_progress(
+    label: str, function: Callable[[Item], Result], items: Sequence[Item], *, jobs: int | None
+) -> list[Result]:
+    advance = progress.stage(label, len(items))
+
+    def step(item: Item) -> Result:
+        result = function(item)
+        advance()
+        return result
+
+    with Workers(jobs) as workers:
+        return workers.map(step, items)
