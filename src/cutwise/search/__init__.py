@@ -1,0 +1,1 @@
+"""Derivative-free searches, all on one protocol."""
