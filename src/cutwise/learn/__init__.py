@@ -1,0 +1,1 @@
+"""Learning machines and their validation. Nothing here knows about machining."""

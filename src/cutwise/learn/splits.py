@@ -1,0 +1,42 @@
+"""Folds that keep together what belongs together."""
+
+import numbers
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold, check_cv
+
+from cutwise.errors import CutwiseError
+
+Fold = tuple[np.ndarray, np.ndarray]  # the rows that train, and those that test
+
+_MAX_LEFT_OUT_SINGLY = 16
+_FOLDS_OF_MANY_GROUPS = 10
+
+
+def classification_folds(cv: Any, rows: np.ndarray, classes: np.ndarray, groups: ArrayLike | None) -> list[Fold]:
+    """Folds from what scikit-learn takes as `cv`. A number is lowered if there is too little to split."""
+    if not isinstance(cv, numbers.Integral):
+        return list(check_cv(cv, classes, classifier=True).split(rows, classes, groups))
+    parts = len(rows) if groups is None else len(np.unique(np.asarray(groups)))
+    if min(int(cv), parts) < 2:
+        raise CutwiseError("Cross-validation needs at least two folds, and two groups if groups are given.")
+    folds = min(int(cv), parts)
+    can_stratify = np.bincount(classes).max() >= folds
+    if groups is None:
+        splitter = StratifiedKFold if can_stratify else KFold
+    else:
+        splitter = StratifiedGroupKFold if can_stratify else GroupKFold
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")  # it is simply missing from some folds
+        return [fold for fold in splitter(folds).split(rows, classes, groups) if len(fold[1])]
+
+
+def held_out_groups(groups: np.ndarray) -> list[Fold]:
+    """Each group held out once: alone, or with others when there are many."""
+    count = len(np.unique(groups))
+    return list(
+        GroupKFold(count if count <= _MAX_LEFT_OUT_SINGLY else _FOLDS_OF_MANY_GROUPS).split(groups, groups=groups)
+    )

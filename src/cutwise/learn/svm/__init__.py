@@ -1,0 +1,1 @@
+"""Support vector machines: one solver, its cross-validation, and the fitted machine."""

@@ -1,0 +1,118 @@
+"""The RBF, polynomial and sigmoid kernels, a row at a time."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from cutwise.runtime.compiled import compiled, compiled_loop, larger, reinterpret
+
+KERNELS = ("rbf", "poly", "sigmoid")
+RBF, POLY, SIGMOID = range(3)
+
+_MAX_TABULATED_ROWS = 5000  # tables of 300 MB
+
+
+class Kernel(NamedTuple):
+    kind: int
+    gamma: float
+    degree: int
+    coef0: float
+
+
+class Points(NamedTuple):
+    """Training rows sorted by class, with the part of the kernel that no C or gamma changes."""
+
+    columns: np.ndarray  # (features, rows)
+    starts: np.ndarray  # class c holds rows starts[c]:starts[c + 1]; a regression has one class
+    pairwise: np.ndarray  # what `measure` gives for each row; empty when there are too many
+    rough_pairwise: np.ndarray  # the same in single precision
+
+
+def make_points(rows: np.ndarray, starts: np.ndarray, kind: int) -> Points:
+    size = len(rows) if len(rows) <= _MAX_TABULATED_ROWS else 0
+    columns, pairwise = np.array(rows.T, dtype=np.float64, order="C"), np.empty((size, size))
+    _tabulate(kind, columns, pairwise)
+    return Points(columns, starts, pairwise, pairwise.astype(np.float32))
+
+
+@compiled
+def _tabulate(kind: int, columns: np.ndarray, pairwise: np.ndarray) -> None:
+    for row in range(len(pairwise)):
+        measure(kind, columns[:, row], columns, np.int64(0), pairwise[row])
+
+
+@compiled_loop
+def measure(kind: int, point: np.ndarray, columns: np.ndarray, start: int, out: np.ndarray) -> None:
+    """Squared distances (RBF) or dot products from `point` to the rows from `start` on."""
+    for k in range(len(out)):
+        out[k] = 0.0
+    for feature in range(len(point)):
+        value = point[feature]
+        others = columns[feature, start:]
+        if kind == RBF:
+            for k in range(len(out)):
+                out[k] += (others[k] - value) * (others[k] - value)
+        else:
+            for k in range(len(out)):
+                out[k] += others[k] * value
+
+
+@compiled_loop
+def _exp_of_negative(x: float) -> float:
+    """exp(x) for x <= 0, to 3e-14. A call to the C library's exp would not vectorise."""
+    x = larger(x, -300.0)  # any smaller, and products of kernel values become slow denormals
+    power = np.rint(x * 1.4426950408889634)
+    r = x - power * 0.6931471805599453
+    r2 = r * r
+    low = (1.0 + r) + r2 * (1 / 2 + r * (1 / 6))
+    middle = (1 / 24 + r * (1 / 120)) + r2 * (1 / 720 + r * (1 / 5040))
+    high = (1 / 40320 + r * (1 / 362880)) + r2 * (1 / 3628800 + r * (1 / 39916800))
+    r4 = r2 * r2
+    # Adding 2**52 leaves the biased exponent in the low bits, from where it shifts into place.
+    two_to_power = reinterpret(reinterpret(power + (2.0**52 + 1023), np.int64) << 52, np.float64)
+    return (low + r4 * (middle + r4 * high)) * two_to_power
+
+
+@compiled_loop
+def _rough_exp_of_negative(x: float) -> float:
+    """The same in single precision, to 2e-7."""
+    x = larger(x, np.float32(-70))
+    power = np.rint(x * np.float32(1.442695))
+    r = x - power * np.float32(0.6931472)
+    high = np.float32(0.04166685) + r * (np.float32(0.0083689014) + r * np.float32(0.0013899208))
+    series = np.float32(1) + r * (np.float32(1) + r * (np.float32(0.5) + r * (np.float32(0.16666519) + r * high)))
+    exponent = reinterpret(power + np.float32(2**23 + 127), np.int32)
+    return series * reinterpret(np.int32(exponent << 23), np.float32)
+
+
+@compiled_loop
+def apply_kernel(kernel: Kernel, pairwise: np.ndarray, out: np.ndarray) -> None:
+    """Turn what `measure` gives into kernel values."""
+    if kernel.kind == RBF:
+        for k in range(len(out)):
+            out[k] = _exp_of_negative(-kernel.gamma * pairwise[k])
+    elif kernel.kind == POLY:
+        for k in range(len(out)):
+            out[k] = (kernel.gamma * pairwise[k] + kernel.coef0) ** kernel.degree
+    else:
+        for k in range(len(out)):
+            out[k] = math.tanh(kernel.gamma * pairwise[k] + kernel.coef0)
+
+
+@compiled_loop
+def fill_exact(points: Points, kernel: Kernel, row: int, start: int, out: np.ndarray) -> None:
+    """Kernel values between one training row and the rows from `start` on."""
+    if len(points.pairwise):
+        apply_kernel(kernel, points.pairwise[row, start:], out)
+    else:
+        measure(kernel.kind, points.columns[:, row], points.columns, start, out)
+        apply_kernel(kernel, out, out)
+
+
+@compiled_loop
+def fill_rough(points: Points, kernel: Kernel, row: int, start: int, out: np.ndarray) -> None:
+    """The same in single precision, for an RBF kernel on tabulated points."""
+    pairwise, rate = points.rough_pairwise[row, start:], np.float32(-kernel.gamma)
+    for k in range(len(out)):
+        out[k] = _rough_exp_of_negative(rate * pairwise[k])
