@@ -1,0 +1,1 @@
+"""Recordings and tables, in and out."""

@@ -1,0 +1,70 @@
+"""Finding a table's columns by name, and reading numbers from them."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import polars as pl
+
+from cutwise.errors import CutwiseError, listing
+from cutwise.units import split_header
+
+EMPTY_WORDS = ("", "-", "na", "n/a", "#n/a", "nan", "null")  # what people type for "no number"
+
+
+def find_column(headers: Iterable[str], *names: str, source: str) -> str | None:
+    """The header that the first matching name means, with or without its unit; the exact spelling wins."""
+    parts = {header: split_header(header) for header in headers}
+    for wanted in names:
+        name, unit = split_header(wanted)
+        for spelling in (str, str.casefold):
+            found = [
+                header
+                for header, (own_name, own_unit) in parts.items()
+                if spelling(own_name) == spelling(name) and (unit is None or spelling(unit) == spelling(own_unit or ""))
+            ]
+            if wanted in found:
+                return wanted
+            if len(found) > 1:
+                raise CutwiseError(
+                    f"{source}: '{wanted}' could be any of {listing(found)}. Rename or remove all but one."
+                )
+            if found:
+                return found[0]
+    return None
+
+
+def require_column(headers: Sequence[str], *names: str, source: str, fix: str = "") -> str:
+    header = find_column(headers, *names, source=source)
+    if header is None:
+        raise CutwiseError(f"{source}: there is no column '{names[0]}'. It has: {listing(headers, 12)}. {fix}".strip())
+    return header
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    """Stripped text, null where empty. Whole floats lose their `.0`, so that tool 1.0 is tool 1."""
+    text = column.cast(pl.String).str.strip_chars()
+    if column.dtype.is_float():
+        text = text.str.strip_suffix(".0").replace("NaN", None)
+    return text.replace("", None)
+
+
+def parse_numbers(column: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """The column as floats, null where empty; and where it holds something else."""
+    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
+        return column.cast(pl.Float64).fill_nan(None), pl.zeros(len(column), pl.Boolean, eager=True)
+    text = column.cast(pl.String).str.strip_chars()
+    values = text.cast(pl.Float64, strict=False).fill_nan(None)
+    return values, values.is_null() & ~text.fill_null("").str.to_lowercase().is_in(EMPTY_WORDS)
+
+
+def numbers(column: pl.Series, *, source: str, rows: np.ndarray | None = None) -> np.ndarray:
+    """Finite floats, NaN where a cell is empty. `rows` numbers the cells for messages."""
+    values, is_text = parse_numbers(column)
+    wrong = (is_text | values.is_infinite().fill_null(False)).arg_true()
+    if len(wrong):
+        row = wrong[0] + 1 if rows is None else rows[wrong[0]]
+        raise CutwiseError(
+            f"{source}, data row {row}, column '{column.name}': '{str(column[wrong[0]])[:40]}' is not a number. "
+            "Correct the cell (with a point as the decimal mark), or leave it empty."
+        )
+    return values.to_numpy()
