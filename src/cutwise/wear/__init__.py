@@ -1,0 +1,1 @@
+"""Wear studies, and the models that judge a tool from them."""

@@ -1,0 +1,143 @@
+"""A wear study: a table with a row for each cut."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from cutwise.errors import CutwiseError
+from cutwise.io.columns import as_text, find_column, numbers, require_column
+from cutwise.io.tables import PathLike, read_cells, read_headers, select_rows, unnamed
+from cutwise.units import factor, split_header
+
+SIMULATED = "simulated"  # a study whose tools' names all start so is labelled so wherever it shows
+
+
+@dataclass(frozen=True)
+class Study:
+    source: str
+    headers: list[str]
+    rows: np.ndarray  # each cut's data row in the source, from 1
+    tools: pl.Series  # names as first spelled
+    cuts: pl.Series  # the study's own cut numbers, else a count for each tool
+    files: list[Path] | None
+    named_files: list[Path]  # with those of the rows left out, which no output may replace either
+    rates: np.ndarray  # Hz; NaN where not given
+    others: pl.DataFrame  # every other column, unread: wear, state, conditions and features
+
+    @property
+    def is_simulated(self) -> bool:
+        return bool(self.tools.str.to_lowercase().str.starts_with(SIMULATED).all())
+
+    def numbers(self, header: str) -> np.ndarray:
+        return numbers(self.others[header], source=self.source, rows=self.rows)
+
+    def place(self, cut: int, header: str) -> str:
+        return f"{self.source}, data row {self.rows[cut]}, column '{header}'"
+
+    def keep(self, chosen: np.ndarray) -> "Study":
+        """The cuts where `chosen` is true."""
+        files = self.files and [file for file, keep in zip(self.files, chosen, strict=True) if keep]
+        tools, cuts = self.tools.filter(chosen), self.cuts.filter(chosen)
+        others = self.others.filter(chosen) if self.others.width else self.others
+        return replace(
+            self,
+            rows=self.rows[chosen],
+            tools=tools,
+            cuts=cuts,
+            files=files,
+            rates=self.rates[chosen],
+            others=others,
+        )
+
+
+def read_study(study: PathLike | pl.DataFrame, *, tool: str | None = None, where: Sequence[str] | str = ()) -> Study:
+    """Read a study from a file, or from a table whose `file` paths start at the working folder."""
+    if isinstance(study, pl.DataFrame):
+        source, folder, cells = "the study", Path(), study
+    else:
+        source, folder, cells = str(study), Path(study).parent, read_cells(study)
+    table, rows = select_rows(cells, where, source=source)
+    tool = require_column(
+        table.columns, tool or "tool", "tool", source=source, fix="Name the tools' column with --tool."
+    )
+    cut, time, file, rate = (
+        find_column(table.columns, name, source=source) for name in ("cut", "time", "file", "rate")
+    )
+
+    def filled(header: str) -> pl.Series:
+        text = as_text(table[header])
+        if text.has_nulls():
+            raise CutwiseError(
+                f"{source}, data row {rows[text.is_null().arg_true()[0]]}: '{header}' is empty. Fill it in."
+            )
+        return text
+
+    # `t1` among `T1`s is a slip, and as two tools it would put one on both sides of a validation.
+    name, moment = pl.col("tool"), pl.col("moment")
+    moments = numbers(table[time], source=source, rows=rows) if time and not cut else rows
+    named = pl.DataFrame({"tool": filled(tool), "moment": moments}).select(
+        name.first().over(name.str.to_lowercase()),
+        cut=moment.rank("ordinal").over(name.str.to_lowercase()).cast(pl.Int64),
+    )
+    is_known = {tool, cut, time, file, rate} | {unnamed(k) for k in range(table.width)}
+    return Study(
+        source,
+        table.columns,
+        rows,
+        named["tool"],
+        whole_if_possible(filled(cut)).alias("cut") if cut else named["cut"],
+        _existing(_paths(filled(file), folder), source, rows) if file else None,
+        _paths(as_text(cells[file]).drop_nulls(), folder) if file else [],
+        _rates(table[rate], source, rows) if rate and file else np.full(len(rows), np.nan),
+        pl.DataFrame([column for column in table if column.name not in is_known]),
+    )
+
+
+def study_of_recordings(files: Sequence[PathLike]) -> Study:
+    """Bare recordings are one tool's cuts, in order."""
+    counts, paths = np.arange(1, len(files) + 1), [Path(file) for file in files]
+    tools, rates = pl.Series("tool", ["tool"] * len(paths)), np.full(len(paths), np.nan)
+    return Study("the recordings", [], counts, tools, pl.Series("cut", counts), paths, paths, rates, pl.DataFrame())
+
+
+def is_study(path: PathLike, tool: str | None) -> bool:
+    return find_column(read_headers(path), tool or "tool", "tool", "file", source=str(path)) is not None
+
+
+def whole_if_possible(text: pl.Series) -> pl.Series:
+    """Integers, if that loses nothing of how they were written."""
+    whole = text.cast(pl.Int64, strict=False)
+    return whole if whole.cast(pl.String).equals(text) else text
+
+
+def is_about_wear(header: str) -> bool:
+    """Whether a column is the answer in some form (`VB max`, `wear flute 2`), and so never an input."""
+    name = split_header(header)[0].lower()
+    return re.search(r"wear|^state$|^vb[\W_]*(max|mean|avg|[bcn]|\d+)?$", name) is not None
+
+
+def _paths(names: pl.Series, folder: Path) -> list[Path]:
+    return [folder / name.replace("\\", "/") for name in names]
+
+
+def _existing(files: list[Path], source: str, rows: np.ndarray) -> list[Path]:
+    for file, row in zip(files, rows, strict=True):
+        if not file.is_file():
+            raise CutwiseError(
+                f"{source}, data row {row}: there is no file {file}. Give its path from the table's folder, or in full."
+            )
+    return files
+
+
+def _rates(column: pl.Series, source: str, rows: np.ndarray) -> np.ndarray:
+    to_hertz = factor(split_header(column.name)[1], "Hz")
+    if to_hertz is None:
+        raise CutwiseError(f"{source}: column '{column.name}' needs a unit of rate. Name it 'rate [Hz]'.")
+    rates = numbers(column, source=source, rows=rows) * to_hertz
+    if (rates <= 0).any():
+        raise CutwiseError(f"{source}, data row {rows[np.argmax(rates <= 0)]}: the rate is not positive. Correct it.")
+    return rates
