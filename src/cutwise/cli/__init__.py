@@ -1,0 +1,54 @@
+"""The `cutwise` command. Commands import the library when they run, so that help is instant."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from cutwise.cli import demo, files, paper, wear
+from cutwise.cli.terminal import reporting, say
+from cutwise.errors import CutwiseError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(demo.demo)
+app.command()(files.inspect)
+app.command()(files.features)
+app.add_typer(wear.app, name="wear")
+app.add_typer(paper.app, name="paper")
+
+_BAD_INPUT, _INTERRUPTED = 2, 130
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"cutwise {version('cutwise')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _overview(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Tool wear from machining signals. Start with `cutwise demo`."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")  # a tool's name may not fit a Windows code page
+    try:
+        with reporting():
+            app(prog_name="cutwise")
+    except (CutwiseError, OSError) as failure:
+        say(f"Error: {failure}")
+        sys.exit(_BAD_INPUT)
+    except SystemExit as leaving:
+        if leaving.code != _INTERRUPTED:
+            raise
+        say("Stopped. No file was left half-written.")
+        os._exit(_INTERRUPTED)  # a normal exit would wait for threads that are inside compiled code

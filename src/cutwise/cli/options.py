@@ -1,0 +1,67 @@
+"""Options that several commands share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from cutwise.errors import CutwiseError
+
+if TYPE_CHECKING:
+    from cutwise.io.recordings import Reading
+
+Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+Out = Annotated[Path | None, Option("-o", "--out", metavar="FILE", help="Write a .csv, .xlsx or .parquet table.")]
+Report = Annotated[Path | None, Option(metavar="FILE.html", help="Write a self-contained page with plots.")]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="The same seed gives the same result.")]
+Jobs = Annotated[int, Option(metavar="N", help="Cores to use; -1 is all. It never changes a result.")]
+
+Rate = Annotated[float | None, Option(metavar="HZ", help="Sampling rate, where a recording does not say.")]
+Channels = Annotated[list[str] | None, Option(metavar="A,B", help="Use only these channels.")]
+Names = Annotated[list[str] | None, Option(metavar="A,B", help="Column names, for recordings with no header.")]
+Scale = Annotated[list[str] | None, Option(metavar="Fx=200", help="Multiply a channel: volts to newtons.")]
+Start = Annotated[float | None, Option("--from", metavar="S", help="Skip a recording's first seconds.")]
+Stop = Annotated[float | None, Option("--to", metavar="S", help="Stop this far into a recording.")]
+Window = Annotated[float, Option(metavar="S", help="Length of a window.")]
+Hop = Annotated[float | None, Option(metavar="S", help="Time between windows.  [default: the window]")]
+
+Where = Annotated[list[str] | None, Option(metavar="CONDITION", help='Keep a table\'s rows, as in "Status==ok".')]
+Tool = Annotated[str | None, Option(metavar="COLUMN", help="The column that names the tool.")]
+Wear = Annotated[list[str] | None, Option(metavar="A,B", help="The wear columns; the worst counts.")]
+WearUnit = Annotated[str | None, Option(metavar="mm|um", help="The unit of wear columns that name none.")]
+Ignore = Annotated[list[str] | None, Option(metavar="A,B", help="Columns to leave out.")]
+Limit = Annotated[float | None, Option(metavar="MM", help="Flank wear at which a tool is changed.  [default: 0.3]")]
+Edges = Annotated[str | None, Option(metavar="MM,MM,MM", help="Wear at which small, middle and severe begin.")]
+States = Annotated[list[str] | None, Option(metavar="A,B", help="The study's own states, least worn first.")]
+
+
+def listed(values: Sequence[str] | None) -> tuple[str, ...]:
+    """An option's items, whether it took commas or was repeated."""
+    return tuple(item.strip() for value in values or () for item in value.split(",") if item.strip())
+
+
+def edges_of(edges: str | None) -> tuple[float, ...] | None:
+    try:
+        return None if edges is None else tuple(float(edge) for edge in edges.split(","))
+    except ValueError:
+        raise CutwiseError(f"--edges '{edges}' is not a list of numbers. Write it like 0.1,0.175,0.25.") from None
+
+
+def reading_of(
+    rate: float | None,
+    channels: list[str] | None,
+    names: list[str] | None,
+    scale: list[str] | None,
+    start: float | None,
+    stop: float | None,
+) -> "Reading":
+    from cutwise.io.recordings import Reading
+
+    try:
+        factors = {name.strip(): float(value) for name, value in (item.split("=") for item in listed(scale))}
+    except ValueError:
+        raise CutwiseError(
+            f"--scale '{','.join(scale or ())}' is not CHANNEL=NUMBER. Write it like Fx=200.5,Fy=200."
+        ) from None
+    return Reading(rate, listed(channels), listed(names), factors, start, stop)

@@ -1,0 +1,73 @@
+"""`cutwise paper`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+from typer import Argument, Typer
+
+from cutwise.cli import options as o
+from cutwise.cli.terminal import show, write
+
+app = Typer(
+    no_args_is_help=True,
+    help="Run a paper's method and its rivals, beside its figures.",
+    rich_markup_mode=None,
+)
+
+
+@app.command("wear")
+def paper_wear(
+    study: Annotated[Path | None, Argument(help="A wear study.  [default: the simulated one]")] = None,
+    limit: o.Limit = None,
+    edges: o.Edges = None,
+    states: o.States = None,
+    tool: o.Tool = None,
+    wear: o.Wear = None,
+    wear_unit: o.WearUnit = None,
+    ignore: o.Ignore = None,
+    where: o.Where = None,
+    window: o.Window = 0.5,
+    hop: o.Hop = None,
+    rate: o.Rate = None,
+    channels: o.Channels = None,
+    names: o.Names = None,
+    scale: o.Scale = None,
+    start: o.Start = None,
+    stop: o.Stop = None,
+    report: o.Report = None,
+    seed: o.Seed = 0,
+    jobs: o.Jobs = -1,
+    as_json: o.Json = False,
+) -> None:
+    """Compare the empirical rule, four grids and differential evolution."""
+    from cutwise.examples.wear_study import write_wear_study
+    from cutwise.io.output import check_outputs
+    from cutwise.report.wear_pages import comparison_page
+    from cutwise.report.wear_summary import comparison_summary
+    from cutwise.wear.comparison import compare_methods
+    from cutwise.wear.model import WearModel
+    from cutwise.wear.study import read_study
+
+    model = WearModel(
+        limit=limit,
+        edges=o.edges_of(edges),
+        states=o.listed(states),
+        wear=o.listed(wear),
+        wear_unit=wear_unit,
+        ignore=o.listed(ignore),
+        reading=o.reading_of(rate, channels, names, scale, start, stop),
+        window=window,
+        hop=hop,
+        n_jobs=jobs,
+    )
+    with TemporaryDirectory() as folder:
+        study = study or write_wear_study(Path(folder), seed=seed).study
+        cuts = read_study(study, tool=tool, where=where or ())
+        check_outputs(others=[report], inputs=[study, *cuts.named_files])
+        measured = model.measure(cuts)
+    comparison = compare_methods(measured, seed=seed, jobs=jobs)
+    if report:
+        write({report: comparison_page(comparison)})
+    show(comparison_summary(comparison), asdict(comparison), as_json=as_json)

@@ -1,0 +1,123 @@
+"""`cutwise wear`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from cutwise.cli import options as o
+from cutwise.cli.terminal import show, write
+
+app = Typer(no_args_is_help=True, help="Learn tool wear from a study, and judge new cuts.", rich_markup_mode=None)
+
+
+@app.command()
+def fit(
+    study: Annotated[Path, Argument(help="A table with a row for each cut.")],
+    out: Annotated[Path, Option("-o", "--out", metavar="MODEL", help="The .cutwise file to write.")],
+    method: Annotated[str, Option(metavar="auto|paper", help="Both give the paper's classifier.")] = "auto",
+    limit: o.Limit = None,
+    edges: o.Edges = None,
+    states: o.States = None,
+    tool: o.Tool = None,
+    wear: o.Wear = None,
+    wear_unit: o.WearUnit = None,
+    ignore: o.Ignore = None,
+    where: o.Where = None,
+    window: o.Window = 0.5,
+    hop: o.Hop = None,
+    windows_per_cut: Annotated[
+        int | None,
+        Option(metavar="N", help="Windows to train on from each cut.  [default: enough for 400 in all]"),
+    ] = None,
+    rate: o.Rate = None,
+    channels: o.Channels = None,
+    names: o.Names = None,
+    scale: o.Scale = None,
+    start: o.Start = None,
+    stop: o.Stop = None,
+    report: o.Report = None,
+    seed: o.Seed = 0,
+    jobs: o.Jobs = -1,
+    as_json: o.Json = False,
+) -> None:
+    """Train on a study, and validate on tools held out."""
+    from cutwise.io.output import check_outputs
+    from cutwise.report.wear_pages import fit_page
+    from cutwise.report.wear_summary import model_document, model_summary
+    from cutwise.store.models import model_bytes
+    from cutwise.wear.model import WearModel
+    from cutwise.wear.study import read_study
+
+    model = WearModel(
+        method=method,
+        limit=limit,
+        edges=o.edges_of(edges),
+        states=o.listed(states),
+        tool=tool,
+        wear=o.listed(wear),
+        wear_unit=wear_unit,
+        ignore=o.listed(ignore),
+        reading=o.reading_of(rate, channels, names, scale, start, stop),
+        window=window,
+        hop=hop,
+        windows_per_cut=windows_per_cut,
+        n_jobs=jobs,
+        random_state=seed,
+    )
+    cuts = read_study(study, tool=tool, where=where or ())
+    check_outputs(others=[out, report], inputs=[study, *cuts.named_files])
+    measured = model.measure(cuts)
+    fitted = model.fit_measured(measured).fitted_
+    write({out: model_bytes(model)} | ({report: fit_page(model, measured)} if report else {}))
+    show(model_summary(fitted), model_document(fitted), as_json=as_json)
+
+
+@app.command()
+def predict(
+    model_file: Annotated[Path, Argument(metavar="MODEL", help="From `cutwise wear fit`.")],
+    files: Annotated[
+        list[Path], Argument(metavar="STUDY | RECORDING...", help="A study, or one tool's cuts in order.")
+    ],
+    out: o.Out = None,
+    new_tool: Annotated[bool, Option("--new-tool", help="The recordings start with a fresh tool.")] = False,
+    already_cut: Annotated[
+        float | None, Option(min=0, metavar="MIN", help="The tool's age before the recordings.")
+    ] = None,
+    tool: o.Tool = None,
+    where: o.Where = None,
+    rate: o.Rate = None,
+    names: o.Names = None,
+    scale: o.Scale = None,
+    start: o.Start = None,
+    stop: o.Stop = None,
+    report: o.Report = None,
+    jobs: o.Jobs = -1,
+    as_json: o.Json = False,
+) -> None:
+    """Give each cut a wear state and an action.
+
+    A classifier has no clock, so its answer does not depend on --new-tool or --already-cut.
+    """
+    from cutwise.io.output import check_outputs, table_bytes
+    from cutwise.report.blocks import Table
+    from cutwise.report.text import render_table
+    from cutwise.report.wear_summary import prediction_summary
+    from cutwise.store.models import load_wear_model
+
+    model = load_wear_model(model_file)
+    model.n_jobs = jobs
+    study = model.read(files, tool=tool, where=where or ())
+    check_outputs(tables=[out], others=[report], inputs=[model_file, *files, *study.named_files])
+    predictions = model.predict(study, reading=o.reading_of(rate, None, names, scale, start, stop))
+    summary = prediction_summary(model.fitted_, predictions, is_simulated=study.is_simulated)
+    contents = {out: table_bytes(predictions, out)} if out else {}
+    if report:
+        from cutwise.report.wear_pages import prediction_page
+
+        contents[report] = prediction_page(summary, predictions, model.fitted_.states)
+    write(contents)
+    if as_json:
+        print(predictions.write_json())
+    else:
+        print(render_table(summary.sections[0].tables[0] if out else Table(predictions.columns, predictions.rows())))

@@ -1,0 +1,45 @@
+"""The parts that a result is made of. The terminal and the report pages show the same ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+SIMULATED_LABEL = "SIMULATED DATA: these figures say nothing about a real machine."
+
+Figure = dict[str, Any]  # plotly's own description: data and layout
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: Sequence[str]  # empty for a list of facts
+    rows: Sequence[Sequence[object]]
+
+    def cells(self) -> list[list[str]]:
+        return [[show(value) for value in row] for row in self.rows]
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str = ""
+    tables: Sequence[Table] = ()
+    figures: Sequence[Figure] = ()
+
+
+@dataclass(frozen=True)
+class Summary:
+    title: str
+    conclusion: str = ""
+    is_good: bool = True
+    is_simulated: bool = False
+    sections: list[Section] = field(default_factory=list)
+
+
+def show(value: object) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def percent(share: float | None, digits: int = 0) -> str:
+    return "-" if share is None else f"{share:.{digits}%}"

@@ -1,0 +1,123 @@
+"""The plots, as plotly descriptions. Every label goes through `plain`, because plotly reads markup."""
+
+import html
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cutwise.report.blocks import Figure
+
+Series = Mapping[str, tuple[np.ndarray, np.ndarray]]  # x and y by name
+
+# Okabe and Ito's colours, which stay apart under colour blindness.
+_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555"]
+_SYMBOLS = ["circle", "square", "diamond", "triangle-up", "x"]
+_MOST_IN_LEGEND = 14
+
+
+def plain(text: object) -> str:
+    return html.escape(str(text), quote=False).replace("%{", "%&#123;")
+
+
+def axis(title: str, *, names: Sequence[str] = (), **settings: Any) -> dict[str, Any]:
+    """With `names`, the values 0, 1, ... are shown as those."""
+    ticks = {
+        "tickvals": list(range(len(names))),
+        "ticktext": [plain(name) for name in names],
+        "range": [-0.5, len(names) - 0.5],
+        "ticklabeloverflow": "allow",
+    }
+    return {
+        "title": {"text": plain(title)},
+        "automargin": True,
+        "zeroline": False,
+        **(ticks if names else {}),
+        **settings,
+    }
+
+
+def series_plot(
+    series: Series, x_axis: dict[str, Any], y_axis: dict[str, Any], *, mode: str, colours: Sequence[str] = _COLOURS
+) -> Figure:
+    traces = [
+        {
+            "x": _values(x),
+            "y": _values(y),
+            "name": plain(name),
+            "mode": mode,
+            "line": {"width": 1.2, "color": colours[k % len(colours)]},
+        }
+        | {"marker": {"size": 7, "opacity": 0.85, "symbol": _SYMBOLS[k % len(_SYMBOLS)]}}
+        for k, (name, (x, y)) in enumerate(series.items())
+    ]
+    return _figure(traces, x_axis, y_axis)
+
+
+def bar_plot(names: Sequence[str], bars: Mapping[str, Sequence[float]], y_axis: dict[str, Any]) -> Figure:
+    traces = [{"type": "bar", "y": _values(np.array(heights)), "name": plain(name)} for name, heights in bars.items()]
+    return _figure(traces, axis("", names=names), y_axis)
+
+
+def confusion_plot(counts: Sequence[Sequence[int]], names: Sequence[str]) -> Figure:
+    cells = {
+        "type": "heatmap",
+        "z": counts,
+        "texttemplate": "%{z}",
+        "showscale": False,
+        "hoverinfo": "z",
+        "xgap": 2,
+        "ygap": 2,
+    }
+    cells["colorscale"] = [[0, "#f3f6f9"], [1, _COLOURS[0]]]
+    return _figure(
+        [cells], axis("predicted", names=names, showgrid=False), axis("measured", names=names, showgrid=False)
+    )
+
+
+def search_plot(
+    x: np.ndarray, y: np.ndarray, scores: np.ndarray, path: np.ndarray, x_title: str, y_title: str
+) -> Figure:
+    """Candidates on log axes, coloured by score (NaN if dropped), with the `path` of the best so far."""
+    scored = ~np.isnan(scores)
+    colours: dict[str, Any] = {
+        "color": _values(scores[scored]),
+        "colorscale": "Viridis",
+        "colorbar": {"title": {"text": "score"}, "thickness": 12},
+    }
+
+    def points(chosen: np.ndarray, name: str, mode: str = "markers", **marker: Any) -> dict[str, Any]:
+        line = {"color": _COLOURS[1], "width": 1.5}
+        return {
+            "x": _values(x[chosen]),
+            "y": _values(y[chosen]),
+            "name": name,
+            "mode": mode,
+            "marker": marker,
+            "line": line,
+        }
+
+    traces = [
+        points(~scored, "dropped early", color="#aab2bb", symbol="x-thin-open", size=5),
+        points(scored, "scored", size=7, **colours),
+        points(path, "best so far", "lines"),
+        points(path[-1:], "chosen", color=_COLOURS[1], symbol="star", size=15),
+    ]
+    return _figure(traces, *(axis(title, type="log", exponentformat="power", dtick=1) for title in (x_title, y_title)))
+
+
+def _figure(traces: list[dict[str, Any]], x_axis: dict[str, Any], y_axis: dict[str, Any]) -> Figure:
+    layout = {
+        "xaxis": x_axis,
+        "yaxis": y_axis,
+        "colorway": _COLOURS,
+        "font": {"family": "system-ui, sans-serif", "size": 13},
+        "margin": {"l": 60, "r": 10, "t": 30, "b": 50},
+        "showlegend": 1 < len(traces) <= _MOST_IN_LEGEND,
+        "legend": {"orientation": "h", "y": 1.02, "yanchor": "bottom"},
+    }
+    return {"data": traces, "layout": layout}
+
+
+def _values(numbers: np.ndarray) -> list[float | None]:
+    return [float(f"{number:.9g}") if np.isfinite(number) else None for number in numbers.tolist()]

@@ -1,0 +1,29 @@
+"""A summary as plain text for the terminal."""
+
+import textwrap
+
+from cutwise.report.blocks import SIMULATED_LABEL, Summary, Table
+
+_WIDTH = 100
+
+
+def render_text(summary: Summary) -> str:
+    paragraphs = [SIMULATED_LABEL] * summary.is_simulated + [_wrapped(summary.conclusion)]
+    for section in summary.sections:
+        paragraphs += [_wrapped(section.text), *map(render_table, section.tables)]
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def render_table(table: Table) -> str:
+    rows = [[printable(cell) for cell in row] for row in [table.headers, *table.cells()] if row]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _wrapped(text: str) -> str:
+    return textwrap.fill(printable(text), _WIDTH, break_long_words=False, break_on_hyphens=False)
+
+
+def printable(text: str) -> str:
+    """Text from a file must not move the cursor or recolour the terminal."""
+    return text if text.isprintable() else "".join(letter if letter.isprintable() else " " for letter in text)
