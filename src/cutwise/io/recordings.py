@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from cutwise.errors import CutwiseError
+from cutwise.errors import CutwiseError, warn
 from cutwise.io.columns import find_column, numbers, parse_numbers, require_column
-from cutwise.io.tables import PathLike, read_cells, unnamed
+from cutwise.io.tables import PathLike, ends_inside_a_line, read_cells, unnamed
 from cutwise.units import factor, split_header
 
 GIVEN = "given"
@@ -63,6 +63,9 @@ class Reading:
     def read(self, path: PathLike) -> Recording:
         source = str(path)
         table = read_cells(path, names=self.names, as_numbers=True)
+        if table.height and ends_inside_a_line(path):
+            warn(f"{source}: the last line has no line end, so it may be cut short, and is left out.")
+            table = table[:-1]
         time = _time_column(table, source)
         available = [name for k, name in enumerate(table.columns) if name not in (time, unnamed(k))]
         headers = (

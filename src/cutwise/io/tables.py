@@ -54,6 +54,12 @@ def read_headers(path: PathLike) -> list[str]:
         return _first_row(Path(path), head)[1]
 
 
+def ends_inside_a_line(path: PathLike) -> bool:
+    with _reading(path) as head, Path(path).open("rb") as file:
+        file.seek(-1, os.SEEK_END)
+        return not head.startswith(_PARQUET_MARK) and file.read() not in b"\r\n"
+
+
 @contextmanager
 def _reading(path: PathLike) -> Iterator[bytes]:
     """Gives the file's head, and turns every failure to read into one message."""

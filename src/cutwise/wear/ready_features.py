@@ -47,7 +47,8 @@ class ReadyFeatures:
     def dead_levels(self, typical: np.ndarray) -> np.ndarray:
         """For each feature, the value under which its sensor has failed. `typical` has a row per cut."""
         lowest = np.fmin.reduce(typical, axis=0)
-        return np.where(lowest > 0, lowest * _DEAD_SHARE, -np.inf)
+        is_number = [not category for column in self.columns for category in column.categories or ("",)]
+        return np.where((lowest > 0) & is_number, lowest * _DEAD_SHARE, -np.inf)
 
     def gather(self, study: Study, reading: Reading, *, jobs: int | None) -> list[Evidence]:
         if not study.others.width:

@@ -47,7 +47,14 @@ def measure(kind: int, point: np.ndarray, columns: np.ndarray, start: int, out: 
     """Squared distances (RBF) or dot products from `point` to the rows from `start` on."""
     for k in range(len(out)):
         out[k] = 0.0
-    for feature in range(len(point)):
+    grouped = len(point) // 4 * 4 if kind == RBF else 0
+    for feature in range(0, grouped, 4):  # four at a time, to read and write `out` less often
+        a, b, c, d = point[feature], point[feature + 1], point[feature + 2], point[feature + 3]
+        first, second = columns[feature, start:], columns[feature + 1, start:]
+        third, fourth = columns[feature + 2, start:], columns[feature + 3, start:]
+        for k in range(len(out)):
+            out[k] += (first[k] - a) ** 2 + (second[k] - b) ** 2 + (third[k] - c) ** 2 + (fourth[k] - d) ** 2
+    for feature in range(grouped, len(point)):
         value = point[feature]
         others = columns[feature, start:]
         if kind == RBF:

@@ -69,10 +69,9 @@ def _remove(matrix: np.ndarray, size: int, width: int, gone: int) -> None:
 
 
 @compiled_loop
-def _fill_system(problem: Problem, free: np.ndarray, level: float, system: np.ndarray) -> None:
+def _fill_system(problem: Problem, free: np.ndarray, level: float, ridge: float, system: np.ndarray) -> None:
     """The upper triangle of K among the free rows, then a column of their gains and one of ones."""
     matrix, size = problem.matrix, len(free)
-    ridge = (_EXACT_RIDGE if matrix.is_exact else _ROUGH_RIDGE) * math.sqrt(size)
     for i in range(size):
         row, later, out = free[i], free[i:], system[i * (size + 2) + i :]
         slot = matrix.slot_of[row]
@@ -123,9 +122,14 @@ def take_newton_step(
             floor[size], ceiling[size] = stops(moved[row], problem.lower[row], problem.upper[row])
             size += 1
     width = size + 2
-    _fill_system(problem, free[:size], level, factor)
-    if not _factorise(factor, size, width):
-        return  # a sigmoid kernel need not be positive definite
+    ridge = (_EXACT_RIDGE if problem.matrix.is_exact else _ROUGH_RIDGE) * math.sqrt(size)
+    while True:
+        _fill_system(problem, free[:size], level, ridge, factor)
+        if _factorise(factor, size, width):
+            break
+        ridge *= 30  # a sigmoid kernel need not be positive definite
+        if ridge > 1:
+            return
 
     while size > 1:
         _find_direction(factor, size, width, direction)

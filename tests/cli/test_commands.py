@@ -1,0 +1,150 @@
+import json
+import re
+import signal
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+from samples import STATES, cut_signal, feature_study, write_study
+
+from cutwise.cli import main
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, code=0):
+        monkeypatch.setattr(sys, "argv", ["cutwise", *map(str, words)])
+        with pytest.raises(SystemExit) as leaving:
+            main()
+        printed = capsys.readouterr()
+        assert leaving.value.code == code, printed.err
+        return json.loads(printed.out) if "--json" in words else printed
+
+    return run
+
+
+def figures_of(page):
+    return [json.loads(text) for text in re.findall(r'<script type="application/json">(.*?)</script>', page)]
+
+
+def test_titanium_milling_end_to_end(run, data, tmp_path):
+    study = data / "wear/nuaa/study.csv"
+    fitted = run("wear", "fit", study, "--method", "paper", "-o", "ti.cutwise", "--report", "ti.html", "--json")
+    validation = fitted["validation"]
+    assert (validation["split"], validation["baseline_accuracy"], len(validation["tools"])) == ("tool", 77 / 126, 6)
+    assert validation["accuracy"] < 0.75  # far higher would mean a leak
+    assert run("inspect", "ti.cutwise", "--json") == fitted
+    assert len(figures_of((tmp_path / "ti.html").read_text(encoding="utf-8"))) == 2 + 8 + 4 + 1
+
+    rows = pl.DataFrame(run("wear", "predict", "ti.cutwise", study, "--json"))
+    assert rows.select("tool", "cut").equals(pl.read_csv(study).select("tool", "cut"))
+    dead = rows.filter(pl.col("warning").str.contains("dead_channel:vibration_1"))
+    assert dead.select("tool", "cut").rows() == [("W5", cut) for cut in (5, 6, 7, 8)]
+    assert set(dead["action"]) <= {"unknown", "change"}
+
+
+def test_the_demo_is_labelled_and_not_trivial(run, tmp_path):
+    assert "SIMULATED" in run("demo").out
+    folder = tmp_path / "cutwise-demo"
+    assert "SIMULATED" in (folder / "report.html").read_text(encoding="utf-8")
+    model = run("inspect", folder / "wear.cutwise", "--json")
+    assert model["simulated"]
+    assert model["validation"]["baseline_accuracy"] + 0.2 < model["validation"]["accuracy"] < 0.95
+    bare = run("wear", "predict", folder / "wear.cutwise", *sorted(folder.glob("recordings/simulated-7_*")), "--json")
+    assert [row["state"] for row in bare] == pl.read_csv(folder / "predictions.csv")["state"].to_list()
+    assert {row["warning"].split()[-1] for row in bare} == {"simulated_model"}
+
+
+def test_the_papers_comparison(run, tmp_path):
+    feature_study().write_csv("study.csv")
+    result = run("paper", "wear", "study.csv", "--report", "paper.html", "--json")
+    grids = [f"grid {side} x {side}" for side in (20, 25, 28, 30)]
+    assert [row["method"] for row in result["methods"]] == ["empirical rule", *grids, "differential evolution"]
+    assert {(row["random_accuracy"], row["held_out_accuracy"]) for row in result["methods"]} == {(1, 1)}
+    assert result["baseline_accuracy"] == 0.25
+    assert "99.92%" in (tmp_path / "paper.html").read_text(encoding="utf-8")
+
+
+def test_inspect_and_features(run, tmp_path):
+    signal = cut_signal(0.02)
+    signal.write_csv("cut.csv")
+    found = run("inspect", "cut.csv", "--json")
+    assert (found["kind"], found["rate_hz"], len(found["channels"])) == ("recording", 200, 2)
+    expected = {
+        "name": "Fx",
+        "unit": "N",
+        "samples": 400,
+        "first": signal["Fx [N]"][0],
+        "mean": pytest.approx(signal["Fx [N]"].mean()),
+    }
+    assert {key: found["channels"][0][key] for key in expected} == expected
+
+    run("features", "cut.csv", "--whole", "--hop", 0.25, "--from", 1, "--channels", "fy", "-o", "out.parquet")
+    table = pl.read_parquet("out.parquet")
+    assert table.select("file", "start [s]").rows() == [("cut.csv", 1), ("cut.csv", 1.25), ("cut.csv", 1.5)]
+    assert (table.width, table["Fy.mean"][0]) == (13, pytest.approx(signal["Fy [N]"][200:300].mean()))
+    assert run("inspect", "out.parquet", "--json")["kind"] == "table"
+
+
+def test_users_text_stays_text(run, tmp_path):
+    study = write_study(tmp_path, tools=["=1+1", "</script><b>", "\x1b[31m"])
+    printed = run("wear", "fit", study, "-o", "m.cutwise", "--report", "fit.html").out
+    printed += run("wear", "predict", "m.cutwise", study, "-o", "out.csv", "--report", "out.html").out
+    assert "\x1b" not in printed
+    assert pl.read_csv("out.csv").select("tool", "state").rows()[:8] == [("'=1+1", state) for state in STATES]
+    for name in ("fit.html", "out.html"):
+        page = (tmp_path / name).read_text(encoding="utf-8")
+        assert "</script><b>" not in page
+        assert "&lt;/script&gt;&lt;b&gt;" in json.dumps(figures_of(page))
+        assert not re.search(r"<(script|link|img)[^>]*(src|href)=.http", page.split("<script>")[0])
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("inspect gone.csv", "gone.csv: cannot be opened"),
+        ("features cut0.csv --window 9 -o out.csv", "less than one window"),
+        ("features cut0.csv -o cut0.csv", "one of the inputs"),
+        ("features cut0.csv --scale Fx -o out.csv", "CHANNEL=NUMBER"),
+        ("wear fit study.csv -o cut23.csv --where tool==A", "one of the inputs"),
+        ("wear fit study.csv -o m.cutwise --report no/r.html", "folder does not exist"),
+        ("wear fit study.csv -o m.cutwise --where cut<3", "one state"),
+        ("wear fit study.csv -o m.cutwise --edges a", "--edges"),
+        ("wear fit study.csv -o m.cutwise --method x", "Unknown method"),
+        ("wear predict study.csv study.csv -o out.csv", "not a cutwise model"),
+        ("demo --out .", "would be lost"),
+    ],
+)
+def test_bad_input_gets_one_message_and_changes_nothing(run, tmp_path, command, cause):
+    write_study(tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    printed = run(*command.split(), code=2)
+    assert (printed.out, printed.err.count("Error: ")) == ("", 1)
+    assert cause in printed.err.splitlines()[-1]
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the test sends a POSIX signal")
+def test_ctrl_c_stops_cleanly(tmp_path):
+    command = [sys.executable, "-m", "cutwise", "paper", "wear", "--report", "r.html"]
+    with subprocess.Popen(
+        command,
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        process.stderr.readline()  # progress, so the work has begun
+        process.send_signal(signal.SIGINT)
+        rest = process.stderr.read()
+    assert (process.returncode, list(tmp_path.iterdir())) == (130, [])
+    assert "Stopped" in rest
+    assert "Traceback" not in rest
+
+
+def test_help_imports_no_numerical_library():
+    script = "import sys, cutwise.cli; print([name for name in ('numpy', 'polars', 'numba') if name in sys.modules])"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
