@@ -66,6 +66,7 @@ def test_mangled_input_gives_a_result_or_our_error(saved, content):
         ("a;b\n1,5;2\n", "separator"),
         ("a,b\n1,5,2\n", "more cells"),
         ("a,b\n1,2\n1,5,2\n", "more fields"),
+        ("A title,\na,b\n1,2\n", "header first"),
         ("a,a\n1,2\n", "2 columns are named 'a'"),
         ("1,2\n3,4\n", "not names"),
         ("a,b\n1,2\n".encode("utf-16"), "format"),

@@ -120,7 +120,7 @@ def test_cross_validated_regression_loss():
     with Workers(1) as workers:
         loss = CrossValidatedLoss(
             make_training_set(X, y, kind=0, folds=folds),
-            lambda point: Candidate(Kernel(0, 10 ** point[1], 3, 0.0), 10 ** point[0], 0.05),
+            lambda points: [Candidate(Kernel(0, gamma, 3, 0.0), C, 0.05) for C, gamma in 10**points],
             workers,
         )
         for point in ([0.0, -0.5], [0.5, -0.4], [1.0, -1.0]):  # the later ones start from the earlier

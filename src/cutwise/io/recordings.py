@@ -137,7 +137,7 @@ def is_recording(path: PathLike) -> bool:
     if find_column(table.columns, "tool", "file", "run", source=source):
         return False
     time = _time_column(table, source)
-    if time and table.columns.index(time) <= 1 and parse_numbers(table[time])[0].drop_nulls().is_sorted():
+    if time and parse_numbers(table[time])[0].drop_nulls().is_sorted():
         return True
     return table.height >= _FEWEST_UNTIMED_SAMPLES and all(dtype.is_numeric() for dtype in table.dtypes)
 

@@ -96,7 +96,10 @@ def _first_row(path: Path, head: bytes) -> tuple[int, list[str]]:
         raise CutwiseError(f"{path}: the file is empty. Check that it was saved.")
     if ";" in first[0] or "\t" in first[0].strip() or "\ufffd" in "".join(first):
         raise CutwiseError(f"{path}, line {skipped + 1}: it has another separator or encoding. {_FORMATS}")
-    if len(next(filled, (0, []))[1]) > len(first):
+    # Only the first column may go without a name: that is how pandas saves its index.
+    below = next(filled, (0, []))[1]
+    is_nameless = any(cell.strip() and not name.strip() for name, cell in zip(first[1:], below[1:], strict=False))
+    if len(below) > len(first) or (is_nameless and parse_numbers(pl.Series(first))[1].any()):
         raise CutwiseError(
             f"{path}, line {skipped + 1}: the next row has more cells than this one. "
             f"Put the header first, with a name for every column. {_FORMATS}"

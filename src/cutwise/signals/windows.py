@@ -47,10 +47,8 @@ class Windows:
         """`start [s]`, `CHANNEL.FEATURE` (just `FEATURE` for a nameless channel), and `warning`."""
         names = [f"{channel}.{name}" if channel else name for channel in self.channels for name in FEATURES]
         values = self.features.reshape(len(self.starts), len(names))
-        columns = [
-            pl.Series(name, column, nan_to_null=True) for name, column in zip(names, values.T.copy(), strict=True)
-        ]
-        return pl.DataFrame([pl.Series("start [s]", self.starts), *columns, self._warnings()])
+        table = pl.from_numpy(np.column_stack([self.starts, values]), ["start [s]", *names], orient="row")
+        return (table.fill_nan(None) if self.has_gap.any() else table).hstack([self._warnings()])
 
     def _warnings(self) -> pl.Series:
         is_flat = self.features[:, :, KURTOSIS] == 0
@@ -61,7 +59,7 @@ class Windows:
         }
         words = [""] * len(self.starts)
         for code, flagged in flags.items():
-            for window, channel in np.argwhere(flagged).tolist():
+            for window, channel in zip(*flagged.nonzero(), strict=True):
                 words[window] = f"{words[window]} {code}:{self.channels[channel]}".strip(" :")
         return pl.Series("warning", words, pl.String)
 
@@ -75,7 +73,7 @@ def measure_windows(recording: Recording, windowing: Windowing) -> Windows:
         features[:, channel] = features_of_windows(samples, starts, length, rate)
 
     has_gap = np.isnan(features[:, :, 0])
-    for window, channel in np.argwhere(has_gap):
+    for window, channel in zip(*has_gap.nonzero(), strict=True):
         samples = recording.samples[starts[window] : starts[window] + length, channel]
         present = samples[np.isfinite(samples)]
         if len(present) >= _FEWEST_SAMPLES:

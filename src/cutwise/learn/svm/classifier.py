@@ -91,19 +91,18 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
         def settings_at(points: np.ndarray) -> np.ndarray:
             return np.clip(10.0**points, box[:, 0], box[:, 1])  # a fixed value stays exact
 
-        def candidate_at(point: np.ndarray) -> Candidate:
-            C, gamma = settings_at(point).tolist()
-            return Candidate(Kernel(kernel.kind, gamma, kernel.degree, kernel.coef0), C, 0.0)
+        def candidates_at(points: np.ndarray) -> list[Candidate]:
+            return [Candidate(kernel._replace(gamma=gamma), C, 0.0) for C, gamma in settings_at(points).tolist()]
 
         self.scaling_ = fit_scaling(rows, self.scaling)
         folds = classification_folds(self.cv, rows, classes, groups)
         training = make_training_set(self.scaling_(rows), classes, kind=kernel.kind, folds=folds)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         with Workers(self.n_jobs) as workers:
-            loss = CrossValidatedLoss(training, candidate_at, workers)
+            loss = CrossValidatedLoss(training, candidates_at, workers)
             trail = run_search(search_for_tuning(self.search), loss, np.log10(box), seed=seed)
 
-        best = candidate_at(trail.points[trail.best])
+        [best] = candidates_at(trail.points[[trail.best]])
         self.machine_ = fit_machine(training, best)
         self.C_, self.gamma_, self.best_score_ = (
             best.C,

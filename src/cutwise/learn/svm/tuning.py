@@ -25,9 +25,9 @@ class CrossValidatedLoss:
     """
 
     def __init__(
-        self, training: TrainingSet, candidate_at: Callable[[np.ndarray], Candidate], workers: Workers
+        self, training: TrainingSet, candidates_at: Callable[[np.ndarray], list[Candidate]], workers: Workers
     ) -> None:
-        self._training, self._candidate_at, self._workers = training, candidate_at, workers
+        self._training, self._candidates_at, self._workers = training, candidates_at, workers
         self._scratch = threading.local()
         self._folds = len(training.task.train)
         capacity = _REMEMBERED_BYTES // (8 * self._folds * len(training.task.pairs) * training.width)
@@ -37,7 +37,7 @@ class CrossValidatedLoss:
         # Weights change least along constant C * gamma, and fastest with gamma.
         places = batch.points[:, :2] @ np.array([[1.0, 0.0], [1.0, 1.5]])
         starts, cutoffs = self._nearest_solutions(places), batch.cutoffs.tolist()
-        candidates = [self._candidate_at(point) for point in batch.points]
+        candidates = self._candidates_at(batch.points)
         # The slowest go first, so that no thread is left alone with one at the end.
         order = np.argsort(-batch.points[:, 0], kind="stable").tolist()
         outcomes = self._workers.map(lambda k: self._score(candidates[k], cutoffs[k], starts[k]), order)

@@ -1,0 +1,61 @@
+"""Timing, and the benchmarks' inputs."""
+
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+import cutwise
+from cutwise.examples import milling
+from cutwise.signals.moments import PAPER_FEATURES
+
+DATA = Path(os.environ.get("CUTWISE_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def timed(work, repeats=1):
+    """The shortest time in seconds, and the result."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def print_row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_header(*names):
+    print()
+    print_row(*names)
+    print_row(*["---"] * len(names))
+
+
+def simulated_features(rows):
+    """The nine features of the feed force, in the paper's four ranges of wear, from eight tools."""
+    random = np.random.default_rng(1)
+    tools, states = [milling.make_tool(random) for _ in range(8)], np.arange(rows) % 4
+    ranges = [(0, 0.05), (0.1, 0.15), (0.18, 0.25), (0.45, 0.6)]
+    cuts = [
+        milling.record_cut(tools[random.integers(8)], random.uniform(*ranges[state]), 0.5, random) for state in states
+    ]
+    features = cutwise.window_features(np.concatenate(cuts)[:, 0], rate=milling.RATE)
+    return features.select(PAPER_FEATURES).to_numpy(), states
+
+
+def vicomtech_features(rows, columns):
+    """Nine real features, with the wear quartiles as classes."""
+    table = pl.read_csv(DATA / "wear/vicomtech.csv", infer_schema_length=None)
+    table = table[np.random.default_rng(1).permutation(table.height)[:rows]]
+    wear = table["wear [um]"].to_numpy()
+    return table.select(columns).to_numpy(), np.searchsorted(np.quantile(wear, [0.25, 0.5, 0.75]), wear)
+
+
+def classification_sets(rows):
+    yield "simulated", *simulated_features(rows)
+    if DATA.is_dir():
+        yield "Vicomtech forces", *vicomtech_features(rows, "^F_._(RMS|MAX|KURT)$")
+        yield "Vicomtech vibration", *vicomtech_features(rows, "^A[xyz]1_(RMS|MAX|KURT)$")

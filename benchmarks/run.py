@@ -1,0 +1,13 @@
+"""Run every benchmark, or those named, and print Markdown tables."""
+
+import importlib
+import os
+import sys
+
+BENCHMARKS = ("features", "wear_studies", "two_cores", "svm_search")
+
+if __name__ == "__main__":
+    # Before any library loads: none may use a second core unless a benchmark asks it to.
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", POLARS_MAX_THREADS="1")
+    for name in sys.argv[1:] or BENCHMARKS:
+        importlib.import_module(name).main()
