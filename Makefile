@@ -3,10 +3,10 @@ BIN := .venv/bin
 
 .PHONY: demo test lint benchmark
 
-demo: .venv/.product
+demo: .venv/.product .venv/.kernels
 	$(BIN)/cutwise demo
 
-test: .venv/.tools
+test: .venv/.tools .venv/.kernels
 	$(BIN)/python -m pytest
 
 lint: .venv/.tools
@@ -15,7 +15,7 @@ lint: .venv/.tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: .venv/.tools
+benchmark: .venv/.tools .venv/.kernels
 	$(BIN)/python benchmarks/run.py
 
 $(BIN)/python:
@@ -27,4 +27,9 @@ $(BIN)/python:
 
 .venv/.tools: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[test,lint]"
+	touch $@
+
+# numba notices a change to a cached function's own file, but not to the functions that it calls.
+.venv/.kernels: $(shell grep -rl --include='*.py' -e @compiled -e numba src) | $(BIN)/python
+	find src -name '*.nb[ci]' -delete
 	touch $@

@@ -53,6 +53,12 @@ def test_channels_match_by_name_and_convert(judge):
     assert judge(other) == judge(in_volts(WORN), scale={"Fx": 200, "Fy": 200}) == ("severe", "change", "")
 
 
+def test_a_channel_of_the_model_cannot_be_left_out(judge):
+    assert judge(WORN, channels=("fy", "Fx [N]"))[0] == "severe"
+    with pytest.raises(CutwiseError, match="needs Fy"):
+        judge(WORN, channels=("Fx",))
+
+
 def test_the_stored_scale_is_for_files_in_the_training_unit(judge, tmp_path):
     model = WearModel(reading=Reading(scale={"fx": 200, "Fy": 200})).fit(write_study(tmp_path, change=in_volts))
     assert judge(in_volts(FRESH), model) == judge(FRESH, model) == ("new", "continue", "")

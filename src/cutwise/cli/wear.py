@@ -87,6 +87,7 @@ def predict(
     tool: o.Tool = None,
     where: o.Where = None,
     rate: o.Rate = None,
+    channels: o.Channels = None,
     names: o.Names = None,
     scale: o.Scale = None,
     start: o.Start = None,
@@ -109,7 +110,7 @@ def predict(
     model.n_jobs = jobs
     study = model.read(files, tool=tool, where=where or ())
     check_outputs(tables=[out], others=[report], inputs=[model_file, *files, *study.named_files])
-    predictions = model.predict(study, reading=o.reading_of(rate, None, names, scale, start, stop))
+    predictions = model.predict(study, reading=o.reading_of(rate, channels, names, scale, start, stop))
     summary = prediction_summary(model.fitted_, predictions, is_simulated=study.is_simulated)
     contents = {out: table_bytes(predictions, out)} if out else {}
     if report:

@@ -6,14 +6,14 @@ from typing import Literal
 
 import numpy as np
 
-from cutwise.errors import CutwiseError
+from cutwise.errors import CutwiseError, listing
 from cutwise.io.columns import require_column
 from cutwise.io.recordings import GIVEN, Reading, Recording, same_rate, unit_after_scaling
 from cutwise.runtime import progress
 from cutwise.runtime.parallel import map_with_progress
 from cutwise.signals.moments import PAPER_FEATURES, VARIANCE
 from cutwise.signals.windows import Windowing, require_windows
-from cutwise.units import factor, join_header
+from cutwise.units import factor, join_header, split_header
 from cutwise.wear.evidence import Evidence, column_medians
 from cutwise.wear.study import Study
 
@@ -58,6 +58,9 @@ class Sensors:
             raise CutwiseError(
                 f"{study.source}: the model was fitted on recordings. Add a 'file' column that names them."
             )
+        chosen = {split_header(name)[0].casefold() for name in reading.channels}
+        if chosen and (lacking := [channel.name for channel in self.channels if channel.name.casefold() not in chosen]):
+            raise CutwiseError(f"The model needs {listing(lacking)}, which --channels leaves out. Drop the option.")
         assumed = []
 
         def of_cut(cut: int) -> Evidence:

@@ -1,0 +1,41 @@
+"""The manual's examples run."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from cutwise.cli import main
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("manual")
+
+
+def run(line, monkeypatch):
+    monkeypatch.setattr(sys, "argv", shlex.split(line))
+    with pytest.raises(SystemExit) as leaving:
+        main()
+    assert leaving.value.code == 0, line
+
+
+@pytest.mark.parametrize("page", ["wear.md", "files.md"])
+def test_commands(page, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    lines = re.findall(r"^cutwise [a-z]+ .*$", "".join((DOCS / page).read_text().split("```")[1::2]), re.MULTILINE)
+    assert lines
+    for line in lines:
+        run(line, monkeypatch)
+
+
+def test_python(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    run("cutwise demo --out demo", monkeypatch)
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.DOTALL)), names)
+    assert names["result"].x == pytest.approx([1, 0], abs=1e-3)
