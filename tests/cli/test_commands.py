@@ -145,6 +145,22 @@ def test_ctrl_c_stops_cleanly(tmp_path):
     assert "Traceback" not in rest
 
 
+def test_ctrl_c_stops_work_that_swallows_it():
+    script = """
+import signal, time
+from cutwise.cli.interrupts import stopping_on_interrupt
+signal.signal(signal.SIGINT, signal.default_int_handler)
+with stopping_on_interrupt():
+    try:
+        signal.raise_signal(signal.SIGINT)
+    except KeyboardInterrupt:
+        time.sleep(30)
+        print("went on")
+"""
+    process = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (process.returncode, process.stdout) == (130, "")
+
+
 def test_help_imports_no_numerical_library():
     script = "import sys, cutwise.cli; print([name for name in ('numpy', 'polars', 'numba') if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

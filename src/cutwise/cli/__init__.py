@@ -1,12 +1,12 @@
 """The `cutwise` command. Commands import the library when they run, so that help is instant."""
 
-import os
 import sys
 from typing import Annotated
 
 import typer
 
 from cutwise.cli import demo, files, paper, wear
+from cutwise.cli.interrupts import stopping_on_interrupt
 from cutwise.cli.terminal import reporting, say
 from cutwise.errors import CutwiseError
 
@@ -17,7 +17,7 @@ app.command()(files.features)
 app.add_typer(wear.app, name="wear")
 app.add_typer(paper.app, name="paper")
 
-_BAD_INPUT, _INTERRUPTED = 2, 130
+_BAD_INPUT = 2
 
 
 def _show_version(is_asked: bool) -> None:
@@ -42,13 +42,8 @@ def main() -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # a tool's name may not fit a Windows code page
     try:
-        with reporting():
+        with stopping_on_interrupt(), reporting():
             app(prog_name="cutwise")
     except (CutwiseError, OSError) as failure:
         say(f"Error: {failure}")
         sys.exit(_BAD_INPUT)
-    except SystemExit as leaving:
-        if leaving.code != _INTERRUPTED:
-            raise
-        say("Stopped. No file was left half-written.")
-        os._exit(_INTERRUPTED)  # a normal exit would wait for threads that are inside compiled code

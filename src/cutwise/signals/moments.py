@@ -45,7 +45,7 @@ def _time_features(samples: np.ndarray, starts: np.ndarray, centred: np.ndarray,
         for k in range(size):
             deviations[k] = values[k] - origin
             total += deviations[k]
-        if not math.isfinite(total):
+        if not abs(total) < np.inf:  # some versions of numba optimise `isfinite` away here
             row.fill(np.nan)
             deviations.fill(0.0)
             continue
