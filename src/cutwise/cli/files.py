@@ -49,7 +49,7 @@ def inspect(
 def features(
     files: Annotated[list[Path], Argument(help="Recordings.")],
     out: o.Out = None,
-    window: o.Window = 0.5,
+    window: o.Window = o.DEFAULT_WINDOW,
     hop: o.Hop = None,
     whole: Annotated[bool, Option("--whole", help="Keep every window, whether the tool is cutting or not.")] = False,
     rate: o.Rate = None,

@@ -11,6 +11,8 @@ from cutwise.errors import CutwiseError
 if TYPE_CHECKING:
     from cutwise.io.recordings import Reading
 
+DEFAULT_WINDOW = 0.5  # the library's own, which help cannot import without loading NumPy
+
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Out = Annotated[Path | None, Option("-o", "--out", metavar="FILE", help="Write a .csv, .xlsx or .parquet table.")]
 Report = Annotated[Path | None, Option(metavar="FILE.html", help="Write a self-contained page with plots.")]

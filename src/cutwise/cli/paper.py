@@ -28,7 +28,7 @@ def paper_wear(
     wear_unit: o.WearUnit = None,
     ignore: o.Ignore = None,
     where: o.Where = None,
-    window: o.Window = 0.5,
+    window: o.Window = o.DEFAULT_WINDOW,
     hop: o.Hop = None,
     rate: o.Rate = None,
     channels: o.Channels = None,

@@ -24,7 +24,7 @@ def fit(
     wear_unit: o.WearUnit = None,
     ignore: o.Ignore = None,
     where: o.Where = None,
-    window: o.Window = 0.5,
+    window: o.Window = o.DEFAULT_WINDOW,
     hop: o.Hop = None,
     windows_per_cut: Annotated[
         int | None,

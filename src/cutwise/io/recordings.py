@@ -53,8 +53,7 @@ class Reading:
     stop: float | None = None
 
     def __post_init__(self) -> None:
-        if self.rate is not None and not 0 < self.rate < math.inf:
-            raise CutwiseError(f"The rate must be a positive number of Hz, not {self.rate:g}.")
+        check_rate(self.rate)
         if not 0 <= (self.start or 0) < (math.inf if self.stop is None else self.stop) or self.stop == math.inf:
             raise CutwiseError("--from and --to are seconds into the recording, with --from the smaller.")
         if not all(0 < abs(value) < math.inf for value in self.scale.values()):
@@ -68,14 +67,8 @@ class Reading:
             table = table[:-1]
         time = _time_column(table, source)
         available = [name for k, name in enumerate(table.columns) if name not in (time, unnamed(k))]
-        headers = (
-            list(
-                dict.fromkeys(
-                    require_column(available, name, source=source, fix=_MISSING_CHANNEL) for name in self.channels
-                )
-            )
-            or available
-        )
+        chosen = [require_column(available, name, source=source, fix=_MISSING_CHANNEL) for name in self.channels]
+        headers = list(dict.fromkeys(chosen)) or available
         table = _without_empty_lines(table, time)
         if not headers or not table.height:
             raise CutwiseError(f"{source}: it holds no samples. Check that the file was saved whole.")
@@ -145,6 +138,11 @@ def is_recording(path: PathLike) -> bool:
 def unit_after_scaling(unit: str | None) -> str:
     """A scale turns volts, or bare numbers, into newtons. Any other unit it only corrects."""
     return "N" if unit is None or factor(unit, "V") else unit
+
+
+def check_rate(rate: float | None) -> None:
+    if rate is not None and not 0 < rate < math.inf:
+        raise CutwiseError(f"The rate must be a positive number of Hz, not {rate:g}.")
 
 
 def same_rate(first: float, second: float) -> bool:

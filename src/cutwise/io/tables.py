@@ -55,20 +55,25 @@ def read_headers(path: PathLike) -> list[str]:
 
 
 def ends_inside_a_line(path: PathLike) -> bool:
-    with _reading(path) as head, Path(path).open("rb") as file:
+    with open_input(path) as file:
+        is_text = file.read(len(_PARQUET_MARK)) != _PARQUET_MARK
         file.seek(-1, os.SEEK_END)
-        return not head.startswith(_PARQUET_MARK) and file.read() not in b"\r\n"
+        return is_text and file.read() not in b"\r\n"
+
+
+def open_input(path: PathLike) -> io.BufferedReader:
+    try:
+        return Path(path).open("rb")
+    except OSError as failure:
+        raise CutwiseError(f"{path}: cannot be opened ({failure.strerror}). Check the path.") from None
 
 
 @contextmanager
 def _reading(path: PathLike) -> Iterator[bytes]:
     """Gives the file's head, and turns every failure to read into one message."""
     try:
-        with Path(path).open("rb") as file:
+        with open_input(path) as file:
             head = file.read(_HEAD_BYTES)
-    except OSError as failure:
-        raise CutwiseError(f"{path}: cannot be opened ({failure.strerror}). Check the path.") from None
-    try:
         yield head
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, csv.Error, OSError) as failure:
         cause = str(failure).partition("\n")[0][:160]

@@ -1,6 +1,5 @@
 """Cutting a recording into windows, and their features as a table."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +7,7 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from cutwise.errors import CutwiseError
-from cutwise.io.recordings import Recording, same_rate
+from cutwise.io.recordings import Recording, check_rate, same_rate
 from cutwise.signals.moments import FEATURES, KURTOSIS, SPECTRAL_KURTOSIS, features_of_windows
 
 DEFAULT_WINDOW = 0.5  # s
@@ -104,8 +103,7 @@ def window_features(
     `flat` and `one_frequency` where undefined ratios are given as 0, and `gap` where the features are
     of the samples present (null if there are under four).
     """
-    if rate is not None and not 0 < rate < math.inf:
-        raise CutwiseError(f"The rate must be a positive number of Hz, not {rate:g}.")
+    check_rate(rate)
     if isinstance(samples, Recording):
         if rate and samples.rate and not same_rate(rate, samples.rate):
             raise CutwiseError(f"{samples.source}: its rate is {samples.rate:g} Hz, not {rate:g}. Leave `rate` out.")

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from cutwise.errors import CutwiseError
+from cutwise.io.tables import open_input
 
 FORMAT_VERSION = 1
 MAX_UNPACKED_BYTES = 2**30
@@ -56,11 +57,7 @@ def pack(kind: str, content: Any) -> bytes:
 def unpack(path: Path) -> tuple[str, Any]:
     """The kind of model, and its content as plain values and arrays."""
     try:
-        file = path.open("rb")
-    except OSError as failure:
-        raise CutwiseError(f"{path}: cannot be opened ({failure.strerror}). Check the path.") from None
-    try:
-        with file, zipfile.ZipFile(file) as archive:
+        with open_input(path) as file, zipfile.ZipFile(file) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
                 raise CutwiseError(
                     f"{path}: it unpacks to over {MAX_UNPACKED_BYTES // 2**20} MB, more than any model. Fit it again."

@@ -33,7 +33,6 @@ class FittedClassifier:
     study_name: str
     is_simulated: bool
     tools: int
-    cuts: int
     unmeasured_cuts: int
     training_rows: int
     states: tuple[str, ...]
@@ -44,6 +43,10 @@ class FittedClassifier:
     gamma: float
     judge: Judge
     validation: Validation
+
+    @property
+    def cuts(self) -> int:
+        return sum(self.cuts_per_state)
 
     def __post_init__(self) -> None:
         if len(self.inputs.feature_names) != len(self.judge.fill) or len(self.states) != self.judge.states:
@@ -138,7 +141,6 @@ class WearModel:
             study_name=Path(measured.study.source).name,
             is_simulated=measured.study.is_simulated,
             tools=int(measured.tools.max()) + 1,
-            cuts=len(measured.evidence),
             unmeasured_cuts=measured.unmeasured,
             training_rows=final.rows,
             states=labels.names,

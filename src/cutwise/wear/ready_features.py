@@ -32,22 +32,23 @@ class ReadyFeatures:
     kind: Literal["features"] = "features"
 
     @property
+    def _features(self) -> list[tuple[str, str]]:
+        """A header and category for each feature. A column of numbers is one feature, with no category."""
+        return [(column.header, category) for column in self.columns for category in column.categories or ("",)]
+
+    @property
     def feature_names(self) -> list[str]:
-        return [
-            f"{column.header}={category}" if category else column.header
-            for column in self.columns
-            for category in column.categories or ("",)
-        ]
+        return [f"{header}={category}" if category else header for header, category in self._features]
 
     @property
     def signal_names(self) -> list[str]:
         """For each feature, what to blame when it fails."""
-        return [split_header(column.header)[0] for column in self.columns for _ in column.categories or ("",)]
+        return [split_header(header)[0] for header, _ in self._features]
 
     def dead_levels(self, typical: np.ndarray) -> np.ndarray:
         """For each feature, the value under which its sensor has failed. `typical` has a row per cut."""
         lowest = np.fmin.reduce(typical, axis=0)
-        is_number = [not category for column in self.columns for category in column.categories or ("",)]
+        is_number = [not category for _, category in self._features]
         return np.where((lowest > 0) & is_number, lowest * _DEAD_SHARE, -np.inf)
 
     def gather(self, study: Study, reading: Reading, *, jobs: int | None) -> list[Evidence]:

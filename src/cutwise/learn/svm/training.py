@@ -26,7 +26,6 @@ NO_START = Solution(np.empty((0, 0, 0)), np.empty((0, 0)), 1.0)
 @dataclass(frozen=True)
 class TrainingSet:
     task: Task
-    order: np.ndarray  # the caller's row at each of the task's
     width: int  # rows in the largest pair of classes
 
     def empty_solution(self, folds: int, C: float) -> Solution:
@@ -58,12 +57,12 @@ def make_training_set(rows: np.ndarray, outcomes: np.ndarray, *, kind: int, fold
     targets = np.array(outcomes if is_regression else [], dtype=np.float64)
     pairs = np.array(list(combinations(range(len(sizes)), 2)) or [(0, 0)], dtype=np.int64)
     task = Task(points, targets, pairs, train, test, SEARCH_TOLERANCE, False)
-    return TrainingSet(task, order, int(np.sort(sizes)[-2:].sum()))
+    return TrainingSet(task, int(np.sort(sizes)[-2:].sum()))
 
 
 def fit_machine(training: TrainingSet, candidate: Candidate) -> Machine:
     """Train on every row, in double precision."""
-    points, rows = training.task.points, len(training.order)
+    points, rows = training.task.points, training.task.points.columns.shape[1]
     task = training.task._replace(
         train=np.ones((1, rows)), test=np.zeros((1, rows)), tolerance=_FINAL_TOLERANCE, is_exact=True
     )
