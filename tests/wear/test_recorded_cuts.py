@@ -69,6 +69,12 @@ def test_the_stored_scale_is_for_files_in_the_training_unit(judge, tmp_path):
     )
 
 
+@pytest.mark.parametrize("name", ["Fx", "fx", "Fx [N]"])
+def test_a_given_scale_replaces_the_stored_one(judge, tmp_path, name):
+    model = WearModel(reading=Reading(scale={"Fx": 0.25})).fit(write_study(tmp_path))
+    assert judge(WORN, model, scale={name: 0.25}) == ("severe", "change", "")
+
+
 def test_a_given_rate_is_stored(judge, tmp_path):
     model = WearModel(reading=Reading(rate=RATE, start=0.5)).fit(
         write_study(tmp_path, change=lambda cut: cut.drop("time [s]"))

@@ -1,5 +1,6 @@
 """Inputs from recordings: the channels that a model needs, and each cut's features from them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -27,6 +28,10 @@ class Channel:
     unit: str | None  # of the features
     file_unit: str | None  # in the training recordings
     gain: float  # from `file_unit` to `unit`
+
+    def is_among(self, names: Iterable[str]) -> bool:
+        """Whether an option names this channel, with or without a unit."""
+        return any(split_header(name)[0].casefold() == self.name.casefold() for name in names)
 
 
 @dataclass(frozen=True)
@@ -58,8 +63,8 @@ class Sensors:
             raise CutwiseError(
                 f"{study.source}: the model was fitted on recordings. Add a 'file' column that names them."
             )
-        chosen = {split_header(name)[0].casefold() for name in reading.channels}
-        if chosen and (lacking := [channel.name for channel in self.channels if channel.name.casefold() not in chosen]):
+        lacking = [channel.name for channel in self.channels if not channel.is_among(reading.channels)]
+        if reading.channels and lacking:
             raise CutwiseError(f"The model needs {listing(lacking)}, which --channels leaves out. Drop the option.")
         assumed = []
 
@@ -96,9 +101,8 @@ class Sensors:
             raise CutwiseError(
                 f"{recording.source}: one column stands for two of the model's channels. Check their letter case."
             )
-        rescaled = {name.casefold() for name in given.scale}
         for k, (channel, unit) in enumerate(zip(self.channels, recording.units, strict=True)):
-            recording.samples[:, k] *= _gain(channel, unit, channel.name.casefold() in rescaled, recording.source)
+            recording.samples[:, k] *= _gain(channel, unit, channel.is_among(given.scale), recording.source)
         # A window must hold as many samples as in training, even where the rate differs in its last digit.
         return reading.trim(replace(recording, rate=self.rate, units=[channel.unit for channel in self.channels]))
 
