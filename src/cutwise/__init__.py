@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cutwise.errors import CutwiseError, CutwiseWarning
+    from cutwise.io.formats import Dialect
     from cutwise.io.recordings import Reading, Recording, read_recording
     from cutwise.io.tables import read_table
     from cutwise.learn.svm.classifier import SVMClassifier
@@ -21,6 +22,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "CutwiseError": "errors",
     "CutwiseWarning": "errors",
+    "Dialect": "io.formats",
     "DifferentialEvolution": "search.evolution",
     "GridSearch": "search.grid",
     "Reading": "io.recordings",
@@ -35,7 +37,7 @@ _HOMES = {
     "window_features": "signals.windows",
 }
 __all__ = [
-    "CutwiseError", "CutwiseWarning", "DifferentialEvolution", "GridSearch", "Reading", "Recording",
+    "CutwiseError", "CutwiseWarning", "Dialect", "DifferentialEvolution", "GridSearch", "Reading", "Recording",
     "SVMClassifier", "WearModel", "load", "minimize", "read_recording", "read_table", "save", "window_features",
 ]  # fmt: skip
 

@@ -4,11 +4,12 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from hypothesis import given
+import xlsxwriter
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from python_calamine import CalamineWorkbook
 
-from cutwise import CutwiseError, read_recording, read_table
+from cutwise import CutwiseError, CutwiseWarning, read_recording, read_table
 from cutwise.io.columns import find_column
 from cutwise.io.output import check_outputs, table_bytes, write_files
 from cutwise.units import factor, split_header
@@ -44,6 +45,76 @@ def test_csv_reads_back(saved, rows, mark, ending, blank, quoting):
     assert (table.columns, table.rows()) == (["name", "f [mm]"], rows)
 
 
+@settings(max_examples=150)
+@given(
+    rows=st.lists(
+        st.tuples(st.sampled_from(["T1", "b\u00e9", "x y"]), st.integers(-999, 999), st.integers(-(10**8), 10**8)),
+        min_size=1,
+        max_size=8,
+    ),
+    marks=st.sampled_from([",.", ";.", ";,", "\t.", "\t,", "|.", " .", " ,", ",,"]),
+    is_grouped=st.booleans(),
+    above=st.sampled_from(["", "Trials of 3 May\n\n", "# Source: lab\n# Rows: 8\n", "Operator:{0}AB\nSpeed:{0}1200\n"]),
+    has_units_row=st.booleans(),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    ending=st.sampled_from(["\n", "\r\n", "\r"]),
+)
+def test_every_dialect_reads_back(saved, rows, marks, is_grouped, above, has_units_row, encoding, ending):
+    separator, decimal = marks
+    swap = str.maketrans(".,", ",." if decimal == "," else ".,")
+    header = [["tool", "n", "F"], ["-", "rpm", "N"]] if has_units_row else [["tool", "n [rpm]", "F [N]"]]
+    body = [[tool, n, f"{force / 100:{',' * is_grouped}.2f}".translate(swap)] for tool, n, force in rows]
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, lineterminator="\n").writerows(header + body)
+    table = read_table(saved((above.format(separator) + text.getvalue()).replace("\n", ending).encode(encoding)))
+    assert table.columns == ["tool", "n [rpm]", "F [N]"]
+    assert table.rows() == [(tool, n, force / 100) for tool, n, force in rows]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "values"),
+    [
+        ("a;b\n1,234;0,5\n", {}, [1.234]),
+        ("a;b\n1,234;0.5\n", {}, [1234]),
+        ("a;b\n1.234;0,5\n", {}, [1234]),
+        ("a;b\n1,234;5\n", {"decimal": "point"}, [1234]),
+        ("a;b\n1,234;5\n", {"decimal": "comma"}, [1.234]),
+        ("a,b\n1.234,5\n", {}, [1.234]),
+        ("a;b\n1\u00a0234,5;5\n", {}, [1234.5]),
+        ("a [mm],b\n0.1 mm,1\n250 um,2\n", {}, [0.1, 0.25]),
+        ('a,b\n1,1/2" mill\n2,x\n', {}, [1, 2]),
+        ("a,b\n#1,2\n# a remark\n#2,3\n", {}, ["#1", "#2"]),
+        ("\u0430,b\n\u0444,1\n".encode("cp1251"), {"encoding": "cp1251"}, ["\u0444"]),
+    ],
+)
+def test_cells_as_people_type_them(saved, content, options, values):
+    assert read_table(saved(content), **options).to_series().to_list() == values
+
+
+def test_totals_are_no_rows(saved):
+    with pytest.warns(CutwiseWarning, match="'Total'"):
+        assert read_table(saved("tool,a\nA,1\nB,2\n\nTotal,3\n")).rows() == [("A", 1), ("B", 2)]
+
+
+def test_workbooks(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "book.xlsx") as book:
+        book.add_worksheet("Notes").write(0, 0, "Read me")
+        sheet = book.add_worksheet("Runs")
+        for row, cells in enumerate([["Trials"], ["tool", "f [mm]"], ["", 1.234], ["", "12,5"]], start=1):
+            sheet.write_row(row, 1, cells)
+        sheet.merge_range(3, 1, 4, 1, "A")
+    assert read_table(tmp_path / "book.xlsx", sheet="runs").rows() == [("A", 1.234), ("A", 12.5)]
+    with pytest.raises(CutwiseError, match="Notes, Runs"):
+        read_table(tmp_path / "book.xlsx", sheet="x")
+    with xlsxwriter.Workbook(tmp_path / "far.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write(0, 0, 1)
+        sheet.write(1_000_000, 16_000, 1)
+    with pytest.raises(CutwiseError, match="cells in a sheet"):
+        read_table(tmp_path / "far.xlsx")
+
+
+@settings(max_examples=300)
 @given(
     st.one_of(
         st.binary(max_size=60), st.text('a1.,;"\n\r -t[s]', max_size=40), st.binary(max_size=30).map(b"PAR1".__add__)
@@ -63,14 +134,19 @@ def test_mangled_input_gives_a_result_or_our_error(saved, content):
     [
         ("", "empty"),
         ("a,b\n", "no rows"),
-        ("a;b\n1,5;2\n", "separator"),
+        ("a;b\n1,500;2\n", "'1,500' may have a decimal mark or a thousands mark"),
+        ("a;b\n1.500;2\n", "--decimal"),
         ("a,b\n1,5,2\n", "more cells"),
-        ("a,b\n1,2\n1,5,2\n", "more fields"),
-        ("A title,\na,b\n1,2\n", "header first"),
+        ("a,b\n1,2\n1,5,2\n", "line 3: it has more cells"),
+        ('a,b\n"x,2\ny,3\n', "line 2: a quoted cell"),
         ("a,a\n1,2\n", "2 columns are named 'a'"),
-        ("1,2\n3,4\n", "not names"),
-        ("a,b\n1,2\n".encode("utf-16"), "format"),
+        ("1,2\n3,4\n", "Add a header"),
+        ("a [mm],b\num,N\n1,2\n", "row of units"),
+        (b"\0\1" * 500, "neither a known format"),
+        ("a," * 20_000 + "\n", "16,384 columns"),
+        ("a" * 2**21, "characters in a line"),
     ],
+    ids=lambda value: str(value)[:20],
 )
 def test_what_cannot_be_read_is_named(saved, content, cause):
     with pytest.raises(CutwiseError, match=cause):

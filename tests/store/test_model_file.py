@@ -83,7 +83,7 @@ def test_a_classifier_comes_back_whole(tmp_path, names, search):
         (lambda document, _: document.update(kind="other"), "Upgrade"),
         (lambda document, _: document["content"]["fitted"].pop("judge"), "damaged"),
         (lambda document, _: document["content"]["fitted"]["judge"].update(seen=[0, 1, 2, 9]), "damaged"),
-        (lambda document, _: document["content"]["fitted"]["inputs"]["columns"].pop(), "damaged"),
+        (lambda document, _: document["content"]["fitted"]["judge"]["inputs"]["columns"].pop(), "damaged"),
         (lambda _, members: members.pop("0.npy"), "damaged"),
         (lambda _, members: members.update({"1.npy": array_bytes(np.ones((6, 1)))}), "damaged"),
         (lambda _, members: members.update({"0.npy": array_bytes(np.array([{}]))}), "holds object"),
@@ -109,7 +109,7 @@ def test_a_damaged_file_is_refused_or_unharmed(model, file, place, is_cut_short)
 
 
 def test_the_unpacked_size_is_limited(file, monkeypatch):
-    monkeypatch.setattr(archive, "MAX_UNPACKED_BYTES", 100)
+    monkeypatch.setattr(archive, "UNPACKED_BYTES", 100)
     with pytest.raises(CutwiseError, match="unpacks to over"):
         load(file)
 

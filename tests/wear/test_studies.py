@@ -164,7 +164,7 @@ def test_a_tools_name_is_one_tool_in_any_case():
         (STUDY.with_columns(WEAR / 10), {}, "every measured cut is 'new'"),
         (STUDY.drop("wear [mm]").with_columns(state=pl.lit("dull")), {}, "--states"),
         (STUDY.with_columns(power=pl.Series(["1"] * 23 + ["1O"])), {}, "data row 24, column 'power'"),
-        (STUDY.with_columns(power=pl.lit("1,5")), {}, "decimal mark"),
+        (STUDY.with_columns(power=pl.lit("1,5")), {}, "'1,5' is not a number"),
         (STUDY.with_columns(file=pl.lit("gone.csv")), {}, "data row 1: there is no file gone.csv"),
         (STUDY.select("tool", WEAR), {}, "nothing to learn"),
         (STUDY, {"edges": (0.1, 0.2, 0.4), "limit": 0.3}, "above --limit"),

@@ -1,44 +1,51 @@
 """`cutwise inspect` and `cutwise features`."""
 
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from cutwise.cli import options as o
 from cutwise.cli.terminal import show, write
+from cutwise.errors import CutwiseError
+
+if TYPE_CHECKING:
+    from cutwise.io.recordings import Reading
 
 
+@o.grouped(reading=o.reading)
 def inspect(
     file: Annotated[Path, Argument(help="A recording, table or model.")],
-    rate: o.Rate = None,
-    channels: o.Channels = None,
-    names: o.Names = None,
-    scale: o.Scale = None,
-    start: o.Start = None,
-    stop: o.Stop = None,
+    *,
+    reading: "Reading",
     where: o.Where = None,
     report: o.Report = None,
     as_json: o.Json = False,
 ) -> None:
     """Show what is in a recording, table or model."""
+    from cutwise.io.opening import is_recording
     from cutwise.io.output import check_outputs
-    from cutwise.io.recordings import Reading, is_recording
-    from cutwise.io.tables import read_table
-    from cutwise.report.contents import recording_contents, table_contents
+    from cutwise.io.recordings import Reading
     from cutwise.store.archive import is_model_file
 
     check_outputs(others=[report], inputs=[file])
-    reading = o.reading_of(rate, channels, names, scale, start, stop)
     if is_model_file(file):
         from cutwise.report.model_contents import model_contents
         from cutwise.store.models import load
 
         document, summary = model_contents(load(file))
-    elif not where and (reading != Reading() or is_recording(file)):
-        document, summary = recording_contents(reading.read(file))
+    elif not where and (reading != Reading(dialect=reading.dialect) or is_recording(file, reading.dialect)):
+        from cutwise.report.recording_contents import recording_contents
+        from cutwise.signals.survey import Survey
+
+        with reading.open(file, with_settings=True) as stream:
+            document, summary = recording_contents(Survey(stream, with_plots=bool(report)))
     else:
-        document, summary = table_contents(read_table(file, where=where or ()), file)
+        from cutwise.io.tables import read_table
+        from cutwise.report.contents import table_contents
+
+        document, summary = table_contents(read_table(file, where=where or (), **asdict(reading.dialect)), file)
     if report:
         from cutwise.report.page import render_page
 
@@ -46,33 +53,42 @@ def inspect(
     show(summary, document, as_json=as_json)
 
 
+@o.grouped(reading=o.reading)
 def features(
-    files: Annotated[list[Path], Argument(help="Recordings.")],
+    files: Annotated[list[Path], Argument(help="Recordings, folders of them, or wildcards.")],
     out: o.Out = None,
     window: o.Window = o.DEFAULT_WINDOW,
     hop: o.Hop = None,
-    whole: Annotated[bool, Option("--whole", help="Keep every window, whether the tool is cutting or not.")] = False,
-    rate: o.Rate = None,
-    channels: o.Channels = None,
-    names: o.Names = None,
-    scale: o.Scale = None,
-    start: o.Start = None,
-    stop: o.Stop = None,
+    whole: o.Whole = False,
+    per_cut: Annotated[bool, Option("--per-cut", help="Write a row for each cut, not each window.")] = False,
+    conditions: Annotated[Path | None, Option(metavar="TABLE", help="Join this table by its 'file' column.")] = None,
+    where: o.Where = None,
+    *,
+    reading: "Reading",
     jobs: o.Jobs = -1,
     as_json: o.Json = False,
 ) -> None:
-    """Compute features for each channel and window.
+    """Compute features of the steady cutting in recordings.
 
-    Without -o, the table is printed as CSV. Air is not told from cutting: leave it out with --from and --to.
+    Without -o, the table is printed as CSV.
     """
+    from cutwise.io.conditions import Conditions
     from cutwise.io.output import check_outputs, table_bytes
+    from cutwise.io.paths import expand
     from cutwise.signals.feature_table import feature_table
     from cutwise.signals.windows import Windowing
 
+    files = expand(files)
     check_outputs(tables=[out], inputs=files)
-    table = feature_table(
-        files, o.reading_of(rate, channels, names, scale, start, stop), Windowing(window, hop), jobs=jobs
-    )
+    joining = None
+    if conditions:
+        joining = Conditions(conditions, files, reading.dialect, where or ())
+        check_outputs(tables=[out], inputs=[conditions, *joining.named_files])
+        files = joining.files
+    elif where:
+        raise CutwiseError("--where chooses rows of the --conditions table. Give one, or leave --where out.")
+    table = feature_table(files, reading, Windowing(window, hop, whole), per_cut=per_cut, jobs=jobs)
+    table = joining.join(table) if joining else table
     if out:
         write({out: table_bytes(table, out)})
     if as_json:

@@ -1,15 +1,21 @@
 """Options that several commands share."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from cutwise.errors import CutwiseError
 
 if TYPE_CHECKING:
+    from cutwise.io.formats import Dialect
     from cutwise.io.recordings import Reading
+
+Command = Callable[..., None]
 
 DEFAULT_WINDOW = 0.5  # the library's own, which help cannot import without loading NumPy
 
@@ -25,9 +31,14 @@ Names = Annotated[list[str] | None, Option(metavar="A,B", help="Column names, fo
 Scale = Annotated[list[str] | None, Option(metavar="Fx=200", help="Multiply a channel: volts to newtons.")]
 Start = Annotated[float | None, Option("--from", metavar="S", help="Skip a recording's first seconds.")]
 Stop = Annotated[float | None, Option("--to", metavar="S", help="Stop this far into a recording.")]
+Zero = Annotated[str, Option(metavar="auto|none", help="Take offset and drift from the air around each cut.")]
+Whole = Annotated[bool, Option("--whole", help="Keep every window as stored, air included.")]
 Window = Annotated[float, Option(metavar="S", help="Length of a window.")]
 Hop = Annotated[float | None, Option(metavar="S", help="Time between windows.  [default: the window]")]
 
+Sheet = Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet.  [default: the first]")]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="For text that is not UTF-8, UTF-16 or cp1252.")]
+Decimal = Annotated[str | None, Option(metavar="point|comma", help="The decimal mark, where 1,234 leaves it open.")]
 Where = Annotated[list[str] | None, Option(metavar="CONDITION", help='Keep a table\'s rows, as in "Status==ok".')]
 Tool = Annotated[str | None, Option(metavar="COLUMN", help="The column that names the tool.")]
 Wear = Annotated[list[str] | None, Option(metavar="A,B", help="The wear columns; the worst counts.")]
@@ -39,8 +50,9 @@ States = Annotated[list[str] | None, Option(metavar="A,B", help="The study's own
 
 
 def listed(values: Sequence[str] | None) -> tuple[str, ...]:
-    """An option's items, whether it took commas or was repeated."""
-    return tuple(item.strip() for value in values or () for item in value.split(",") if item.strip())
+    """An option's items, whether it took commas or was repeated. A comma in brackets is part of a name."""
+    items = (item.strip() for value in values or () for item in re.split(r",(?![^\[(]*[\])])", value))
+    return tuple(filter(None, items))
 
 
 def edges_of(edges: str | None) -> tuple[float, ...] | None:
@@ -50,13 +62,23 @@ def edges_of(edges: str | None) -> tuple[float, ...] | None:
         raise CutwiseError(f"--edges '{edges}' is not a list of numbers. Write it like 0.1,0.175,0.25.") from None
 
 
-def reading_of(
-    rate: float | None,
-    channels: list[str] | None,
-    names: list[str] | None,
-    scale: list[str] | None,
-    start: float | None,
-    stop: float | None,
+def dialect(sheet: Sheet = None, encoding: Encoding = None, decimal: Decimal = None) -> "Dialect":
+    from cutwise.io.formats import Dialect
+
+    return Dialect(sheet, encoding, decimal)
+
+
+def reading(
+    rate: Rate = None,
+    channels: Channels = None,
+    names: Names = None,
+    scale: Scale = None,
+    start: Start = None,
+    stop: Stop = None,
+    zero: Zero = "auto",
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
 ) -> "Reading":
     from cutwise.io.recordings import Reading
 
@@ -66,4 +88,28 @@ def reading_of(
         raise CutwiseError(
             f"--scale '{','.join(scale or ())}' is not CHANNEL=NUMBER. Write it like Fx=200.5,Fy=200."
         ) from None
-    return Reading(rate, listed(channels), listed(names), factors, start, stop)
+    return Reading(rate, listed(channels), listed(names), factors, start, stop, zero, dialect(sheet, encoding, decimal))
+
+
+def grouped(**builders: Callable[..., Any]) -> Callable[[Command], Command]:
+    """Give a command each builder's options, in place of the parameter that gets the builder's result."""
+    options = {name: signature(builder).parameters for name, builder in builders.items()}
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**given: Any) -> None:
+            built = {name: builders[name](**{key: given.pop(key) for key in keys}) for name, keys in options.items()}
+            command(**given, **built)
+
+        own = signature(command).parameters
+        parameters = [
+            option.replace(kind=Parameter.KEYWORD_ONLY)
+            for name, parameter in own.items()
+            for option in options.get(name, {name: parameter}).values()
+        ]
+        run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        del run.__wrapped__
+        return run
+
+    return decorate

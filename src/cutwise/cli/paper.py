@@ -3,12 +3,15 @@
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Typer
 
 from cutwise.cli import options as o
 from cutwise.cli.terminal import show, write
+
+if TYPE_CHECKING:
+    from cutwise.io.recordings import Reading
 
 app = Typer(
     no_args_is_help=True,
@@ -18,6 +21,7 @@ app = Typer(
 
 
 @app.command("wear")
+@o.grouped(reading=o.reading)
 def paper_wear(
     study: Annotated[Path | None, Argument(help="A wear study.  [default: the simulated one]")] = None,
     limit: o.Limit = None,
@@ -30,12 +34,9 @@ def paper_wear(
     where: o.Where = None,
     window: o.Window = o.DEFAULT_WINDOW,
     hop: o.Hop = None,
-    rate: o.Rate = None,
-    channels: o.Channels = None,
-    names: o.Names = None,
-    scale: o.Scale = None,
-    start: o.Start = None,
-    stop: o.Stop = None,
+    whole: o.Whole = False,
+    *,
+    reading: "Reading",
     report: o.Report = None,
     seed: o.Seed = 0,
     jobs: o.Jobs = -1,
@@ -57,14 +58,15 @@ def paper_wear(
         wear=o.listed(wear),
         wear_unit=wear_unit,
         ignore=o.listed(ignore),
-        reading=o.reading_of(rate, channels, names, scale, start, stop),
+        reading=reading,
         window=window,
         hop=hop,
+        whole=whole,
         n_jobs=jobs,
     )
     with TemporaryDirectory() as folder:
         study = study or write_wear_study(Path(folder), seed=seed).study
-        cuts = read_study(study, tool=tool, where=where or ())
+        cuts = read_study(study, tool=tool, where=where or (), dialect=reading.dialect)
         check_outputs(others=[report], inputs=[study, *cuts.named_files])
         measured = model.measure(cuts)
     comparison = compare_methods(measured, seed=seed, jobs=jobs)

@@ -1,17 +1,21 @@
 """`cutwise wear`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
 from cutwise.cli import options as o
 from cutwise.cli.terminal import show, write
 
+if TYPE_CHECKING:
+    from cutwise.io.recordings import Reading
+
 app = Typer(no_args_is_help=True, help="Learn tool wear from a study, and judge new cuts.", rich_markup_mode=None)
 
 
 @app.command()
+@o.grouped(reading=o.reading)
 def fit(
     study: Annotated[Path, Argument(help="A table with a row for each cut.")],
     out: Annotated[Path, Option("-o", "--out", metavar="MODEL", help="The .cutwise file to write.")],
@@ -26,16 +30,13 @@ def fit(
     where: o.Where = None,
     window: o.Window = o.DEFAULT_WINDOW,
     hop: o.Hop = None,
+    whole: o.Whole = False,
     windows_per_cut: Annotated[
         int | None,
         Option(metavar="N", help="Windows to train on from each cut.  [default: enough for 400 in all]"),
     ] = None,
-    rate: o.Rate = None,
-    channels: o.Channels = None,
-    names: o.Names = None,
-    scale: o.Scale = None,
-    start: o.Start = None,
-    stop: o.Stop = None,
+    *,
+    reading: "Reading",
     report: o.Report = None,
     seed: o.Seed = 0,
     jobs: o.Jobs = -1,
@@ -58,14 +59,15 @@ def fit(
         wear=o.listed(wear),
         wear_unit=wear_unit,
         ignore=o.listed(ignore),
-        reading=o.reading_of(rate, channels, names, scale, start, stop),
+        reading=reading,
         window=window,
         hop=hop,
+        whole=whole,
         windows_per_cut=windows_per_cut,
         n_jobs=jobs,
         random_state=seed,
     )
-    cuts = read_study(study, tool=tool, where=where or ())
+    cuts = read_study(study, tool=tool, where=where or (), dialect=reading.dialect)
     check_outputs(others=[out, report], inputs=[study, *cuts.named_files])
     measured = model.measure(cuts)
     fitted = model.fit_measured(measured).fitted_
@@ -74,6 +76,7 @@ def fit(
 
 
 @app.command()
+@o.grouped(reading=o.reading)
 def predict(
     model_file: Annotated[Path, Argument(metavar="MODEL", help="From `cutwise wear fit`.")],
     files: Annotated[
@@ -86,12 +89,8 @@ def predict(
     ] = None,
     tool: o.Tool = None,
     where: o.Where = None,
-    rate: o.Rate = None,
-    channels: o.Channels = None,
-    names: o.Names = None,
-    scale: o.Scale = None,
-    start: o.Start = None,
-    stop: o.Stop = None,
+    *,
+    reading: "Reading",
     report: o.Report = None,
     jobs: o.Jobs = -1,
     as_json: o.Json = False,
@@ -108,9 +107,9 @@ def predict(
 
     model = load_wear_model(model_file)
     model.n_jobs = jobs
-    study = model.read(files, tool=tool, where=where or ())
-    check_outputs(tables=[out], others=[report], inputs=[model_file, *files, *study.named_files])
-    predictions = model.predict(study, reading=o.reading_of(rate, channels, names, scale, start, stop))
+    study = model.read(files, tool=tool, where=where or (), dialect=reading.dialect)
+    check_outputs(tables=[out], others=[report], inputs=[model_file, Path(study.source), *files, *study.named_files])
+    predictions = model.predict(study, reading=reading)
     summary = prediction_summary(model.fitted_, predictions, is_simulated=study.is_simulated)
     contents = {out: table_bytes(predictions, out)} if out else {}
     if report:

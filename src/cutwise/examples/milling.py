@@ -21,6 +21,8 @@ _EDGE = np.array([24.0, 40.0, 4.0])  # N/mm, when sharp
 _EDGE_GROWTH = np.array([55.0, 110.0, 10.0])  # N/mm for each mm of flank wear
 _RESONANCE, _DAMPING = 720.0, 0.08  # of the dynamometer and workpiece; Hz
 _NOISE = 6.0  # N
+_AIR, _RAMP = 0.75, 0.25  # s
+_OFFSET, _DRIFT = 40.0, 2.0  # N, and N/s
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,18 @@ def record_cut(tool: Tool, flank_wear: float, seconds: float, random: np.random.
     ratio = np.fft.rfftfreq(len(times), 1 / RATE)[:, None] / _RESONANCE
     ringing = np.fft.irfft(np.fft.rfft(forces, axis=0) / (1 - ratio**2 + 2j * _DAMPING * ratio), len(times), axis=0)
     return ringing + random.normal(0, _NOISE, forces.shape)
+
+
+def with_air(forces: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Steady cutting as it is really recorded: air, entry, exit, air, and a charge amplifier's offset and drift."""
+    times = np.arange(len(forces)) / RATE
+    engaged = np.clip(np.minimum(times, times[-1] - times) / _RAMP, 0, 1)[:, None]
+    air = np.zeros((round(_AIR * RATE), forces.shape[1]))
+    share = np.concatenate([air[:, :1], engaged, air[:, :1]])
+    signal = share * np.concatenate([air, forces, air])
+    signal += np.sqrt(1 - share**2) * random.normal(0, _NOISE, signal.shape)
+    offset, drift = random.normal(0, _OFFSET, forces.shape[1]), random.normal(0, _DRIFT, forces.shape[1])
+    return signal + offset + drift * np.arange(len(signal))[:, None] / RATE
 
 
 def _pitch() -> np.ndarray:

@@ -23,7 +23,7 @@ SIMULATED DATA. These files come from cutwise's milling simulator, not from a ma
 
 study.csv       six tools, a row for each cut: copy it as a template for your own study
 next_tool.csv   a seventh tool, which the model has not seen
-recordings/     three seconds of force from each cut
+recordings/     three seconds of force from each cut, with air before and after, offset and drift
 
     cutwise wear fit study.csv -o wear.cutwise --report report.html
     cutwise wear predict wear.cutwise next_tool.csv
@@ -65,7 +65,7 @@ def _wear_out(name: str, random: np.random.Generator) -> tuple[pl.DataFrame, lis
     while wear < _WORN_OUT:
         cut = len(recordings) + 1
         wear = tool.flank_wear(cut * _MINUTES_PER_CUT)
-        forces = milling.record_cut(tool, wear, _RECORDED_SECONDS, random)
+        forces = milling.with_air(milling.record_cut(tool, wear, _RECORDED_SECONDS, random), random)
         times = np.arange(len(forces)) / milling.RATE
         columns = {
             "time [s]": times,

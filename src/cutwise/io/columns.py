@@ -1,6 +1,8 @@
 """Finding a table's columns by name, and reading numbers from them."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -8,15 +10,28 @@ import polars as pl
 from cutwise.errors import CutwiseError, listing
 from cutwise.units import split_header
 
-EMPTY_WORDS = ("", "-", "na", "n/a", "#n/a", "nan", "null")  # what people type for "no number"
+FORMULA_START = r"[=+\-@\t\r]"  # what makes a spreadsheet run a CSV cell
+EMPTY_WORDS = (
+    "",
+    "-",
+    "--",
+    "\u2013",
+    "\u2014",
+    "na",
+    "n/a",
+    "#n/a",
+    "nan",
+    "-nan",
+    "null",
+)  # what people type for "no number"
 
 
 def find_column(headers: Iterable[str], *names: str, source: str) -> str | None:
     """The header that the first matching name means, with or without its unit; the exact spelling wins."""
     parts = {header: split_header(header) for header in headers}
     for wanted in names:
-        name, unit = split_header(wanted)
-        for spelling in (str, str.casefold):
+        # The brackets of `Excitation (Trigger)` may be part of its name.
+        for spelling, (name, unit) in product((_exact, _folded), (split_header(wanted), (wanted.strip(), None))):
             found = [
                 header
                 for header, (own_name, own_unit) in parts.items()
@@ -31,6 +46,19 @@ def find_column(headers: Iterable[str], *names: str, source: str) -> str | None:
             if found:
                 return found[0]
     return None
+
+
+def _exact(text: str) -> str:
+    return text
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()
+
+
+def unnamed(position: int) -> str:
+    """The name given to a column whose header is empty."""
+    return f"unnamed {position + 1}"
 
 
 def require_column(headers: Sequence[str], *names: str, source: str, fix: str = "") -> str:
@@ -65,6 +93,6 @@ def numbers(column: pl.Series, *, source: str, rows: np.ndarray | None = None) -
         row = wrong[0] + 1 if rows is None else rows[wrong[0]]
         raise CutwiseError(
             f"{source}, data row {row}, column '{column.name}': '{str(column[wrong[0]])[:40]}' is not a number. "
-            "Correct the cell (with a point as the decimal mark), or leave it empty."
+            "Correct the cell, or leave it empty."
         )
     return values.to_numpy()

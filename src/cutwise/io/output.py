@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from cutwise.errors import CutwiseError, listing
-from cutwise.io.tables import FORMULA_START
+from cutwise.io.columns import FORMULA_START
 
 TABLE_SUFFIXES = (".csv", ".xlsx", ".parquet")
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_575, 16_384

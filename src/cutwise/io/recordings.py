@@ -1,44 +1,94 @@
-"""Reading a recording: named channels sampled at one rate."""
+"""Reading a recording: named channels sampled at one rate, whole or as a stream of blocks."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 import numpy as np
-import polars as pl
 
 from cutwise.errors import CutwiseError, warn
-from cutwise.io.columns import find_column, numbers, parse_numbers, require_column
-from cutwise.io.tables import PathLike, ends_inside_a_line, read_cells, unnamed
-from cutwise.units import factor, split_header
+from cutwise.io.channels import choose_channels, labels_of, mismatch, scales_of
+from cutwise.io.formats import Dialect
+from cutwise.io.opening import open_source
+from cutwise.io.paths import PathLike
+from cutwise.io.rates import GIVEN, check_rate, settle_rate
+from cutwise.io.source import FULL_SCALE, Block, Source, is_absent
+from cutwise.io.timebase import evenly_spaced, find_pace
+from cutwise.units import factor
 
-GIVEN = "given"
-TIME_NAMES = ("time", "t", "zeit", "timestamp")
-_MISSING_CHANNEL = "Record that channel, or correct its name."
-_FEWEST_UNTIMED_SAMPLES = 1000
-_RATE_TOLERANCE = 1e-3
-_SLOWEST_ASSUMED_RATE = 10.0  # Hz
+AUTO, NONE = "auto", "none"
+_NO_RATE = (
+    "the sampling rate is not known. Give --rate, a 'time [s]' column in the recording, "
+    "or a 'rate [Hz]' column in the study."
+)
 
 
-@dataclass(frozen=True)
-class Recording:
-    """`samples` is (samples, channels), NaN where one is missing. `rate` is in Hz, or None if unknown."""
+@dataclass(frozen=True, kw_only=True)
+class Signals:
+    """What a recording says of itself. `rate` is in Hz, or None if unknown."""
 
-    samples: np.ndarray
     channels: list[str]
     units: list[str | None]
     rate: float | None
     start: float = 0.0  # of the first sample, in seconds into the file
     source: str = "the recording"
     rate_origin: str = GIVEN  # for showing: where the rate came from
+    fault: str = ""  # why the samples cannot be taken as one evenly sampled whole
 
     def known_rate(self) -> float:
         if self.rate is None:
-            raise CutwiseError(
-                f"{self.source}: the sampling rate is not known. Give --rate, a 'time [s]' column in the "
-                "recording, or a 'rate [Hz]' column in the study."
-            )
+            raise CutwiseError(f"{self.source}: {self.fault or _NO_RATE}")
         return self.rate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recording(Signals):
+    """`samples` is (samples, channels), NaN where one is missing."""
+
+    samples: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stream(Signals):
+    """`blocks` can be read once. They are not to be written to."""
+
+    blocks: Iterator[Block]
+    tracks: list[int]  # each channel's place in `file`
+    file: Source
+
+    def collect(self) -> Recording:
+        blocks = list(self.blocks)
+        samples = np.empty((sum(len(block[0]) for block in blocks), len(self.channels)), order="F")
+        for k, column in enumerate(samples.T):
+            np.concatenate([block[k] for block in blocks], out=column)
+        return Recording(samples=samples, **{name: getattr(self, name) for name in Signals.__dataclass_fields__})
+
+    def scaled(self, gains: Sequence[float], units: Sequence[str | None]) -> "Stream":
+        blocks = (
+            [values if gain == 1 else values * gain for values, gain in zip(block, gains, strict=True)]
+            for block in self.blocks
+        )
+        return replace(self, blocks=blocks, units=list(units))
+
+    def trimmed(self, start: float | None, stop: float | None) -> "Stream":
+        if start is None and stop is None:
+            return self
+        rate = self.known_rate()
+        first, last = round(min((start or 0) * rate, 2**62)), 2**62 if stop is None else round(min(stop * rate, 2**62))
+
+        def blocks() -> Iterator[Block]:
+            done = 0
+            for block in self.blocks:
+                if len(block[0][part := slice(max(0, first - done), last - done)]):
+                    yield [values[part] for values in block]
+                if (done := done + len(block[0])) >= last:
+                    break
+            if first >= min(done, last):
+                raise CutwiseError(f"{self.source}: it lasts {done / rate:g} s, so --from and --to keep nothing.")
+
+        return replace(self, blocks=blocks(), start=first / rate)
 
 
 @dataclass(frozen=True)
@@ -51,6 +101,8 @@ class Reading:
     scale: dict[str, float] = field(default_factory=dict)
     start: float | None = None
     stop: float | None = None
+    zero: str = AUTO
+    dialect: Dialect = field(default_factory=Dialect)
 
     def __post_init__(self) -> None:
         check_rate(self.rate)
@@ -58,52 +110,58 @@ class Reading:
             raise CutwiseError("--from and --to are seconds into the recording, with --from the smaller.")
         if not all(0 < abs(value) < math.inf for value in self.scale.values()):
             raise CutwiseError("--scale needs a number other than 0 for each channel, as in Fx=200.")
+        if self.zero not in (AUTO, NONE):
+            raise CutwiseError(f"--zero is '{AUTO}' or '{NONE}', not '{self.zero}'.")
 
     def read(self, path: PathLike) -> Recording:
-        source = str(path)
-        table = read_cells(path, names=self.names, as_numbers=True)
-        if table.height and ends_inside_a_line(path):
-            warn(f"{source}: the last line has no line end, so it may be cut short, and is left out.")
-            table = table[:-1]
-        time = _time_column(table, source)
-        available = [name for k, name in enumerate(table.columns) if name not in (time, unnamed(k))]
-        chosen = [require_column(available, name, source=source, fix=_MISSING_CHANNEL) for name in self.channels]
-        headers = list(dict.fromkeys(chosen)) or available
-        table = _without_empty_lines(table, time)
-        if not headers or not table.height:
+        with self.open(path) as stream:
+            return stream.collect()
+
+    @contextmanager
+    def open(self, path: PathLike, *, with_settings: bool = False) -> Iterator[Stream]:
+        """`with_settings` also takes arrays far too short to be channels."""
+        with open_source(path, self.names, self.dialect) as file:
+            stream = self._stream(file, choose_channels(file, self.channels, str(path), with_settings), str(path))
+            gains = scales_of(file, stream.tracks, self.scale, str(path))
+            units = [
+                unit if gain is None else unit_after_scaling(unit)
+                for unit, gain in zip(stream.units, gains, strict=True)
+            ]
+            yield stream.scaled([gain or 1.0 for gain in gains], units).trimmed(self.start, self.stop)
+
+    def _stream(self, file: Source, chosen: list[int], source: str) -> Stream:
+        tracks, fault = [file.tracks[k] for k in chosen], mismatch(file, chosen, source)
+        lead = max(tracks, key=lambda track: (track.rate is not None, track.length or 0))
+        times = [] if lead.clock is None or fault else [lead.clock]
+        clock = file.tracks[times[0]] if times else None
+        blocks = _without_empty_lines(file.read([*times, *chosen]), is_timed=bool(clock))
+        if (first := next(blocks, None)) is None:
             raise CutwiseError(f"{source}: it holds no samples. Check that the file was saved whole.")
-        channels, units = _names_and_units(headers, source)
-
-        rate, origin = self._rate(table[time] if time else None, source)
-        samples = np.empty((table.height, len(headers)), order="F")
-        for k, header in enumerate(headers):
-            samples[:, k] = numbers(table[header], source=source)
-        for name, value in self.scale.items():
-            if (scaled := require_column(available, name, source=source, fix="Correct --scale.")) in headers:
-                samples[:, headers.index(scaled)] *= value
-                units[headers.index(scaled)] = unit_after_scaling(split_header(scaled)[1])
-        return self.trim(Recording(samples, channels, units, rate, 0.0, source, origin))
-
-    def _rate(self, times: pl.Series | None, source: str) -> tuple[float | None, str]:
-        stated, origin = (None, "") if times is None else _rate_of(times, source)
-        if stated is None:
-            return self.rate, GIVEN if self.rate else "not in the file"
-        if self.rate is not None and not same_rate(stated, self.rate):
-            raise CutwiseError(
-                f"{source}: its time column gives a rate of {stated:g} Hz, not the {self.rate:g} Hz given. "
-                "Correct the rate, or leave it out."
-            )
-        return stated, origin
-
-    def trim(self, whole: Recording) -> Recording:
-        if self.start is None and self.stop is None:
-            return whole
-        rate, length = whole.known_rate(), len(whole.samples)
-        first = round(min((self.start or 0) * rate, length))
-        last = length if self.stop is None else round(min(self.stop * rate, length))
-        if first >= last:
-            raise CutwiseError(f"{whole.source}: it lasts {length / rate:g} s, so --from and --to keep nothing.")
-        return replace(whole, samples=whole.samples[first:last], start=first / rate)
+        blocks, pace = chain([first], blocks), None
+        if clock:
+            pace = find_pace(first[0])
+            blocks = evenly_spaced(blocks, pace, clock.name, source) if pace else (block[1:] for block in blocks)
+            if pace is None and np.isfinite(first[0]).sum() > 1:
+                fault = f"'{clock.name}' does not rise in even steps."
+                if self.rate:
+                    warn(f"{source}: {fault} The samples are taken as even, at the rate given.")
+                fault = "" if self.rate else f"{fault} Resample it, or give --rate to take the samples as even."
+                lead = replace(lead, rate=None)
+        rate, origin = (
+            (None, "") if fault else settle_rate(lead.rate, file.rate_tolerance, clock, pace, self.rate, source)
+        )
+        names = labels_of(file)
+        return Stream(
+            channels=[names[k] for k in chosen],
+            units=[track.unit for track in tracks],
+            rate=rate,
+            source=source,
+            rate_origin=origin or "not in the file",
+            fault=fault,
+            blocks=_without_infinities(blocks, source),
+            tracks=chosen,
+            file=file,
+        )
 
 
 def read_recording(
@@ -115,84 +173,53 @@ def read_recording(
     scale: Mapping[str, float] | None = None,
     start: float | None = None,
     stop: float | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
 ) -> Recording:
-    """Read a CSV or Parquet recording. The time column gives the rate, and is not a channel.
+    """Read a recording whole, with its values as stored. The time column gives the rate, and is not a channel.
 
     `rate` (Hz) is for a file that does not say; `names` for one with no header. `scale` multiplies
     channels, turning volts into newtons. `start` and `stop` are seconds from the first sample.
     """
-    return Reading(rate, tuple(channels), tuple(names), dict(scale or {}), start, stop).read(path)
-
-
-def is_recording(path: PathLike) -> bool:
-    """Whether a file looks like samples rather than a table of cuts or trials."""
-    table, source = read_cells(path, as_numbers=True), str(path)
-    if find_column(table.columns, "tool", "file", "run", source=source):
-        return False
-    time = _time_column(table, source)
-    if time and parse_numbers(table[time])[0].drop_nulls().is_sorted():
-        return True
-    return table.height >= _FEWEST_UNTIMED_SAMPLES and all(dtype.is_numeric() for dtype in table.dtypes)
+    dialect = Dialect(sheet, encoding, decimal)
+    recording = Reading(rate, tuple(channels), tuple(names), dict(scale or {}), start, stop, dialect=dialect).read(path)
+    if recording.fault:
+        warn(f"{recording.source}: {recording.fault}")
+    return recording
 
 
 def unit_after_scaling(unit: str | None) -> str:
     """A scale turns volts, or bare numbers, into newtons. Any other unit it only corrects."""
-    return "N" if unit is None or factor(unit, "V") else unit
+    return "N" if unit is None or unit == FULL_SCALE or factor(unit, "V") else unit
 
 
-def check_rate(rate: float | None) -> None:
-    if rate is not None and not 0 < rate < math.inf:
-        raise CutwiseError(f"The rate must be a positive number of Hz, not {rate:g}.")
+def _without_empty_lines(blocks: Iterator[Block], *, is_timed: bool) -> Iterator[Block]:
+    """An empty line is no sample, except in a lone column, where nothing else could keep a sample's place."""
+    held = 0  # empty lines that may yet turn out to be the file's end
+    for block in blocks:
+        if np.isnan(block[0].sum()):
+            is_empty = np.all([is_absent(values) for values in block], axis=0)
+            if len(block) == 1 and not is_timed:
+                is_empty = np.logical_and.accumulate(is_empty[::-1])[::-1]
+            block, dropped = [values[~is_empty] for values in block], int(is_empty.sum())
+        else:
+            dropped = 0
+        if len(block[0]):
+            yield [np.concatenate([np.full(held, np.nan), block[0]])] if held else block
+            held = 0
+        held += dropped * (len(block) == 1)
 
 
-def same_rate(first: float, second: float) -> bool:
-    return math.isclose(first, second, rel_tol=_RATE_TOLERANCE)
-
-
-def _time_column(table: pl.DataFrame, source: str) -> str | None:
-    """A column named for time, or a first column in a unit of time. `T [C]` is neither."""
-    for name in TIME_NAMES:
-        header = find_column([header for header in table.columns if header != "T"], name, source=source)
-        if header and (name != "t" or factor(split_header(header)[1] or "s", "s")):
-            return header
-    return next((header for header in table.columns[:1] if factor(split_header(header)[1], "s")), None)
-
-
-def _without_empty_lines(table: pl.DataFrame, time: str | None) -> pl.DataFrame:
-    """An empty line between timed rows is no sample. Without times it may be one, unless it is at the end."""
-    if not all(column.has_nulls() for column in table):
-        return table
-    filled = table.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
-    return table.filter(filled if time else filled.cum_max(reverse=True))
-
-
-def _names_and_units(headers: Sequence[str], source: str) -> tuple[list[str], list[str | None]]:
-    channels, units = (
-        [split_header(header)[0] for header in headers],
-        [split_header(header)[1] for header in headers],
-    )
-    for channel in channels:
-        if channels.count(channel) > 1:
-            raise CutwiseError(f"{source}: two channels are named '{channel}'. Rename one, or choose with --channels.")
-    return channels, units
-
-
-def _rate_of(column: pl.Series, source: str) -> tuple[float | None, str]:
-    unit = split_header(column.name)[1]
-    times, seconds = numbers(column, source=source), factor(unit or "s", "s")
-    if len(times) < 2:
-        return None, ""
-    step = (times[-1] - times[0]) / (len(times) - 1)
-    # Times rounded on saving stray by under a step; a lost sample makes one step twice the usual.
-    steps, stray = np.diff(times), np.abs(times - times[0] - step * np.arange(len(times)))
-    uneven = ~(np.abs(steps - step) <= 0.75 * step)
-    if not step > 0 or uneven.any() or stray.max() > step:
-        row = np.argmax(~(np.abs(steps - np.median(steps)) <= 0.75 * abs(step)) if uneven.any() else stray) + 2
-        raise CutwiseError(
-            f"{source}, near data row {row}: '{column.name}' does not rise in even steps. "
-            "Split the file at its gaps, or resample it."
-        )
-    if seconds is None or (unit is None and 1 / step < _SLOWEST_ASSUMED_RATE):
-        return None, ""
-    origin = f"from '{column.name}'" + ("" if unit else ", taken as seconds")
-    return float(f"{1 / (step * seconds):.9g}"), origin
+def _without_infinities(blocks: Iterator[Block], source: str) -> Iterator[Block]:
+    count = 0
+    for block in blocks:
+        with np.errstate(all="ignore"):
+            is_doubtful = [not np.isfinite(values.sum()) for values in block]
+        if any(is_doubtful):
+            count += sum(int(np.isinf(values).sum()) for values in block)
+            block = [np.where(np.isinf(values), np.nan, values) for values in block]
+        if len(block[0]):
+            yield block
+    if count:
+        warn(f"{source}: {count:,} samples are infinite, as when over an instrument's range. They count as missing.")

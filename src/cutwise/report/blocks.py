@@ -1,6 +1,6 @@
 """The parts that a result is made of. The terminal and the report pages show the same ones."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,10 @@ Figure = dict[str, Any]  # plotly's own description: data and layout
 class Table:
     headers: Sequence[str]  # empty for a list of facts
     rows: Sequence[Sequence[object]]
+
+    @classmethod
+    def of(cls, records: Sequence[Mapping[str, object]]) -> "Table":
+        return cls(list(records[0]), [list(record.values()) for record in records])
 
     def cells(self) -> list[list[str]]:
         return [[show(value) for value in row] for row in self.rows]

@@ -54,6 +54,13 @@ def series_plot(
     return _figure(traces, x_axis, y_axis)
 
 
+def shaded(figure: Figure, spans: Sequence[tuple[float, float]], opacity: float) -> Figure:
+    """The figure with these stretches of its x axis tinted."""
+    style = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "layer": "below", "line": {"width": 0}}
+    shapes = [{"x0": start, "x1": end, "fillcolor": _COLOURS[2], "opacity": opacity, **style} for start, end in spans]
+    return figure | {"layout": figure["layout"] | {"shapes": figure["layout"].get("shapes", []) + shapes}}
+
+
 def bar_plot(names: Sequence[str], bars: Mapping[str, Sequence[float]], y_axis: dict[str, Any]) -> Figure:
     traces = [{"type": "bar", "y": _values(np.array(heights)), "name": plain(name)} for name, heights in bars.items()]
     return _figure(traces, axis("", names=names), y_axis)

@@ -9,7 +9,7 @@ _WIDTH = 100
 
 def render_text(summary: Summary) -> str:
     paragraphs = [SIMULATED_LABEL] * summary.is_simulated + [_wrapped(summary.conclusion)]
-    for section in summary.sections:
+    for section in (section for section in summary.sections if not section.figures):
         paragraphs += [_wrapped(section.text), *map(render_table, section.tables)]
     return "\n\n".join(filter(None, paragraphs))
 

@@ -1,5 +1,7 @@
 """The report pages of the wear commands."""
 
+import warnings
+
 import numpy as np
 import polars as pl
 
@@ -91,9 +93,11 @@ def _signals(measured: MeasuredCuts, sensors: Sensors) -> Section:
     )
     excerpts = {}
     for cut in (int(cuts[wear[cuts].argmin()]), int(cuts[wear[cuts].argmax()])):
-        samples = sensors.read(study, cut, Reading(rate=sensors.rate)).samples
+        start = measured.evidence[cut].middle
+        part = Reading(rate=sensors.rate, start=start, stop=start + _SHOWN_SAMPLES / sensors.rate)
         name = f"cut {study.cuts[cut]}, {measured.labels.names[measured.labels.states[cut]]}"
-        excerpts[name] = samples[max(0, len(samples) - _SHOWN_SAMPLES) // 2 :][:_SHOWN_SAMPLES]
+        with warnings.catch_warnings(action="ignore"), sensors.open(study, cut, part) as stream:
+            excerpts[name] = stream.collect().samples
     figures = [
         series_plot(
             {name: (np.arange(len(samples)) / sensors.rate, samples[:, k]) for name, samples in excerpts.items()},
@@ -105,7 +109,7 @@ def _signals(measured: MeasuredCuts, sensors: Sensors) -> Section:
     ]
     return Section(
         "Signals",
-        f"From the middle of the least and the most worn cut of {study.tools[int(cuts[0])]}.",
+        f"As recorded, from the middle of the least and the most worn cut of {study.tools[int(cuts[0])]}.",
         figures=figures,
     )
 

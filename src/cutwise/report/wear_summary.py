@@ -93,6 +93,7 @@ def _facts(fitted: FittedClassifier) -> list[tuple[str, str]]:
                 "windows",
                 f"{window.window:g} s every {window.hop or window.window:g} s, at {inputs.rate:g} Hz",
             ),
+            ("levels", "zeroed by the air around each cut" if inputs.is_zeroed else "as recorded, not zeroed"),
             ("scale", listing(scales, 16)),
             ("from", f"{part.start:g} s" if part.start else ""),
             ("to", f"{part.stop:g} s" if part.stop else ""),

@@ -55,6 +55,13 @@ def compiled_builder(function: Compiled[Result]) -> Compiled[Result]:
     return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
+def read_only(values: np.ndarray) -> np.ndarray:
+    """Floats in a row, marked as not writeable, so that one compiled version serves every array."""
+    view = np.ascontiguousarray(values, dtype=np.float64).view()
+    view.flags.writeable = False
+    return view
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def larger(_context: Any, first: Any, second: Any) -> Any:
     """The larger of two floats, neither NaN. Unlike `max`, a loop over it vectorises."""

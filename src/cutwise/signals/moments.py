@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from cutwise.runtime.compiled import compiled, larger
+from cutwise.runtime.compiled import compiled, larger, read_only
 
 PAPER_FEATURES = (
     "skewness", "kurtosis", "rms", "variance", "peak_to_peak",
@@ -22,8 +22,7 @@ _ONE_LINE = 1e-10  # a spectrum narrower than this share of the band has only ro
 
 def features_of_windows(samples: np.ndarray, starts: np.ndarray, length: int, rate: float) -> np.ndarray:
     """(windows, features) for the windows of `length` at `starts`. One with a missing sample is all NaN."""
-    samples = np.ascontiguousarray(samples, dtype=np.float64).view()
-    samples.flags.writeable = False  # so that one compiled version serves every array
+    samples = read_only(samples)
     out = np.empty((len(starts), len(FEATURES)))
     block = min(len(starts), max(4, _BLOCK_SAMPLES // length))
     centred, spectra = np.empty((block, length)), np.empty((block, length // 2 + 1), np.complex128)

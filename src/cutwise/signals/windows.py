@@ -7,8 +7,10 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from cutwise.errors import CutwiseError
-from cutwise.io.recordings import Recording, check_rate, same_rate
-from cutwise.signals.moments import FEATURES, KURTOSIS, SPECTRAL_KURTOSIS, features_of_windows
+from cutwise.io.rates import check_rate, same_rate
+from cutwise.io.recordings import Recording
+from cutwise.io.source import Block
+from cutwise.signals.moments import FEATURES, KURTOSIS, MEAN, RMS, SPECTRAL_KURTOSIS, features_of_windows
 
 DEFAULT_WINDOW = 0.5  # s
 _FEWEST_SAMPLES = 4  # below this the spectrum has one line
@@ -18,6 +20,7 @@ _FEWEST_SAMPLES = 4  # below this the spectrum has one line
 class Windowing:
     window: float = DEFAULT_WINDOW  # s
     hop: float | None = None  # s from one start to the next; the window by default
+    whole: bool = False  # every window, air included, as stored
 
     def __post_init__(self) -> None:
         if not (0 < self.window < 1e9 and (self.hop is None or 0 < self.hop < 1e9)):
@@ -35,12 +38,21 @@ class Windowing:
 
 @dataclass(frozen=True)
 class Windows:
-    """The features of every full window of a recording."""
+    """The features of some windows of a recording."""
 
     starts: np.ndarray  # s
     features: np.ndarray  # (windows, channels, FEATURES)
     has_gap: np.ndarray  # (windows, channels): the features are of the samples present
     channels: list[str]
+
+    def summary(self) -> "Windows":
+        """One row for all: the overall mean and rms, and the median of each other feature."""
+        features = column_medians(self.features.reshape(len(self.starts), -1)).reshape(1, *self.features.shape[1:])
+        present = (~np.isnan(self.features[:, :, MEAN])).sum(axis=0)
+        counts = np.where(present, present, np.nan)
+        features[0, :, MEAN] = np.nansum(self.features[:, :, MEAN], axis=0) / counts
+        features[0, :, RMS] = np.sqrt(np.nansum(self.features[:, :, RMS] ** 2, axis=0) / counts)
+        return Windows(self.starts[:1], features, np.atleast_2d(self.has_gap.any(axis=0)), self.channels)
 
     def table(self) -> pl.DataFrame:
         """`start [s]`, `CHANNEL.FEATURE` (just `FEATURE` for a nameless channel), and `warning`."""
@@ -63,31 +75,27 @@ class Windows:
         return pl.Series("warning", words, pl.String)
 
 
-def measure_windows(recording: Recording, windowing: Windowing) -> Windows:
-    rate = recording.known_rate()
-    length, hop = windowing.in_samples(rate, recording.source)
-    starts = np.arange(0, len(recording.samples) - length + 1, hop, dtype=np.int64)
-    features = np.empty((len(starts), len(recording.channels), len(FEATURES)))
-    for channel, samples in enumerate(recording.samples.T if len(starts) else ()):
+def column_medians(rows: np.ndarray) -> np.ndarray:
+    """Medians of the values present; NaN for a column with none."""
+    if len(rows) == 1:
+        return rows[0].copy()
+    present = (~np.isnan(rows)).sum(axis=0)
+    return np.take_along_axis(np.sort(rows, axis=0), np.array([(present - 1) // 2, present // 2]), axis=0).mean(axis=0)
+
+
+def measure_windows(block: Block, starts: np.ndarray, length: int, rate: float) -> tuple[np.ndarray, np.ndarray]:
+    """The `features` and `has_gap` of the windows at `starts`."""
+    features = np.empty((len(starts), len(block), len(FEATURES)))
+    for channel, samples in enumerate(block if len(starts) else ()):
         features[:, channel] = features_of_windows(samples, starts, length, rate)
 
     has_gap = np.isnan(features[:, :, 0])
     for window, channel in zip(*has_gap.nonzero(), strict=True):
-        samples = recording.samples[starts[window] : starts[window] + length, channel]
+        samples = block[channel][starts[window] : starts[window] + length]
         present = samples[np.isfinite(samples)]
         if len(present) >= _FEWEST_SAMPLES:
-            features[window, channel] = features_of_windows(present, starts[:1], len(present), rate)[0]
-    return Windows(recording.start + starts / rate, features, has_gap, recording.channels)
-
-
-def require_windows(recording: Recording, windowing: Windowing) -> Windows:
-    windows = measure_windows(recording, windowing)
-    if not len(windows.starts):
-        raise CutwiseError(
-            f"{recording.source}: it lasts {len(recording.samples) / recording.known_rate():g} s, less than one "
-            f"window of {windowing.window:g} s. Use a longer recording, or a shorter --window."
-        )
-    return windows
+            features[window, channel] = features_of_windows(present, np.zeros(1, np.int64), len(present), rate)[0]
+    return features, has_gap
 
 
 def window_features(
@@ -112,5 +120,9 @@ def window_features(
         values = np.asarray(samples, dtype=np.float64)
         if values.ndim != 1 or rate is None:
             raise CutwiseError("Give a Recording, or one channel's samples as a 1-D array with their `rate` in Hz.")
-        recording = Recording(values[:, None], [""], [None], rate, source="the samples")
-    return measure_windows(recording, Windowing(window, hop)).table()
+        recording = Recording(samples=values[:, None], channels=[""], units=[None], rate=rate, source="the samples")
+    rate = recording.known_rate()
+    length, step = Windowing(window, hop).in_samples(rate, recording.source)
+    starts = np.arange(0, len(recording.samples) - length + 1, step, dtype=np.int64)
+    features, has_gap = measure_windows(list(recording.samples.T), starts, length, rate)
+    return Windows(recording.start + starts / rate, features, has_gap, recording.channels).table()

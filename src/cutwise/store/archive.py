@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from cutwise.errors import CutwiseError
-from cutwise.io.tables import open_input
+from cutwise.io.limits import UNPACKED_BYTES
+from cutwise.io.paths import open_input
 
 FORMAT_VERSION = 1
-MAX_UNPACKED_BYTES = 2**30
 _DOCUMENT = "model.json"
 _ARRAY = "$array"
 _DAMAGE = (
@@ -58,9 +58,9 @@ def unpack(path: Path) -> tuple[str, Any]:
     """The kind of model, and its content as plain values and arrays."""
     try:
         with open_input(path) as file, zipfile.ZipFile(file) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+            if sum(member.file_size for member in archive.infolist()) > UNPACKED_BYTES:
                 raise CutwiseError(
-                    f"{path}: it unpacks to over {MAX_UNPACKED_BYTES // 2**20} MB, more than any model. Fit it again."
+                    f"{path}: it unpacks to over {UNPACKED_BYTES // 2**20} MB, more than any model. Fit it again."
                 )
             text = archive.read(_DOCUMENT)
             _check_version(json.loads(text), path)

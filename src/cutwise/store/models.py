@@ -8,7 +8,7 @@ import pydantic
 
 from cutwise.errors import CutwiseError
 from cutwise.io.output import write_files
-from cutwise.io.tables import PathLike
+from cutwise.io.paths import PathLike
 from cutwise.store.archive import damaged, pack, unpack
 from cutwise.wear.model import FittedClassifier, WearModel
 

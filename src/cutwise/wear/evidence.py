@@ -5,12 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
+from cutwise.signals.windows import column_medians
+
 
 @dataclass(frozen=True)
 class Evidence:
     rows: np.ndarray  # (windows, features), NaN where missing. Ready-made features are one row.
     warnings: tuple[str, ...] = ()
     is_trusted: bool = True
+    middle: float = 0.0  # of the steady cutting, in seconds into its recording
 
     @cached_property
     def typical(self) -> np.ndarray:
@@ -25,11 +28,3 @@ def evenly(count: int, total: int) -> np.ndarray:
     """At most `count` of `total` places, at the middles of equal stretches."""
     count = min(count, total)
     return (2 * np.arange(count) + 1) * total // (2 * count)
-
-
-def column_medians(rows: np.ndarray) -> np.ndarray:
-    """Medians of the values present; NaN for a column with none."""
-    if len(rows) == 1:
-        return rows[0]
-    present = (~np.isnan(rows)).sum(axis=0)
-    return np.take_along_axis(np.sort(rows, axis=0), np.array([(present - 1) // 2, present // 2]), axis=0).mean(axis=0)

@@ -8,6 +8,8 @@ import numpy as np
 from cutwise.learn.scaling import Scaling
 from cutwise.learn.svm.machine import Machine
 from cutwise.wear.evidence import Evidence
+from cutwise.wear.ready_features import ReadyFeatures
+from cutwise.wear.sensors import Sensors
 from cutwise.wear.states import CHANGE, CONTINUE, INSPECT, UNKNOWN, action_for
 
 # Far from its training rows an RBF machine gives one fixed answer, which may be "new". A cut is outside
@@ -36,7 +38,7 @@ class Judge:
     lowest: np.ndarray
     highest: np.ndarray
     dead_level: np.ndarray
-    signal_names: tuple[str, ...]
+    inputs: Sensors | ReadyFeatures
 
     def __post_init__(self) -> None:
         arrays = (
@@ -49,7 +51,7 @@ class Judge:
             self.dead_level,
         )
         features, classes = (len(self.machine.support), self.machine.classes) if self.machine else (len(self.fill), 1)
-        shapes = {array.shape for array in arrays} | {(len(self.signal_names),)}
+        shapes = {array.shape for array in arrays} | {(len(self.inputs.signal_names),)}
         if shapes != {(features,)} or len(self.seen) != classes or not set(self.seen) <= set(range(self.states)):
             raise ValueError("the classifier's parts do not fit together")
 
@@ -72,7 +74,9 @@ class Judge:
         action = self.action(vote)
         is_missing = np.isnan(cut.typical)
         faults = self._blame("dead_channel", cut.typical < self.dead_level)
-        faults += self._blame("missing", is_missing & ~self.may_be_missing | is_missing.all())
+        if "not_zeroed" not in cut.warnings:
+            faults += self._blame("missing", is_missing & ~self.may_be_missing | is_missing.all())
+        faults += ["no_cutting"] * (isinstance(self.inputs, Sensors) and self.inputs.is_idle(cut.typical, self.lowest))
         outside = ["outside_training"] if self._is_outside(cut.typical) else []
         warnings = tuple(dict.fromkeys([*faults, *cut.warnings, *outside]))
 
@@ -85,7 +89,7 @@ class Judge:
         return Verdict(vote, action, warnings, vote)
 
     def _blame(self, code: str, is_faulty: np.ndarray) -> list[str]:
-        return [f"{code}:{self.signal_names[feature]}" for feature in np.flatnonzero(is_faulty)]
+        return [f"{code}:{self.inputs.signal_names[feature]}" for feature in np.flatnonzero(is_faulty)]
 
     def _is_outside(self, typical: np.ndarray) -> bool:
         beyond = np.maximum(self.lowest - typical, typical - self.highest) - 1e-9 * np.abs(self.highest)

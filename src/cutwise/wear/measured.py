@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from cutwise.wear.evidence import Evidence, column_medians, evenly
+from cutwise.signals.windows import column_medians
+from cutwise.wear.evidence import Evidence, evenly
 from cutwise.wear.ready_features import ReadyFeatures
 from cutwise.wear.sensors import Sensors
 from cutwise.wear.states import Labels

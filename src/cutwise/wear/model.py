@@ -10,15 +10,16 @@ import polars as pl
 
 from cutwise.errors import CutwiseError, listing
 from cutwise.io.columns import require_column
+from cutwise.io.formats import Dialect
+from cutwise.io.paths import PathLike, expand
 from cutwise.io.recordings import Reading
-from cutwise.io.tables import PathLike
 from cutwise.runtime import progress
 from cutwise.signals.windows import DEFAULT_WINDOW, Windowing
 from cutwise.wear.figures import Validation
 from cutwise.wear.judge import Judge
 from cutwise.wear.measured import MeasuredCuts
 from cutwise.wear.ready_features import ReadyFeatures, ready_features_of
-from cutwise.wear.sensors import Sensors, sensors_of
+from cutwise.wear.sensors import Sensors, learn_sensors
 from cutwise.wear.states import read_labels, state_edges
 from cutwise.wear.study import Study, is_study, read_study, study_of_recordings, whole_if_possible
 
@@ -38,7 +39,6 @@ class FittedClassifier:
     states: tuple[str, ...]
     edges: tuple[float, ...]  # mm; empty when the study named the states
     cuts_per_state: tuple[int, ...]
-    inputs: Sensors | ReadyFeatures
     C: float
     gamma: float
     judge: Judge
@@ -48,9 +48,13 @@ class FittedClassifier:
     def cuts(self) -> int:
         return sum(self.cuts_per_state)
 
+    @property
+    def inputs(self) -> Sensors | ReadyFeatures:
+        return self.judge.inputs
+
     def __post_init__(self) -> None:
-        if len(self.inputs.feature_names) != len(self.judge.fill) or len(self.states) != self.judge.states:
-            raise ValueError("the classifier does not fit its inputs or states")
+        if len(self.states) != self.judge.states:
+            raise ValueError("the classifier does not fit its states")
 
 
 @dataclass(kw_only=True, eq=False)
@@ -72,6 +76,7 @@ class WearModel:
     reading: Reading = field(default_factory=Reading)
     window: float = DEFAULT_WINDOW
     hop: float | None = None
+    whole: bool = False
     windows_per_cut: int | None = None
     n_jobs: int | None = -1
     random_state: int = 0
@@ -90,8 +95,8 @@ class WearModel:
             raise CutwiseError(f"Unknown method '{self.method}'. Use one of: {listing(METHODS)}.")
         if self.windows_per_cut is not None and self.windows_per_cut < 1:
             raise CutwiseError("--windows-per-cut must be at least 1.")
-        edges, windowing = state_edges(self.limit, self.edges), Windowing(self.window, self.hop)
-        whole = study if isinstance(study, Study) else read_study(study, tool=self.tool)
+        edges, windowing = state_edges(self.limit, self.edges), Windowing(self.window, self.hop, self.whole)
+        whole = study if isinstance(study, Study) else read_study(study, tool=self.tool, dialect=self.reading.dialect)
         ignored = [
             require_column(whole.headers, name, source=whole.source, fix="Correct --ignore.")
             for name in _names(self.ignore)
@@ -112,13 +117,12 @@ class WearModel:
             )
         part = whole.keep(is_measured)
         labels = replace(labels, states=labels.states[is_measured], wear=labels.wear[is_measured])
-        inputs = (
-            sensors_of(part, self.reading, windowing)
-            if part.files
-            else ready_features_of(part, leave_out=labels.headers)
-        )
-        # The inputs now hold the scale, and apply it only to files in the first one's unit.
-        evidence = inputs.gather(part, replace(self.reading, scale={}), jobs=self.n_jobs)
+        inputs: Sensors | ReadyFeatures
+        if part.files:
+            inputs, evidence = learn_sensors(part, self.reading, windowing, jobs=self.n_jobs)
+        else:
+            inputs = ready_features_of(part, leave_out=labels.headers)
+            evidence = inputs.gather(part, self.reading, jobs=self.n_jobs)
         return MeasuredCuts(part, labels, inputs, evidence, int(np.sum(~is_measured)))
 
     def fit_measured(self, measured: MeasuredCuts) -> Self:
@@ -146,7 +150,6 @@ class WearModel:
             states=labels.names,
             edges=labels.edges,
             cuts_per_state=tuple(np.bincount(labels.states, minlength=len(labels.names)).tolist()),
-            inputs=measured.inputs,
             C=classifier.C_,
             gamma=classifier.gamma_,
             judge=final.judge,
@@ -154,11 +157,18 @@ class WearModel:
         )
         return self
 
-    def read(self, paths: Sequence[PathLike], *, tool: str | None = None, where: Sequence[str] = ()) -> Study:
+    def read(
+        self,
+        paths: Sequence[PathLike],
+        *,
+        tool: str | None = None,
+        where: Sequence[str] = (),
+        dialect: Dialect | None = None,
+    ) -> Study:
         """One study's file, or one tool's recordings in cutting order."""
-        tool = tool or self.tool
-        if len(paths) == 1 and (isinstance(self.fitted_.inputs, ReadyFeatures) or is_study(paths[0], tool)):
-            return read_study(paths[0], tool=tool, where=where)
+        tool, dialect, paths = tool or self.tool, dialect or Dialect(), expand(paths)
+        if len(paths) == 1 and (isinstance(self.fitted_.inputs, ReadyFeatures) or is_study(paths[0], tool, dialect)):
+            return read_study(paths[0], tool=tool, where=where, dialect=dialect)
         if where:
             raise CutwiseError("--where chooses a study's rows, and these are recordings. Leave it out.")
         return study_of_recordings(paths)
@@ -174,7 +184,8 @@ class WearModel:
         if isinstance(study, pl.DataFrame):
             study = read_study(study, tool=self.tool)
         elif not isinstance(study, Study):
-            study = self.read(study if isinstance(study, Sequence) and not isinstance(study, str) else [study])
+            paths = study if isinstance(study, Sequence) and not isinstance(study, str) else [study]
+            study = self.read(paths, dialect=reading.dialect if reading else None)
         verdicts = fitted.judge.verdicts(fitted.inputs.gather(study, reading or Reading(), jobs=self.n_jobs))
         if not fitted.validation.is_beyond_luck:
             progress.note(fitted.validation.conclusion())

@@ -9,7 +9,7 @@ import polars as pl
 from cutwise.learn.scaling import fit_scaling
 from cutwise.learn.svm.classifier import SVMClassifier
 from cutwise.search.evolution import DifferentialEvolution
-from cutwise.wear.evidence import column_medians
+from cutwise.signals.windows import column_medians
 from cutwise.wear.judge import Judge
 from cutwise.wear.measured import MeasuredCuts
 
@@ -73,6 +73,6 @@ def train(
         lowest=np.fmin.reduce(known, axis=0),
         highest=np.fmax.reduce(known, axis=0),
         dead_level=measured.inputs.dead_levels(typical),
-        signal_names=tuple(measured.inputs.signal_names),
+        inputs=measured.inputs,
     )
     return Training(judge, len(rows), history)

@@ -9,8 +9,12 @@ import numpy as np
 import polars as pl
 
 from cutwise.errors import CutwiseError
-from cutwise.io.columns import as_text, find_column, numbers, require_column
-from cutwise.io.tables import PathLike, read_cells, read_headers, select_rows, unnamed
+from cutwise.io.columns import as_text, find_column, numbers, require_column, unnamed
+from cutwise.io.formats import Dialect
+from cutwise.io.opening import column_names
+from cutwise.io.paths import PathLike
+from cutwise.io.rows import select_rows
+from cutwise.io.tables import read_cells
 from cutwise.units import factor, split_header
 
 SIMULATED = "simulated"  # a study whose tools' names all start so is labelled so wherever it shows
@@ -54,12 +58,18 @@ class Study:
         )
 
 
-def read_study(study: PathLike | pl.DataFrame, *, tool: str | None = None, where: Sequence[str] | str = ()) -> Study:
+def read_study(
+    study: PathLike | pl.DataFrame,
+    *,
+    tool: str | None = None,
+    where: Sequence[str] | str = (),
+    dialect: Dialect | None = None,
+) -> Study:
     """Read a study from a file, or from a table whose `file` paths start at the working folder."""
     if isinstance(study, pl.DataFrame):
         source, folder, cells = "the study", Path(), study
     else:
-        source, folder, cells = str(study), Path(study).parent, read_cells(study)
+        source, folder, cells = str(study), Path(study).parent, read_cells(study, dialect or Dialect())
     table, rows = select_rows(cells, where, source=source)
     tool = require_column(
         table.columns, tool or "tool", "tool", source=source, fix="Name the tools' column with --tool."
@@ -79,7 +89,7 @@ def read_study(study: PathLike | pl.DataFrame, *, tool: str | None = None, where
     # `t1` among `T1`s is a slip, and as two tools it would put one on both sides of a validation.
     name, moment = pl.col("tool"), pl.col("moment")
     moments = numbers(table[time], source=source, rows=rows) if time and not cut else rows
-    named = pl.DataFrame({"tool": filled(tool), "moment": moments}).select(
+    named = pl.DataFrame({"tool": filled(tool).str.normalize(), "moment": moments}).select(
         name.first().over(name.str.to_lowercase()),
         cut=moment.rank("ordinal").over(name.str.to_lowercase()).cast(pl.Int64),
     )
@@ -104,8 +114,8 @@ def study_of_recordings(files: Sequence[PathLike]) -> Study:
     return Study("the recordings", [], counts, tools, pl.Series("cut", counts), paths, paths, rates, pl.DataFrame())
 
 
-def is_study(path: PathLike, tool: str | None) -> bool:
-    return find_column(read_headers(path), tool or "tool", "tool", "file", source=str(path)) is not None
+def is_study(path: PathLike, tool: str | None, dialect: Dialect) -> bool:
+    return find_column(column_names(path, dialect), tool or "tool", "tool", "file", source=str(path)) is not None
 
 
 def whole_if_possible(text: pl.Series) -> pl.Series:

@@ -1,0 +1,1 @@
+"""Binary instrument files, each through its own library."""

@@ -1,0 +1,178 @@
+"""MATLAB and HDF5 files: trees of named arrays, with the rate in a variable or an attribute nearby."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cutwise.io import limits
+from cutwise.io.paths import PathLike
+from cutwise.io.source import STEPS, Source, Track, is_time, read_slices
+from cutwise.io.timebase import is_evenly_rising
+from cutwise.units import split_header
+
+Facts = Mapping[str, Any]  # scalars and short texts, by their names in lower case without `_`
+Slicer = Callable[[slice], Any]
+
+_RATE = re.compile(r"(fs|sr|rate|samp(le|ling)?(rate|freq|frequency))(hz)?")
+_STEP = re.compile(r"dt|tinterval|deltat|wfincrement|samp(le|ling)(interval|period)")
+_MOST_NARROW = 16  # columns of a matrix that is channels whatever its length
+
+
+@contextmanager
+def hdf5_source(path: PathLike) -> Iterator[Source]:
+    import h5py
+
+    with h5py.File(path, "r") as file:
+        items: dict[str, Any] = {}
+        file.visititems(items.__setitem__)
+        facts = {f"/{name}".rstrip("/"): _facts(item.attrs) for name, item in {"": file, **items}.items()}
+        # A dataset stored in other files could name any file on this computer.
+        arrays = {
+            name: item
+            for name, item in items.items()
+            if isinstance(item, h5py.Dataset) and item.shape is not None and not item.external and not item.is_virtual
+        }
+        yield _source(arrays, facts, path)
+
+
+def matlab_source(path: PathLike) -> Source:
+    from pymatreader import read_mat
+
+    limits.check_limit(Path(path).stat().st_size, 4 * limits.UNPACKED_BYTES, "bytes", path, "Save it as HDF5.")
+    with warnings.catch_warnings(action="ignore"):  # of MATLAB objects, which hold no plain arrays
+        variables = read_mat(str(path))
+    leaves = dict(_leaves(variables, ""))
+    return _source({name: np.asarray(value) for name, value in leaves.items()}, {}, path)
+
+
+def _leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for key in (key for key in value if not key.startswith("__")):
+            yield from _leaves(value[key], f"{name}/{key}".lstrip("/"))
+    elif isinstance(value, list):
+        for number, item in enumerate(value, start=1):
+            yield from _leaves(item, f"{name}/{number}") if not np.isscalar(item) else ()
+    elif isinstance(value, np.ndarray | np.generic | int | float | str):
+        yield name, value
+
+
+def _facts(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    facts = {}
+    for name in attributes:
+        value = np.asarray(attributes[name]).ravel()[: limits.CHANNELS].tolist()
+        value = [item.decode(errors="replace") if isinstance(item, bytes) else item for item in value]
+        facts[re.sub(r"[\W_]", "", name).lower()] = value
+    return facts
+
+
+def _source(arrays: Mapping[str, Any], facts: dict[str, dict[str, Any]], path: PathLike) -> Source:
+    for name, array in arrays.items():
+        if array.size == 1 and not array.dtype.names:
+            parent, _, leaf = f"/{name}".rpartition("/")
+            facts.setdefault(parent, {}).update(_facts({leaf: array[()]}))
+    tracks: list[Track] = []
+    slicers: list[Slicer] = []
+    for name, array in arrays.items():
+        nearby = _nearby(facts, f"/{name}")
+        own = [
+            (Track(label, unit, _rate(nearby), length), slicer)
+            for label, unit, length, slicer in _columns(name, array, nearby)
+        ]
+        if (
+            len(own) > 1
+            and array.dtype.names is None
+            and is_evenly_rising(np.asarray(own[0][1](slice(0, 1000)), float))
+        ):
+            unit = own[0][0].unit if is_time(own[0][0].name, own[0][0].unit) else STEPS
+            own = [(replace(track, clock=len(tracks)), slicer) for track, slicer in own]
+            own[0] = replace(own[0][0], unit=unit, is_channel=False), own[0][1]
+        tracks += [track for track, _ in own]
+        slicers += [slicer for _, slicer in own]
+        limits.check_limit(len(tracks), limits.CHANNELS, "channels", path)
+    tracks = with_clocks(tracks)
+    return Source(
+        tracks, lambda chosen: read_slices([slicers[k] for k in chosen], [tracks[k].length or 0 for k in chosen])
+    )
+
+
+def with_clocks(tracks: list[Track]) -> list[Track]:
+    """A track named for time times those of its length, the nearest in the tree first."""
+    clocks = [k for k, track in enumerate(tracks) if is_time(track.name.rpartition("/")[2], track.unit)]
+
+    def clock_of(track: Track) -> int | None:
+        place = track.group, track.name.rpartition("/")[0]
+        matching = [k for k in clocks if tracks[k].length == track.length]
+        return min(
+            matching, key=lambda k: (tracks[k].group, tracks[k].name.rpartition("/")[0]) != place, default=track.clock
+        )
+
+    return [
+        replace(track, clock=clock_of(track), is_channel=track.is_channel and k not in clocks)
+        for k, track in enumerate(tracks)
+    ]
+
+
+def _nearby(facts: Mapping[str, Facts], name: str) -> dict[str, Any]:
+    """The facts of an array and of the groups above it, the nearest first."""
+    parts = name.split("/")
+    nearby: dict[str, Any] = {}
+    for depth in range(len(parts), 0, -1):
+        nearby |= {key: value for key, value in facts.get("/".join(parts[:depth]), {}).items() if key not in nearby}
+    return nearby
+
+
+def _rate(facts: Facts) -> float | None:
+    for name, values in facts.items():
+        if len(values) == 1 and isinstance(values[0], int | float) and 0 < values[0] < np.inf:
+            if _RATE.fullmatch(name):
+                return float(values[0])
+            if _STEP.fullmatch(name) and values[0] < 1:
+                return 1 / values[0]
+    return None
+
+
+def _columns(name: str, array: Any, facts: Facts) -> Iterator[tuple[str, str | None, int, Slicer]]:
+    """Each column's name, unit, length and values. The longer side of a matrix is time."""
+    shape = array.shape
+    if array.dtype.names and len(shape) == 1:
+        for field in (field for field in array.dtype.names if array.dtype[field].kind in "fiub"):
+            yield *split_header(field), shape[0], array.fields(field).__getitem__
+    if array.dtype.kind not in "fiub" or len(shape) not in (1, 2) or max(shape) < 2:
+        return
+    width = min(shape) if len(shape) == 2 else 1
+    if width > _MOST_NARROW and max(shape) < 10 * width:  # a picture, or a spectrogram
+        return
+    labels, units = (
+        _texts(facts, keys, width) for keys in (("channels", "channelnames", "columns", "names"), ("unit", "units"))
+    )
+    for k in range(width):
+        is_tall = shape[0] == max(shape)
+        own = (
+            name
+            if width == 1
+            else labels[k]
+            if len(set(labels)) == width
+            else f"{name}[:,{k}]"
+            if is_tall
+            else f"{name}[{k},:]"
+        )
+        label, unit = split_header(own)
+        yield label, unit or units[k] or None, max(shape), partial(_column, array, k, is_tall)
+
+
+def _texts(facts: Facts, keys: tuple[str, ...], width: int) -> list[str]:
+    for values in (facts[key] for key in keys if key in facts):
+        if len(values) in (1, width) and all(isinstance(value, str) for value in values):
+            return values * (width // len(values))
+    return [""] * width
+
+
+def _column(array: Any, k: int, is_tall: bool, rows: slice) -> Any:
+    return array[rows] if len(array.shape) == 1 else array[rows, k] if is_tall else array[k, rows]

@@ -1,0 +1,24 @@
+"""WAV files, whose samples are shares of full scale."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import soundfile
+
+from cutwise.io.paths import PathLike, open_input
+from cutwise.io.source import BLOCK_VALUES, FULL_SCALE, Block, Source, Track
+
+
+@contextmanager
+def wav_source(path: PathLike) -> Iterator[Source]:
+    with open_input(path) as stream, soundfile.SoundFile(stream.fileno(), closefd=False) as file:
+        tracks = [Track(f"channel {k + 1}", FULL_SCALE, file.samplerate, file.frames) for k in range(file.channels)]
+
+        def read(chosen: Sequence[int]) -> Iterator[Block]:
+            while len(block := file.read(BLOCK_VALUES // file.channels, always_2d=True)):
+                yield [np.ascontiguousarray(block[:, k]) for k in chosen]
+
+        # libsndfile reads what is there, and notes in its log that the header promised more.
+        is_cut_short = any(line.startswith("data :") and "should be" in line for line in file.extra_info.splitlines())
+        yield Source(tracks, read, is_cut_short=is_cut_short)

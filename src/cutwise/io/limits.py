@@ -1,0 +1,14 @@
+"""The largest inputs that are read. docs/files.md states them."""
+
+from cutwise.errors import CutwiseError
+
+COLUMNS = 16_384
+CHANNELS = 2_048
+LINE_BYTES = 2**20
+UNPACKED_BYTES = 2**30  # of a workbook, a model, or any file that is read whole
+SHEET_CELLS = 50_000_000
+
+
+def check_limit(amount: int, limit: int, what: str, source: object, fix: str = "Split the file.") -> None:
+    if amount > limit:
+        raise CutwiseError(f"{source}: it has over {limit:,} {what}, which is the limit. {fix}")

@@ -1,0 +1,116 @@
+"""Opening a file of any format as a source of samples. A format's library is imported when it is met."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from cutwise.errors import CutwiseError
+from cutwise.io import formats, limits
+from cutwise.io.columnar import frame_source, parquet_source
+from cutwise.io.formats import Dialect
+from cutwise.io.paths import PathLike
+from cutwise.io.source import STEPS, Block, Source
+from cutwise.io.text.cells import without_totals
+from cutwise.io.text.file import TextFile
+from cutwise.io.text.lvm import is_lvm, lvm_source
+from cutwise.io.text.samples import text_source
+from cutwise.units import split_header
+
+_FEWEST_UNTIMED_SAMPLES = 1000
+
+
+@contextmanager
+def open_source(path: PathLike, names: Sequence[str], dialect: Dialect) -> Iterator[Source]:
+    kind = formats.format_of(path)
+    with ExitStack() as stack:
+        with formats.parsing(path, kind):
+            if kind in formats.TABLE_FORMATS:
+                source = _open_table(path, kind, names, dialect)
+            else:
+                source = _renamed(_open_instrument(path, kind, stack), names, path)
+        limits.check_limit(sum(track.is_channel for track in source.tracks), limits.CHANNELS, "channels", path)
+
+        def read(chosen: Sequence[int]) -> Iterator[Block]:
+            with formats.parsing(path, kind):
+                yield from source.read(chosen)
+
+        yield replace(source, read=read)
+
+
+def is_recording(path: PathLike, dialect: Dialect) -> bool:
+    """Whether a file looks like samples rather than a table of cuts or trials. Only its start is read."""
+    if formats.format_of(path) not in formats.TABLE_FORMATS:
+        return True
+    try:
+        with warnings.catch_warnings(action="ignore"), open_source(path, (), dialect) as file:
+            return _holds_samples(file)
+    except CutwiseError:
+        return False  # reading it as a table will name the cause
+
+
+def column_names(path: PathLike, dialect: Dialect) -> set[str]:
+    """Those of a file that could be a table, from its start alone."""
+    if formats.format_of(path) not in formats.TABLE_FORMATS:
+        return set()
+    with warnings.catch_warnings(action="ignore"), open_source(path, (), dialect) as file:
+        return {track.name for track in file.tracks}
+
+
+def _holds_samples(file: Source) -> bool:
+    channels = [k for k, track in enumerate(file.tracks) if track.is_channel]
+    if not channels or {track.name.casefold() for track in file.tracks} & {"tool", "file", "run"}:
+        return False
+    first = file.tracks[channels[0]]
+    clock = None if first.clock is None else file.tracks[first.clock]
+    if first.rate or first.name == "channel 1" or (clock and clock.name == "X_Value"):
+        return True
+    try:
+        values = next(file.read([channels[0] if first.clock is None else first.clock]), [np.empty(0)])[0]
+    except CutwiseError:
+        return clock is not None
+    if clock and clock.unit != STEPS:
+        return bool(np.mean(np.diff(values) < 0) < 0.02 if len(values) > 1 else True)
+    return len(values) >= _FEWEST_UNTIMED_SAMPLES and len(channels) + bool(clock) >= len(file.tracks) - 1
+
+
+def _open_table(path: PathLike, kind: str, names: Sequence[str], dialect: Dialect) -> Source:
+    if kind == formats.PARQUET:
+        return parquet_source(path, names)
+    if kind == formats.WORKBOOK:
+        from cutwise.io.workbook import read_sheet
+
+        header, cells = read_sheet(path, dialect)
+        return frame_source(header, without_totals(cells, path), names, path)
+    file = TextFile(path, dialect.encoding)
+    return _renamed(lvm_source(file), names, path) if is_lvm(file) else text_source(file, names, dialect.decimal_mark)
+
+
+def _open_instrument(path: PathLike, kind: str, stack: ExitStack) -> Source:
+    if kind == formats.TDMS:
+        from cutwise.io.instruments.tdms import tdms_source
+
+        return stack.enter_context(tdms_source(path))
+    if kind == formats.WAV:
+        from cutwise.io.instruments.wav import wav_source
+
+        return stack.enter_context(wav_source(path))
+    if kind == formats.UFF:
+        from cutwise.io.instruments.uff import uff_source
+
+        return uff_source(path)
+    from cutwise.io.instruments.arrays import hdf5_source, matlab_source
+
+    return stack.enter_context(hdf5_source(path)) if kind == formats.HDF5 else matlab_source(path)
+
+
+def _renamed(source: Source, names: Sequence[str], path: PathLike) -> Source:
+    tracks = list(source.tracks)
+    channels = [k for k, track in enumerate(tracks) if track.is_channel]
+    if names and len(names) != len(channels):
+        raise CutwiseError(f"{path}: it has {len(channels)} channels, but --names gives {len(names)}. Name each one.")
+    for k, (name, unit) in zip(channels, map(split_header, names), strict=False):
+        tracks[k] = replace(tracks[k], name=name, unit=unit or tracks[k].unit)
+    return replace(source, tracks=tracks)

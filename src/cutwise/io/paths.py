@@ -1,0 +1,51 @@
+"""Finding and opening the user's files."""
+
+import glob
+import io
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from cutwise.errors import CutwiseError
+
+PathLike = str | os.PathLike[str]
+
+_RECORDING_SUFFIXES = {
+    ".csv", ".tsv", ".txt", ".dat", ".asc", ".lvm", ".tdms", ".mat", ".h5", ".hdf5", ".hdf",
+    ".wav", ".uff", ".unv", ".uff58", ".parquet", ".xlsx", ".xls",
+}  # fmt: skip
+
+
+def open_input(path: PathLike) -> io.BufferedReader:
+    try:
+        return Path(path).open("rb")
+    except OSError as failure:
+        raise CutwiseError(f"{path}: cannot be opened ({failure.strerror}). Check the path.") from None
+
+
+def expand(paths: Iterable[PathLike]) -> list[Path]:
+    """Files as given, with the recordings of each folder and the matches of each wildcard, `cut2` before `cut10`."""
+    files = []
+    for path in map(Path, paths):
+        if path.is_dir():
+            found = [file for file in path.iterdir() if is_recording_name(file)]
+        elif not path.exists() and re.search(r"[*?[]", str(path)):
+            found = [Path(name) for name in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+        else:
+            files.append(path)
+            continue
+        if not (found := [file for file in found if file.is_file()]):
+            raise CutwiseError(f"{path}: there is no recording there. Check the path.")
+        files += sorted(found, key=natural_order)
+    return files
+
+
+def is_recording_name(file: Path) -> bool:
+    """Hidden files, Excel's lock files and notes lie among recordings, and are none."""
+    return file.suffix.lower() in _RECORDING_SUFFIXES and not file.name.lower().startswith((".", "~$", "readme"))
+
+
+def natural_order(path: Path) -> tuple[list[str | int], str]:
+    parts = re.split(r"([0-9]+)", str(path).casefold())
+    return [int(part) if k % 2 else part for k, part in enumerate(parts)], str(path)

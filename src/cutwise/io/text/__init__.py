@@ -1,0 +1,1 @@
+"""Delimited text: one reader for tables and recordings, and a header reader for each program."""

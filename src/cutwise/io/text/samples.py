@@ -1,0 +1,94 @@
+"""A text recording's samples, a piece of the file at a time."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+import polars as pl
+
+from cutwise.errors import CutwiseError, warn
+from cutwise.io.columnar import as_floats, tracks_of
+from cutwise.io.header import SAMPLE_ROWS
+from cutwise.io.source import Block, Source, Track
+from cutwise.io.text.cells import split_cells, without_totals
+from cutwise.io.text.file import PIECE_BYTES, TextFile
+from cutwise.io.text.layout import SPACES, Layout, find_layout
+from cutwise.io.typed_numbers import NumberStyle
+
+
+class TextSamples:
+    """polars parses plain numbers directly. A piece with anything else goes cell by cell."""
+
+    def __init__(self, file: TextFile, layout: Layout, style: NumberStyle) -> None:
+        self._file, self._layout, self._style = file, layout, style
+        # The last line may be torn, or lie inside a quoted cell.
+        lines = file.head[layout.first_line : -1][:SAMPLE_ROWS]
+        self._width = max((line.count(layout.separator) + 1 for line in lines), default=1)
+        self.sample, _ = split_cells("\n".join(lines).replace("\0", ""), layout, layout.first_line, file.path)
+        with suppress(CutwiseError):  # later rows may settle the decimal mark
+            self.sample = style.plain(self.sample, str)
+
+    def read(self, tracks: Sequence[Track], chosen: Sequence[int]) -> Iterator[Block]:
+        line, path = self._layout.first_line, self._file.path
+        for piece in self._file.pieces(line):
+            is_last = len(piece) < PIECE_BYTES
+            if not piece.endswith(b"\n"):
+                piece, end, torn = piece.rpartition(b"\n")
+                piece += end
+                if torn.strip(b" \t\r\0\x1a`"):
+                    warn(f"{path}: the last line has no line end, so it may be cut short, and is left out.")
+            if (table := self._directly(piece)) is not None:
+                lines, count = None, table.height
+            else:
+                (table, lines), count = (
+                    split_cells(self._file.decode(piece), self._layout, line, path),
+                    piece.count(b"\n"),
+                )
+                table = without_totals(table, path) if is_last else table
+
+            def place(row: int, lines: np.ndarray | None = lines, line: int = line) -> str:
+                return f"{path}, line {line + row + 1 if lines is None else lines[row]}"
+
+            table = table.select(str(k) for k in chosen)
+            table = table if lines is None else self._style.plain(table, place)
+            yield [as_floats(column, tracks[k].name, place) for k, column in zip(chosen, table, strict=True)]
+            line += count
+
+    def _directly(self, piece: bytes) -> pl.DataFrame | None:
+        layout, mark = self._layout, self._style.mark
+        # polars would read `1.234` with a decimal point, whatever the file's mark.
+        is_point_doubtful = mark == "," or (mark is None and (layout.separator == ";" or self._style.given == ","))
+        if (
+            not piece
+            or (is_point_doubtful and b"." in piece)
+            or (layout.separator == SPACES and self._width != self.sample.width)
+        ):
+            return None
+        width = max(self._width, self.sample.width)
+        is_number = [*layout.header.is_numeric, *[False] * width]
+        try:
+            table = pl.read_csv(
+                piece,
+                has_header=False,
+                separator=layout.separator,
+                quote_char='"' if layout.has_quotes else None,
+                schema={str(k): pl.Float64 if is_number[k] else pl.String for k in range(width)},
+                decimal_comma=mark == ",",
+                missing_columns="insert",
+            )
+        except pl.exceptions.PolarsError:
+            return None
+        is_odd = any(column.count() for column in table.get_columns()[self.sample.width :]) or any(
+            column.count() and not self.sample[column.name].count()
+            for column in table.get_columns()[: self.sample.width]
+            if column.dtype == pl.String
+        )
+        is_shifted = layout.separator == SPACES and any(column.has_nulls() for column in table)
+        return None if is_odd or is_shifted else table
+
+
+def text_source(file: TextFile, names: Sequence[str], decimal_mark: str | None) -> Source:
+    layout = find_layout(file)
+    samples = TextSamples(file, layout, NumberStyle(layout.separator, decimal_mark))
+    tracks = tracks_of(layout.header, samples.sample, names, file.path)
+    return Source(tracks, lambda chosen: samples.read(tracks, chosen))

@@ -1,0 +1,99 @@
+"""What `inspect` shows of a recording."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cutwise.report.blocks import Figure, Section, Summary, Table
+from cutwise.report.contents import Contents
+from cutwise.report.plots import axis, series_plot, shaded
+from cutwise.signals.survey import Survey
+from cutwise.units import join_header
+
+_SHOWN_CUTS = 200
+
+
+def recording_contents(survey: Survey) -> Contents:
+    stream, channels, cuts = survey.stream, _channels(survey), _cuts(survey)
+    has_air = any(cut.zero for cut in survey.cuts)
+    if stream.rate:
+        timing = f"{survey.length / stream.rate:g} s at {stream.rate:g} Hz ({stream.rate_origin})."
+        found = (
+            f"{len(cuts)} cut{'s' * (len(cuts) != 1)} found." if has_air else "No air found: it is one cut, not zeroed."
+        )
+    else:
+        timing, found = stream.fault or "its rate is not in the file, so give --rate.", ""
+    document = {
+        "kind": "recording",
+        "rate_hz": stream.rate,
+        "rate_origin": stream.rate_origin,
+        "problem": stream.fault or None,
+        "channels": channels,
+        "has_air": has_air,
+        "cuts": cuts,
+    }
+    sections = [Section("Channels", tables=[Table.of(channels)])]
+    if has_air:
+        text = f"The first {_SHOWN_CUTS} cuts:" * (len(cuts) > _SHOWN_CUTS)
+        headers = ("cut", "start [s]", "end [s]", "steady from [s]", "steady to [s]")
+        sections.append(Section("Cuts", text, [Table(headers, Table.of(cuts[:_SHOWN_CUTS]).rows)]))
+    if len(survey.outline.lows):
+        sections.append(_plots(survey, cuts[:_SHOWN_CUTS] if has_air else []))
+    conclusion = f"A recording of {survey.length} samples; {timing} {found}".strip()
+    return document, Summary(Path(stream.source).name, conclusion, not stream.fault, sections=sections)
+
+
+def _channels(survey: Survey) -> list[dict[str, Any]]:
+    stream, rows = survey.stream, []
+    tracks = [stream.file.tracks[k] for k in stream.tracks]
+    has_groups = len({track.group for track in tracks}) > 1
+    for name, unit, track, figures in zip(stream.channels, stream.units, tracks, survey.figures, strict=True):
+        values = (
+            (figures.first, figures.total / figures.present, figures.lowest, figures.highest)
+            if figures.present
+            else (None,) * 4
+        )
+        rows.append(
+            {"name": track.name if has_groups else name, "unit": unit, "samples": figures.samples}
+            | {"missing": (figures.samples if stream.fault else survey.length) - figures.present}
+            | dict(zip(("first", "mean", "min", "max"), values, strict=True))
+            | ({"group": track.group} if has_groups else {})
+            | ({"rate_hz": track.rate} if len({track.rate for track in tracks}) > 1 else {})
+        )
+    return rows
+
+
+def _cuts(survey: Survey) -> list[dict[str, Any]]:
+    names, stream = ("start", "end", "steady_start", "steady_end"), survey.stream
+    return [
+        {"cut": number} | {f"{name}_s": stream.start + getattr(cut, name) / stream.known_rate() for name in names}
+        for number, cut in enumerate(survey.cuts, start=1)
+    ]
+
+
+def _plots(survey: Survey, cuts: list[dict[str, Any]]) -> Section:
+    stream, outline = survey.stream, survey.outline
+    rate = stream.rate or 1.0
+    times = np.repeat(stream.start + np.arange(outline.lows.shape[1]) * outline.width / rate, 2)
+    frequencies, amplitudes = survey.spectra.amplitudes()
+    time_axis, frequency_axis = map(
+        axis, ("time [s]", "frequency [Hz]") if stream.rate else ("sample", "cycles per sample")
+    )
+    figures: list[Figure] = []
+    for k, (name, unit) in enumerate(zip(stream.channels[: len(outline.lows)], stream.units, strict=False)):
+        values = np.column_stack([outline.lows[k], outline.highs[k]]).ravel()
+        signal = series_plot({name: (times, values)}, time_axis, axis(join_header(name, unit)), mode="lines")
+        for part, opacity in (("", 0.1), ("steady_", 0.2)):
+            signal = shaded(signal, [(cut[f"{part}start_s"], cut[f"{part}end_s"]) for cut in cuts], opacity)
+        spectrum = {name: (frequencies[1:] * rate, amplitudes[k, 1:])}
+        figures += [
+            signal,
+            series_plot(spectrum, frequency_axis, axis(join_header(f"{name} amplitude", unit)), mode="lines"),
+        ]
+    text = "Values as stored, with every peak kept, beside the spectrum of the whole recording."
+    text += " Cuts are shaded, and their steady parts darker." * bool(cuts)
+    text += f" The first {len(outline.lows)} channels; --channels picks others." * (
+        len(outline.lows) < len(stream.channels)
+    )
+    return Section("Signals", text, figures=figures)

@@ -1,0 +1,251 @@
+"""Telling air from cutting, a frame at a time. docs/methods.md gives the rules.
+
+A stretch is SPAN frames, summed up as rows of figures with a column for each channel.
+"""
+
+import math
+
+import numpy as np
+
+from cutwise.runtime.compiled import compiled, compiled_loop
+
+SPAN = 10  # frames: longer than the pause between two teeth, and the shortest air
+CONFIRMATION = 2 * SPAN  # frames for which an entry must last, so that a knock is none
+SETTLING = 8 * SPAN  # frames after an exit, in which the quietest stretch is taken for the air
+
+MEAN, VARIANCE, NOISE, TREND = range(4)  # a stretch's rows. NOISE is the variance inside frames.
+# Rows of the memory: the newest stretch, one from half a second before, the latest air, and the cut's average.
+NOW, PAST, AIR, CUT = range(4)
+PHASE, SINCE, AIR_AT, HELD, HUSHED, FLOOR, STRENGTH = range(7)  # the marks
+OPENING, IN_AIR, CUTTING = range(3)  # phases. In the opening, nothing has yet shown whether the tool cuts.
+NOTHING, ENTERED, LEFT = range(3)  # events
+
+_CONTRAST = 4.0  # of cutting over the air's noise
+_FAINTEST = 0.04  # of the cut before: less is a spindle starting, or drift
+_DWARFED = 8.0  # a cut this many times stronger shows that what came before was air
+_AVERAGED = 40 * SPAN  # frames
+
+
+def new_memory(channels: int) -> tuple[np.ndarray, np.ndarray]:
+    marks = np.zeros(7)
+    marks[FLOOR] = np.inf
+    return np.full((4, 4, channels), np.nan), marks
+
+
+@compiled
+def next_event(
+    means: np.ndarray,
+    variances: np.ndarray,
+    first: int,
+    position: int,
+    stop: int,
+    memory: np.ndarray,
+    marks: np.ndarray,
+    weights: np.ndarray,
+    has_forces: bool,
+) -> tuple[int, int]:
+    """Look at the stretches that start from `position` to before `stop`. Gives the event, and the next position."""
+    now, past, air, cut = memory[NOW], memory[PAST], memory[AIR], memory[CUT]
+    votes, alone = np.zeros(len(weights)), np.zeros(len(weights))
+    for frame in range(position, stop):
+        _summarise(means, variances, frame - first, now)
+        _summarise(means, variances, max(0, frame - 2 * SPAN) - first, past)
+        phase, age = marks[PHASE], frame - marks[SINCE]
+        if not has_forces and phase == OPENING:
+            for k in range(len(weights)):
+                if weights[k] == 0 and now[VARIANCE, k] > 0:
+                    weights[k] = 1 / now[VARIANCE, k]
+
+        waited = frame - marks[AIR_AT]
+        if phase == CUTTING:
+            is_entering = age > 4 * SPAN and _size(now, air, weights) > _DWARFED * _size(cut, air, weights)
+        elif phase == IN_AIR:
+            is_entering = (
+                _stands_out(now, air, weights, waited) and _size(now, air, weights) > _FAINTEST * marks[STRENGTH]
+            )
+        else:
+            is_entering = _is_air_beside(air, now, waited, False, weights, has_forces, votes, alone)
+        marks[HELD] = marks[HELD] + 1 if is_entering else 0
+        if marks[HELD] >= CONFIRMATION:
+            if phase == CUTTING:
+                _copy(cut, air)
+                marks[AIR_AT] = frame - min(age, _AVERAGED) // 2
+            _copy(now, cut)
+            _begin(CUTTING, frame, marks, weights, votes, phase == OPENING and not has_forces)
+            return ENTERED, frame + 1
+        if is_entering:
+            continue
+
+        if phase == CUTTING:
+            has_left = _is_back(now, cut, air, weights, age)
+        else:
+            is_hushed = phase == OPENING and age > 2 * SPAN
+            is_hushed = is_hushed and _is_air_beside(now, cut, 0, True, weights, has_forces, votes, alone)
+            marks[HUSHED] = marks[HUSHED] + 1 if is_hushed else 0
+            has_left = marks[HUSHED] > SPAN / 2
+        if has_left:
+            _begin(IN_AIR, frame, marks, weights, votes, phase == OPENING and not has_forces)
+            marks[STRENGTH], marks[AIR_AT], marks[FLOOR] = (
+                _size(cut, now, weights),
+                frame,
+                _root(now, VARIANCE, weights),
+            )
+            _copy(now, air)
+            return LEFT, frame + 1
+        if phase != IN_AIR and marks[HUSHED] == 0:
+            _blend(now, cut, 1 / (1 + min(age, _AVERAGED)))
+        if phase != CUTTING:
+            _follow_air(now, past, air, frame, marks, weights)
+    return NOTHING, max(position, stop)
+
+
+@compiled_loop
+def _begin(phase: int, frame: int, marks: np.ndarray, weights: np.ndarray, votes: np.ndarray, is_voted: bool) -> None:
+    marks[PHASE], marks[SINCE], marks[HELD], marks[HUSHED] = phase, frame, 0, 0
+    if is_voted:  # from now on, listen to the channels that noticed
+        for k in range(len(weights)):
+            weights[k] = votes[k]
+
+
+@compiled_loop
+def _follow_air(
+    now: np.ndarray, past: np.ndarray, air: np.ndarray, frame: int, marks: np.ndarray, weights: np.ndarray
+) -> None:
+    """Keep up with drift, but never creep up a slow entry."""
+    age, deviation = frame - marks[SINCE], _root(now, VARIANCE, weights)
+    known = _root(air, VARIANCE, weights)
+    if not known >= 0 or (age < SETTLING and marks[PHASE] == IN_AIR and deviation < known):
+        _copy(now, air)
+        marks[AIR_AT] = frame
+    if age >= 2 * SPAN:
+        earlier = _root(past, VARIANCE, weights)
+        if earlier >= 0:
+            marks[FLOOR] = min(marks[FLOOR] * (1 + 1 / (3 * _AVERAGED)), earlier)
+        is_quiet = earlier <= max(1.3 * marks[FLOOR], _FAINTEST / 4 * marks[STRENGTH])
+        is_calm = _size(now, past, weights) <= max(2 * earlier, _FAINTEST / 2 * marks[STRENGTH])
+        if is_quiet and is_calm and frame - 2 * SPAN > marks[AIR_AT]:
+            _copy(past, air)
+            marks[AIR_AT] = frame - 2 * SPAN
+
+
+@compiled_loop
+def _stands_out(loud: np.ndarray, quiet: np.ndarray, weights: np.ndarray, waited: float) -> bool:
+    """Whether `loud` is far from `quiet`, by more than `quiet`'s noise or its own slope explains."""
+    size, deviation = _size(loud, quiet, weights), _root(quiet, VARIANCE, weights)
+    slope = _root(quiet, TREND, weights) - 0.7 * deviation  # in half a span
+    return size > _CONTRAST * deviation and size > slope * max(60.0, 6 * waited / SPAN)
+
+
+@compiled_loop
+def _is_air_beside(
+    quiet: np.ndarray,
+    loud: np.ndarray,
+    waited: float,
+    is_later: bool,
+    weights: np.ndarray,
+    has_forces: bool,
+    votes: np.ndarray,
+    alone: np.ndarray,
+) -> bool:
+    """Forces are judged together. Other channels have no common unit, so each that is alive has a vote."""
+    if has_forces:
+        return _is_air(quiet, loud, weights, waited, is_later, 5.0)
+    alive = agreed = 0
+    for k in range(len(votes)):
+        alone[k] = 1.0
+        size = _size(loud, quiet, alone)
+        # A microphone's bias stays the same in a cut, so here more noise is enough.
+        votes[k] = 1 / (size * size) if _is_air(quiet, loud, alone, waited, is_later, 2.5) else 0.0
+        alone[k] = 0.0
+        alive, agreed = alive + (size > 0), agreed + (votes[k] > 0)
+    return agreed > 0 and 2 * agreed >= alive
+
+
+@compiled_loop
+def _is_air(
+    quiet: np.ndarray, loud: np.ndarray, weights: np.ndarray, waited: float, is_later: bool, chatter: float
+) -> bool:
+    """With no air yet to go by: is `quiet` air, and not just lighter cutting?"""
+    if not _stands_out(loud, quiet, weights, waited):
+        return False
+    low = high = product = 0.0
+    for k in range(len(weights)):
+        if weights[k] > 0 and abs(quiet[MEAN, k] + loud[MEAN, k]) < np.inf:
+            low += weights[k] * quiet[MEAN, k] ** 2
+            high += weights[k] * loud[MEAN, k] ** 2
+            product += weights[k] * quiet[MEAN, k] * loud[MEAN, k]
+    low, high = math.sqrt(low), math.sqrt(high)
+    hum, noise = _root(quiet, NOISE, weights), _root(loud, NOISE, weights)
+    # Lighter cutting pushes the same way, and shakes less in proportion. An offset points anywhere.
+    if low > hum and product > 0.98 * low * high:
+        ratio = high / low
+        if (ratio < 2 and noise <= chatter * hum) or (ratio < 6 and ratio * hum / 1.6 < noise < ratio * hum * 1.6):
+            return False
+    if noise > 1.5 * hum:
+        return True
+    # As noisy as each other: air is nearer zero, and a recording usually starts with it.
+    return hum <= 1.5 * noise + 0.01 * high and (low < 0.25 * high if is_later else low < 1.25 * high)
+
+
+@compiled_loop
+def _is_back(now: np.ndarray, cut: np.ndarray, air: np.ndarray, weights: np.ndarray, age: float) -> bool:
+    """Whether the signal is air again, allowing for the drift since the air before."""
+    strength, deviation, hum = _size(cut, air, weights), _root(now, VARIANCE, weights), _root(air, VARIANCE, weights)
+    size = _size(now, air, weights)
+    shift = math.sqrt(max(0.0, size * size - deviation * deviation))
+    is_quiet = deviation <= max(min(2.5 * hum, 0.5 * strength), 0.06 * strength)
+    has_fallen_silent = _root(now, NOISE, weights) <= min(1.5 * hum, _root(cut, NOISE, weights) / 3)
+    return is_quiet and (has_fallen_silent or shift <= strength * min(0.35, 0.15 + 0.1 * age / _AVERAGED))
+
+
+@compiled_loop
+def _root(stretch: np.ndarray, row: int, weights: np.ndarray) -> float:
+    """The root of a row's weighted sum, over the channels that have samples. NaN if none has."""
+    total, count = 0.0, 0
+    for k in range(len(weights)):
+        if weights[k] > 0 and stretch[row, k] >= 0:
+            total, count = total + weights[k] * stretch[row, k], count + 1
+    return math.sqrt(total) if count else np.nan
+
+
+@compiled_loop
+def _size(stretch: np.ndarray, base: np.ndarray, weights: np.ndarray) -> float:
+    """A stretch's root mean square about another's level."""
+    total, count = 0.0, 0
+    for k in range(len(weights)):
+        square = (stretch[MEAN, k] - base[MEAN, k]) ** 2 + stretch[VARIANCE, k]
+        if weights[k] > 0 and square >= 0:
+            total, count = total + weights[k] * square, count + 1
+    return math.sqrt(total) if count else np.nan
+
+
+@compiled_loop
+def _summarise(means: np.ndarray, variances: np.ndarray, start: int, out: np.ndarray) -> None:
+    for k in range(means.shape[1]):
+        origin = means[start, k]
+        total = squares = noise = trend = 0.0
+        for frame in range(SPAN):
+            deviation = means[start + frame, k] - origin
+            total += deviation
+            squares += deviation * deviation
+            noise += variances[start + frame, k]
+            trend += deviation if 2 * frame >= SPAN else -deviation
+        out[MEAN, k], out[NOISE, k], out[TREND, k] = origin + total / SPAN, noise / SPAN, (2 * trend / SPAN) ** 2
+        out[VARIANCE, k] = (noise + abs(squares - total * total / SPAN)) / SPAN
+
+
+@compiled_loop
+def _blend(new: np.ndarray, average: np.ndarray, share: float) -> None:
+    for row in range(new.shape[0]):
+        for k in range(new.shape[1]):
+            if not abs(average[row, k]) < np.inf:
+                average[row, k] = new[row, k]
+            elif abs(new[row, k]) < np.inf:
+                average[row, k] += share * (new[row, k] - average[row, k])
+
+
+@compiled_loop
+def _copy(source: np.ndarray, target: np.ndarray) -> None:
+    for row in range(source.shape[0]):
+        for k in range(source.shape[1]):
+            target[row, k] = source[row, k]

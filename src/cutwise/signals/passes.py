@@ -1,0 +1,134 @@
+"""From a stream of samples to the windows of each steady pass of the tool, holding only a few seconds of it."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from cutwise.errors import CutwiseError, warn
+from cutwise.io.recordings import Signals, Stream
+from cutwise.io.source import Block
+from cutwise.runtime.parallel import read_ahead
+from cutwise.signals.cuts import Cut, CutFinder, is_faint, whole_cut
+from cutwise.signals.moments import MEAN, RMS, VARIANCE
+from cutwise.signals.windows import Windowing, Windows, measure_windows
+
+_GATHERED_SECONDS = 0.25  # of small blocks, so that the held samples are not copied for each
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One cut of a recording. Times are seconds into the file."""
+
+    start: float
+    end: float
+    raw: Windows  # of the steady part, as recorded
+    zeroed: Windows | None  # less the air's offset and drift; None if there was no air
+    cut: Cut
+
+    def windows(self, *, zero: bool) -> Windows:
+        return self.zeroed if zero and self.zeroed else self.raw
+
+
+@dataclass
+class _Run:
+    """The windows so far from one anchor."""
+
+    following: int
+    parts: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = field(default_factory=list)  # starts, features, has_gap
+
+
+class PassMeter:
+    """Push blocks of any size, and get each pass soon after it ends."""
+
+    def __init__(self, signals: Signals, windowing: Windowing) -> None:
+        self._signals, self._rate = signals, signals.known_rate()
+        self._length, self._hop = windowing.in_samples(self._rate, signals.source)
+        self._finder = None if windowing.whole else CutFinder(signals)
+        self._waiting: list[Block] = []
+        self._held: Block = [np.empty(0)] * len(signals.channels)
+        self._first = 0  # of the held samples
+        self._runs: dict[int, _Run] = {}
+        self.samples = 0
+
+    def push(self, block: Block) -> list[Pass]:
+        self._waiting.append(block)
+        self.samples += len(block[0])
+        is_enough = self.samples - self._first - len(self._held[0]) >= _GATHERED_SECONDS * self._rate
+        return self._advance(is_last=False) if is_enough else []
+
+    def finish(self) -> list[Pass]:
+        return self._advance(is_last=True)
+
+    def _advance(self, *, is_last: bool) -> list[Pass]:
+        old, finder = len(self._held[0]), self._finder
+        self._held = [np.concatenate(parts) for parts in zip(self._held, *self._waiting, strict=True)]
+        self._waiting = []
+        cuts = finder.push([values[old:] for values in self._held]) if finder else []
+        if is_last:
+            cuts += finder.finish() if finder else [whole_cut(self.samples)]
+        passes = [self._pass(cut) for cut in cuts]
+        anchors = [] if is_last else finder.anchors if finder else [0]
+        self._runs = {anchor: self._extended(anchor, self.samples) for anchor in anchors}
+        needed = min([finder.horizon if finder else self.samples, *(run.following for run in self._runs.values())])
+        needed = max(needed, self._first)
+        self._held, self._first = [values[needed - self._first :] for values in self._held], needed
+        return passes
+
+    def _extended(self, anchor: int, end: int) -> _Run:
+        run = self._runs.get(anchor) or _Run(anchor)
+        starts = np.arange(run.following, end - self._length + 1, self._hop, dtype=np.int64)
+        if len(starts) or not run.parts:
+            run.parts.append((starts, *measure_windows(self._held, starts - self._first, self._length, self._rate)))
+        run.following += len(starts) * self._hop
+        return run
+
+    def _pass(self, cut: Cut) -> Pass:
+        starts, features, has_gap = map(
+            np.concatenate, zip(*self._extended(cut.anchor, cut.steady_end).parts, strict=True)
+        )
+        is_steady, origin = (
+            (starts >= cut.steady_start) & (starts + self._length <= cut.steady_end),
+            self._signals.start,
+        )
+        raw = Windows(
+            origin + starts[is_steady] / self._rate, features[is_steady], has_gap[is_steady], self._signals.channels
+        )
+        zeroed = None
+        if cut.zero:
+            features = raw.features.copy()
+            features[:, :, MEAN] -= cut.zero.at(starts[is_steady] + self._length / 2)
+            features[:, :, RMS] = np.sqrt(features[:, :, MEAN] ** 2 + features[:, :, VARIANCE] * (1 - 1 / self._length))
+            zeroed = replace(raw, features=features, has_gap=raw.has_gap | np.isnan(features[:, :, MEAN]))
+        return Pass(origin + cut.start / self._rate, origin + cut.end / self._rate, raw, zeroed, cut)
+
+
+def measure_passes(stream: Stream, windowing: Windowing) -> list[Pass]:
+    """A whole recording's passes. Each has at least one window."""
+    meter = PassMeter(stream, windowing)
+    with closing(read_ahead(stream.blocks)) as blocks:
+        passes = [found for block in blocks for found in meter.push(block)] + meter.finish()
+    passes = [
+        found for found, faint in zip(passes, is_faint([found.cut for found in passes]), strict=True) if not faint
+    ]
+    kept = [found for found in passes if len(found.raw.starts)]
+    if not kept:
+        rate = stream.known_rate()
+        steady = max((found.cut.steady_end - found.cut.steady_start for found in passes), default=0)
+        what, fix = ("it", "a longer recording") if steady == meter.samples else ("its steady cutting", "--whole")
+        raise CutwiseError(
+            f"{stream.source}: {what} lasts {steady / rate:g} s, less than one window of {windowing.window:g} s. "
+            f"Use a shorter --window, or {fix}."
+        )
+    if len(kept) < len(passes):
+        warn(
+            f"{stream.source}: {len(passes) - len(kept)} of {len(passes)} cuts are shorter than --window, and left out."
+        )
+    return kept
+
+
+def joined(parts: Sequence[Windows]) -> Windows:
+    arrays = zip(*((part.starts, part.features, part.has_gap) for part in parts), strict=True)
+    starts, features, has_gap = map(np.concatenate, arrays)
+    return Windows(starts, features, has_gap, parts[0].channels)
