@@ -33,7 +33,9 @@ def blocks(count):
 def frames(count):
     import polars as pl
 
-    return (pl.DataFrame({"Time": times, **dict(zip(CHANNELS, forces.T, strict=True))}) for times, forces in blocks(count))
+    return (
+        pl.DataFrame({"Time": times, **dict(zip(CHANNELS, forces.T, strict=True))}) for times, forces in blocks(count)
+    )
 
 
 def write_text(path, size):
@@ -98,7 +100,9 @@ def main():
         print_header("text [MB]", "cutwise [s]", "over polars' bare read", "pandas and NumPy over cutwise")
         for size in (35e6, 1e9):
             write("text", path, size)
-            rounds = [[run(*job)[0] for job in (features, ("-c", POLARS, path), ("-c", PANDAS, path, out))] for _ in range(3)]
+            rounds = [
+                [run(*job)[0] for job in (features, ("-c", POLARS, path), ("-c", PANDAS, path, out))] for _ in range(3)
+            ]
             ours, polars, pandas = np.min(rounds, axis=0)
             print_row(round(path.stat().st_size / 1e6), f"{ours:.2f}", f"{ours / polars:.2f}", f"{pandas / ours:.1f}x")
         print_header("format", "peak MB at 200 MB", "peak MB at 2 GB", "seconds at 2 GB")

@@ -121,3 +121,33 @@ def test_a_short_gap_is_flagged_and_its_window_does_not_vote(judge):
         "continue",
         "gap",
     )
+
+
+def with_air(signal, offset=500.0):
+    """A second of air on each side, all of it offset."""
+    air = np.random.default_rng(0).normal(0, 1, (RATE, 2))
+    forces = np.concatenate([air, signal.select(FORCES).to_numpy(), air]) + np.array([offset, -offset])
+    return pl.DataFrame({"time [s]": np.arange(len(forces)) / RATE, "Fx [N]": forces[:, 0], "Fy [N]": forces[:, 1]})
+
+
+def test_a_zeroed_model_ignores_offsets_and_never_takes_a_raw_level(judge, tmp_path):
+    model = WearModel().fit(write_study(tmp_path, change=with_air))
+    assert model.fitted_.inputs.is_zeroed
+    assert judge(with_air(FRESH, -300), model) == ("new", "continue", "")
+    assert judge(with_air(WORN, -300), model)[:2] == ("severe", "change")
+    assert judge(FRESH, model)[1:] == ("unknown", "not_zeroed")
+    assert judge(with_air(FRESH)[:RATE], model)[1] == "unknown"
+    with pytest.raises(CutwiseError, match="Leave --zero out"):
+        judge(with_air(FRESH), model, zero="none")
+
+
+def test_a_raw_model_skips_air_but_does_not_zero(judge, model):
+    assert not model.fitted_.inputs.is_zeroed
+    assert judge(with_air(FRESH, 0)) == ("new", "continue", "")
+    assert "outside_training" in judge(with_air(FRESH, 5000))[2]
+
+
+def test_air_alone_is_never_healthy(judge):
+    noise = pl.Series(np.random.default_rng(0).normal(0, 5, len(FRESH)))
+    _, action, warning = judge(FRESH.with_columns((FORCES * 0 + 100 + noise).name.keep()))
+    assert action == "unknown" and "no_cutting" in warning

@@ -1,5 +1,7 @@
 """The `cutwise` command. Commands import the library when they run, so that help is instant."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -38,6 +40,7 @@ def _overview(
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # imports make many objects and no garbage
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # a tool's name may not fit a Windows code page
@@ -47,3 +50,5 @@ def main() -> None:
     except (CutwiseError, OSError) as failure:
         say(f"Error: {failure}")
         sys.exit(_BAD_INPUT)
+    finally:
+        atexit.register(gc.freeze)  # nor is it worth a search at the end

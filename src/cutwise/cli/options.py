@@ -36,7 +36,7 @@ Whole = Annotated[bool, Option("--whole", help="Keep every window as stored, air
 Window = Annotated[float, Option(metavar="S", help="Length of a window.")]
 Hop = Annotated[float | None, Option(metavar="S", help="Time between windows.  [default: the window]")]
 
-Sheet = Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet.  [default: the first]")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="A workbook's sheet.  [default: the first with numbers]")]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="For text that is not UTF-8, UTF-16 or cp1252.")]
 Decimal = Annotated[str | None, Option(metavar="point|comma", help="The decimal mark, where 1,234 leaves it open.")]
 Where = Annotated[list[str] | None, Option(metavar="CONDITION", help='Keep a table\'s rows, as in "Status==ok".')]

@@ -12,7 +12,7 @@ from cutwise.errors import CutwiseError
 from cutwise.io.columns import parse_numbers, unnamed
 from cutwise.io.header import Header
 from cutwise.io.paths import PathLike
-from cutwise.io.source import ABSENT, STEPS, Block, Source, Track, is_counter, is_time
+from cutwise.io.source import ABSENT, BLOCK_VALUES, STEPS, Block, Source, Track, is_counter, is_time
 from cutwise.io.timebase import is_evenly_rising
 from cutwise.units import factor, split_header
 
@@ -22,7 +22,7 @@ _STATED_RATE = re.compile(
     r"(?P<number>\d+(?:[.,](?!\d{3}\b)\d+)?)(?![\d.,])\s*(?P<after>[kM]?(?:Hz|S/s))?",
     re.IGNORECASE,
 )
-_PARQUET_ROWS = 2**20  # the usual row group, which is decoded whole
+_PARQUET_ROWS = 2**19  # a row group is decoded whole, and seldom holds more than twice this
 
 
 def tracks_of(header: Header, sample: pl.DataFrame, names: Sequence[str], source: object) -> list[Track]:
@@ -112,7 +112,7 @@ def frame_source(header: Header, cells: pl.DataFrame, names: Sequence[str], path
     tracks = tracks_of(header, cells.head(1000), names, path)
 
     def read(chosen: Sequence[int]) -> Iterator[Block]:
-        yield [as_floats(cells.to_series(k), tracks[k].name, lambda row: f"{path}, data row {row + 1}") for k in chosen]
+        yield _floats(cells.select(pl.nth(list(chosen))), [tracks[k] for k in chosen], 0, path)
 
     return Source(tracks, read)
 
@@ -130,12 +130,17 @@ def parquet_source(path: PathLike, names: Sequence[str]) -> Source:
     tracks = tracks_of(header, sample, names, path)
 
     def read(chosen: Sequence[int]) -> Iterator[Block]:
-        rows = min(_PARQUET_ROWS, 8 * _PARQUET_ROWS // len(chosen))
+        rows, step = min(_PARQUET_ROWS, 8 * _PARQUET_ROWS // len(chosen)), BLOCK_VALUES // len(chosen)
         for first in range(0, height, rows):
             part = table.select(pl.nth(list(chosen))).slice(first, rows).collect()
-            yield [
-                as_floats(column, tracks[k].name, lambda row, first=first: f"{path}, data row {first + row + 1}")  # type: ignore[misc]
-                for k, column in zip(chosen, part, strict=True)
-            ]
+            for offset in range(0, part.height, step):
+                yield _floats(part.slice(offset, step), [tracks[k] for k in chosen], first + offset, path)
 
     return Source(tracks, read)
+
+
+def _floats(cells: pl.DataFrame, tracks: Sequence[Track], first_row: int, path: PathLike) -> Block:
+    def place(row: int) -> str:
+        return f"{path}, data row {first_row + row + 1}"
+
+    return [as_floats(column, track.name, place) for track, column in zip(tracks, cells, strict=True)]

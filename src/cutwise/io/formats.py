@@ -54,6 +54,8 @@ def format_of(path: PathLike) -> str:
         return HDF5
     if str(path).lower().endswith(".mat") and b"\0" in head[:4]:  # version 4 has no mark
         return MATLAB
+    if str(path).lower().endswith((".uff", ".unv")) and b"    -1" in head:
+        return UFF
     return UFF if head.startswith(b"    -1") and head.split()[0] == b"-1" and _is_dataset_number(head) else TEXT
 
 

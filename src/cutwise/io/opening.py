@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -17,8 +17,10 @@ from cutwise.io.text.cells import without_totals
 from cutwise.io.text.file import TextFile
 from cutwise.io.text.lvm import is_lvm, lvm_source
 from cutwise.io.text.samples import text_source
+from cutwise.runtime.parallel import read_ahead
 from cutwise.units import split_header
 
+_BLOCKS_AHEAD = 10  # enough to keep reading while the kernels load
 _FEWEST_UNTIMED_SAMPLES = 1000
 
 
@@ -37,7 +39,10 @@ def open_source(path: PathLike, names: Sequence[str], dialect: Dialect) -> Itera
             with formats.parsing(path, kind):
                 yield from source.read(chosen)
 
-        yield replace(source, read=read)
+        def read_early(chosen: Sequence[int]) -> Iterator[Block]:
+            return stack.enter_context(closing(read_ahead(read(chosen), _BLOCKS_AHEAD)))
+
+        yield replace(source, read=read_early)
 
 
 def is_recording(path: PathLike, dialect: Dialect) -> bool:

@@ -5,7 +5,7 @@ import zipfile
 from typing import Any
 
 import polars as pl
-from python_calamine import CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from cutwise.errors import CutwiseError, listing, warn
 from cutwise.io import limits
@@ -13,7 +13,7 @@ from cutwise.io.columns import as_text
 from cutwise.io.formats import WORKBOOK, Dialect, parsing
 from cutwise.io.header import SAMPLE_ROWS, Header, find_header
 from cutwise.io.paths import PathLike, open_input
-from cutwise.io.typed_numbers import NumberStyle
+from cutwise.io.typed_numbers import NumberStyle, is_number
 
 _FIX = "Save the sheet as CSV."
 
@@ -56,6 +56,7 @@ def _rows(path: PathLike, wanted: str | None) -> list[list[Any]]:
         sheets = [workbook.get_sheet_by_name(name, load_merged_cells=True) for name in names]
     if not (sheets := [sheet for sheet in sheets if sheet.height]):
         return []
+    sheets.sort(key=lambda sheet: not _holds_numbers(sheet))  # a cover sheet comes last
     if len(sheets) > 1:
         others = listing(sheet.name for sheet in sheets[1:])
         warn(f"{path}: sheet '{sheets[0].name}' is read. --sheet chooses another: {others}.")
@@ -66,6 +67,11 @@ def _rows(path: PathLike, wanted: str | None) -> list[list[Any]]:
             for row in rows[first - top + 1 : last - top + 1]:
                 row[column - left] = rows[first - top][column - left]
     return rows
+
+
+def _holds_numbers(sheet: CalamineSheet) -> bool:
+    rows = sheet.to_python(nrows=SAMPLE_ROWS)
+    return sum(any(is_number(_text(cell)) for cell in row) for row in rows) > 1
 
 
 def _check_size(path: PathLike) -> None:

@@ -12,6 +12,7 @@ from cutwise.signals.survey import Survey
 from cutwise.units import join_header
 
 _SHOWN_CUTS = 200
+_LOG: dict[str, Any] = {"type": "log", "dtick": 1, "exponentformat": "power"}
 
 
 def recording_contents(survey: Survey) -> Contents:
@@ -89,7 +90,7 @@ def _plots(survey: Survey, cuts: list[dict[str, Any]]) -> Section:
         spectrum = {name: (frequencies[1:] * rate, amplitudes[k, 1:])}
         figures += [
             signal,
-            series_plot(spectrum, frequency_axis, axis(join_header(f"{name} amplitude", unit)), mode="lines"),
+            series_plot(spectrum, frequency_axis, axis(join_header(f"{name} amplitude", unit), **_LOG), mode="lines"),
         ]
     text = "Values as stored, with every peak kept, beside the spectrum of the whole recording."
     text += " Cuts are shaded, and their steady parts darker." * bool(cuts)

@@ -64,13 +64,16 @@ class Workers:
         return results
 
 
-def read_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
-    """The same items, each being made on another thread while the one before is used."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
+def read_ahead(items: Iterator[Item], depth: int) -> Generator[Item, None, None]:
+    """The same items, up to `depth` of them being made on another thread while one is used."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        coming = deque(pool.submit(next, items, None) for _ in range(depth))
+        while (item := coming.popleft().result()) is not None:
+            coming.append(pool.submit(next, items, None))
             yield item
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def map_with_progress(

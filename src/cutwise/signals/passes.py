@@ -1,7 +1,6 @@
 """From a stream of samples to the windows of each steady pass of the tool, holding only a few seconds of it."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from cutwise.errors import CutwiseError, warn
 from cutwise.io.recordings import Signals, Stream
 from cutwise.io.source import Block
-from cutwise.runtime.parallel import read_ahead
 from cutwise.signals.cuts import Cut, CutFinder, is_faint, whole_cut
 from cutwise.signals.moments import MEAN, RMS, VARIANCE
 from cutwise.signals.windows import Windowing, Windows, measure_windows
@@ -107,8 +105,7 @@ class PassMeter:
 def measure_passes(stream: Stream, windowing: Windowing) -> list[Pass]:
     """A whole recording's passes. Each has at least one window."""
     meter = PassMeter(stream, windowing)
-    with closing(read_ahead(stream.blocks)) as blocks:
-        passes = [found for block in blocks for found in meter.push(block)] + meter.finish()
+    passes = [found for block in stream.blocks for found in meter.push(block)] + meter.finish()
     passes = [
         found for found, faint in zip(passes, is_faint([found.cut for found in passes]), strict=True) if not faint
     ]
