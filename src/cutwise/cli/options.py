@@ -14,6 +14,7 @@ from cutwise.errors import CutwiseError
 if TYPE_CHECKING:
     from cutwise.io.formats import Dialect
     from cutwise.io.recordings import Reading
+    from cutwise.wear.model import WearModel
 
 Command = Callable[..., None]
 
@@ -89,6 +90,34 @@ def reading(
             f"--scale '{','.join(scale or ())}' is not CHANNEL=NUMBER. Write it like Fx=200.5,Fy=200."
         ) from None
     return Reading(rate, listed(channels), listed(names), factors, start, stop, zero, dialect(sheet, encoding, decimal))
+
+
+def wear_settings(
+    limit: Limit = None,
+    edges: Edges = None,
+    states: States = None,
+    tool: Tool = None,
+    wear: Wear = None,
+    wear_unit: WearUnit = None,
+    ignore: Ignore = None,
+    window: Window = DEFAULT_WINDOW,
+    hop: Hop = None,
+    whole: Whole = False,
+) -> "WearModel":
+    from cutwise.wear.model import WearModel
+
+    return WearModel(
+        limit=limit,
+        edges=edges_of(edges),
+        states=listed(states),
+        tool=tool,
+        wear=listed(wear),
+        wear_unit=wear_unit,
+        ignore=listed(ignore),
+        window=window,
+        hop=hop,
+        whole=whole,
+    )
 
 
 def grouped(**builders: Callable[..., Any]) -> Callable[[Command], Command]:

@@ -1,6 +1,6 @@
 """`cutwise paper`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
@@ -12,6 +12,7 @@ from cutwise.cli.terminal import show, write
 
 if TYPE_CHECKING:
     from cutwise.io.recordings import Reading
+    from cutwise.wear.model import WearModel
 
 app = Typer(
     no_args_is_help=True,
@@ -21,21 +22,12 @@ app = Typer(
 
 
 @app.command("wear")
-@o.grouped(reading=o.reading)
+@o.grouped(settings=o.wear_settings, reading=o.reading)
 def paper_wear(
     study: Annotated[Path | None, Argument(help="A wear study.  [default: the simulated one]")] = None,
-    limit: o.Limit = None,
-    edges: o.Edges = None,
-    states: o.States = None,
-    tool: o.Tool = None,
-    wear: o.Wear = None,
-    wear_unit: o.WearUnit = None,
-    ignore: o.Ignore = None,
-    where: o.Where = None,
-    window: o.Window = o.DEFAULT_WINDOW,
-    hop: o.Hop = None,
-    whole: o.Whole = False,
     *,
+    settings: "WearModel",
+    where: o.Where = None,
     reading: "Reading",
     report: o.Report = None,
     seed: o.Seed = 0,
@@ -48,25 +40,12 @@ def paper_wear(
     from cutwise.report.wear_pages import comparison_page
     from cutwise.report.wear_summary import comparison_summary
     from cutwise.wear.comparison import compare_methods
-    from cutwise.wear.model import WearModel
     from cutwise.wear.study import read_study
 
-    model = WearModel(
-        limit=limit,
-        edges=o.edges_of(edges),
-        states=o.listed(states),
-        wear=o.listed(wear),
-        wear_unit=wear_unit,
-        ignore=o.listed(ignore),
-        reading=reading,
-        window=window,
-        hop=hop,
-        whole=whole,
-        n_jobs=jobs,
-    )
+    model = replace(settings, reading=reading, n_jobs=jobs)
     with TemporaryDirectory() as folder:
         study = study or write_wear_study(Path(folder), seed=seed).study
-        cuts = read_study(study, tool=tool, where=where or (), dialect=reading.dialect)
+        cuts = read_study(study, tool=model.tool, where=where or (), dialect=reading.dialect)
         check_outputs(others=[report], inputs=[study, *cuts.named_files])
         measured = model.measure(cuts)
     comparison = compare_methods(measured, seed=seed, jobs=jobs)

@@ -1,5 +1,6 @@
 """`cutwise wear`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,32 +11,24 @@ from cutwise.cli.terminal import show, write
 
 if TYPE_CHECKING:
     from cutwise.io.recordings import Reading
+    from cutwise.wear.model import WearModel
 
 app = Typer(no_args_is_help=True, help="Learn tool wear from a study, and judge new cuts.", rich_markup_mode=None)
 
 
 @app.command()
-@o.grouped(reading=o.reading)
+@o.grouped(settings=o.wear_settings, reading=o.reading)
 def fit(
     study: Annotated[Path, Argument(help="A table with a row for each cut.")],
     out: Annotated[Path, Option("-o", "--out", metavar="MODEL", help="The .cutwise file to write.")],
     method: Annotated[str, Option(metavar="auto|paper", help="Both give the paper's classifier.")] = "auto",
-    limit: o.Limit = None,
-    edges: o.Edges = None,
-    states: o.States = None,
-    tool: o.Tool = None,
-    wear: o.Wear = None,
-    wear_unit: o.WearUnit = None,
-    ignore: o.Ignore = None,
+    *,
+    settings: "WearModel",
     where: o.Where = None,
-    window: o.Window = o.DEFAULT_WINDOW,
-    hop: o.Hop = None,
-    whole: o.Whole = False,
     windows_per_cut: Annotated[
         int | None,
         Option(metavar="N", help="Windows to train on from each cut.  [default: enough for 400 in all]"),
     ] = None,
-    *,
     reading: "Reading",
     report: o.Report = None,
     seed: o.Seed = 0,
@@ -47,27 +40,12 @@ def fit(
     from cutwise.report.wear_pages import fit_page
     from cutwise.report.wear_summary import model_document, model_summary
     from cutwise.store.models import model_bytes
-    from cutwise.wear.model import WearModel
     from cutwise.wear.study import read_study
 
-    model = WearModel(
-        method=method,
-        limit=limit,
-        edges=o.edges_of(edges),
-        states=o.listed(states),
-        tool=tool,
-        wear=o.listed(wear),
-        wear_unit=wear_unit,
-        ignore=o.listed(ignore),
-        reading=reading,
-        window=window,
-        hop=hop,
-        whole=whole,
-        windows_per_cut=windows_per_cut,
-        n_jobs=jobs,
-        random_state=seed,
+    model = replace(
+        settings, method=method, reading=reading, windows_per_cut=windows_per_cut, n_jobs=jobs, random_state=seed
     )
-    cuts = read_study(study, tool=tool, where=where or (), dialect=reading.dialect)
+    cuts = read_study(study, tool=model.tool, where=where or (), dialect=reading.dialect)
     check_outputs(others=[out, report], inputs=[study, *cuts.named_files])
     measured = model.measure(cuts)
     fitted = model.fit_measured(measured).fitted_
@@ -108,7 +86,7 @@ def predict(
     model = load_wear_model(model_file)
     model.n_jobs = jobs
     study = model.read(files, tool=tool, where=where or (), dialect=reading.dialect)
-    check_outputs(tables=[out], others=[report], inputs=[model_file, Path(study.source), *files, *study.named_files])
+    check_outputs(tables=[out], others=[report], inputs=[model_file, Path(study.source), *study.named_files])
     predictions = model.predict(study, reading=reading)
     summary = prediction_summary(model.fitted_, predictions, is_simulated=study.is_simulated)
     contents = {out: table_bytes(predictions, out)} if out else {}

@@ -122,10 +122,6 @@ def parquet_source(path: PathLike, names: Sequence[str]) -> Source:
     sample, height = table.head(1000).collect(), table.select(pl.len()).collect().item()
     own_names, units = ([split_header(label)[part] for label in sample.columns] for part in (0, 1))
     is_numeric = [dtype.is_numeric() or dtype in (pl.Boolean, pl.Null) for dtype in sample.dtypes]
-    is_numeric = [
-        flag or (column.dtype == pl.String and not parse_numbers(column)[1].any())
-        for flag, column in zip(is_numeric, sample, strict=True)
-    ]
     header = Header(sample.columns, [name or "" for name in own_names], units, is_numeric, True, 0, ())
     tracks = tracks_of(header, sample, names, path)
 

@@ -11,6 +11,7 @@ from cutwise.units import factor
 Block = Sequence[np.ndarray]  # an equally long array of floats for each track
 
 BLOCK_VALUES = 2**20
+PLACEHOLDER_STEP = 1.0  # what LabVIEW writes for plain arrays
 STEPS = "steps"  # the unit of a clock that has none, and so gives no rate
 FULL_SCALE = "full scale"  # the unit of sound
 # No sample at all, as in an empty cell: a NaN told from a recorded one by its last bit.

@@ -11,9 +11,7 @@ from nptdms.log import log_manager
 
 from cutwise.io.instruments.arrays import with_clocks
 from cutwise.io.paths import PathLike, open_input
-from cutwise.io.source import Block, Source, Track, read_slices
-
-_PLACEHOLDER = 1.0  # the step that LabVIEW writes for plain arrays
+from cutwise.io.source import PLACEHOLDER_STEP, Block, Source, Track, read_slices
 
 
 @contextmanager
@@ -34,7 +32,9 @@ def _track(channel: Any) -> Track:
     if channel.dtype.kind == "M":
         return Track("time", "s", None, len(channel), channel.group_name)
     step = facts.get("wf_increment")
-    is_timed = isinstance(step, float) and 0 < step != _PLACEHOLDER and facts.get("wf_xunit_string", "s") in ("s", "")
+    is_timed = (
+        isinstance(step, float) and 0 < step != PLACEHOLDER_STEP and facts.get("wf_xunit_string", "s") in ("s", "")
+    )
     unit = str(facts.get("unit_string") or facts.get("NI_UnitDescription") or "").strip() or None
     return Track(channel.name, unit, 1 / step if is_timed else None, len(channel), channel.group_name)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from cutwise.errors import CutwiseError
 from cutwise.io.header import Header
-from cutwise.io.source import Block, Source, Track, is_absent
+from cutwise.io.source import PLACEHOLDER_STEP, Block, Source, Track, is_absent
 from cutwise.io.text.file import TextFile
 from cutwise.io.text.layout import Layout
 from cutwise.io.text.samples import TextSamples
@@ -19,7 +19,6 @@ _MARK = "LabVIEW Measurement"
 _TIMES, _COMMENT = "X_Value", "Comment"
 _MUST_REPEAT = {_TIMES, "Delta_X", "Y_Unit_Label", ""}  # a later segment that differs in these is another recording
 _TAGS = {"Notes", "Channels", "Samples", "Date", "Time", "X0", "X_Dimension", "Y_Dimension", "***End_of_Header***"}
-_PLACEHOLDER = 1.0  # the step that LabVIEW writes for plain arrays
 
 
 def is_lvm(file: TextFile) -> bool:
@@ -86,7 +85,7 @@ def _rate(tags: dict[str, list[str]], column: int) -> tuple[float | None, str | 
     step = _cell(tags, "Delta_X", column).replace(",", ".")
     if (dimension := _cell(tags, "X_Dimension", column)) not in ("", "Time"):
         return None, dimension
-    if not re.fullmatch(r"\d+\.?\d*([eE][+-]?\d+)?", step) or float(step) in (0, _PLACEHOLDER):
+    if not re.fullmatch(r"\d+\.?\d*([eE][+-]?\d+)?", step) or float(step) in (0, PLACEHOLDER_STEP):
         return None, None
     unit = _cell(tags, "X_Unit_Label", column)
     unit = unit if factor(unit, "s") else "s"
