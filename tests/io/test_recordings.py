@@ -40,6 +40,8 @@ def test_options(read):
 
 def test_empty_cells_keep_their_place(read):
     assert np.array_equal(read("a\n1\n\nNaN\n 4 \n\n").samples[:, 0], [1, np.nan, np.nan, 4], equal_nan=True)
+    lost = read("a,b\n\n1,2\n\n,\n3,4\n,\n").samples
+    assert np.array_equal(lost, [[1, 2], [np.nan, np.nan], [3, 4]], equal_nan=True)
     assert read("time,a\n0,1\n\n0.1,2\n").samples.tolist() == [[1], [2]]
 
 

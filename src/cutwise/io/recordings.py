@@ -14,7 +14,7 @@ from cutwise.io.formats import Dialect
 from cutwise.io.opening import open_source
 from cutwise.io.paths import PathLike
 from cutwise.io.rates import GIVEN, check_rate, settle_rate
-from cutwise.io.source import FULL_SCALE, Block, Source, is_absent
+from cutwise.io.source import ABSENT, FULL_SCALE, Block, Source, is_absent
 from cutwise.io.timebase import evenly_spaced, find_pace
 from cutwise.units import factor
 
@@ -195,20 +195,20 @@ def unit_after_scaling(unit: str | None) -> str:
 
 
 def _without_empty_lines(blocks: Iterator[Block], *, is_timed: bool) -> Iterator[Block]:
-    """An empty line is no sample, except in a lone column, where nothing else could keep a sample's place."""
+    """An empty row among timed ones is no sample. Without times it keeps a lost sample's place, unless at the end."""
     held = 0  # empty lines that may yet turn out to be the file's end
     for block in blocks:
         if np.isnan(block[0].sum()):
             is_empty = np.all([is_absent(values) for values in block], axis=0)
-            if len(block) == 1 and not is_timed:
+            if not is_timed:
                 is_empty = np.logical_and.accumulate(is_empty[::-1])[::-1]
             block, dropped = [values[~is_empty] for values in block], int(is_empty.sum())
         else:
             dropped = 0
         if len(block[0]):
-            yield [np.concatenate([np.full(held, np.nan), block[0]])] if held else block
+            yield [np.concatenate([np.full(held, ABSENT), values]) for values in block] if held else block
             held = 0
-        held += dropped * (len(block) == 1)
+        held += dropped * (not is_timed)
 
 
 def _without_infinities(blocks: Iterator[Block], source: str) -> Iterator[Block]:

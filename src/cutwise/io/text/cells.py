@@ -36,7 +36,9 @@ def split_cells(text: str, layout: Layout, first_line: int, source: object) -> t
         | first.str.contains(_COMMENT)
         | is_lone & first.str.contains("^#[^N]")
     )["index"]
-    keep = np.ones(rows.height, bool)
+    # In a lone column a blank line is an empty cell.
+    is_blank = (row.list.len() <= 1) & (first.fill_null("") == "") & (len(layout.header.names) > 1)
+    keep = rows.select(~is_blank).to_series().to_numpy(writable=True)
     keep[dropped.to_numpy()] = False
     rows, lines, width = rows.filter(keep), lines[keep], len(layout.header.names)
 

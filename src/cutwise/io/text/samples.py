@@ -84,7 +84,11 @@ class TextSamples:
             if column.dtype == pl.String
         )
         is_shifted = layout.separator == SPACES and any(column.has_nulls() for column in table)
-        return None if is_odd or is_shifted else table
+        # polars gives a blank line as it gives a row of empty cells.
+        has_blanks = all(column.has_nulls() for column in table) and (
+            b"\n\n" in piece or b"\n\r" in piece or piece[0] in b"\r\n"
+        )
+        return None if is_odd or is_shifted or has_blanks else table
 
 
 def text_source(file: TextFile, names: Sequence[str], decimal_mark: str | None) -> Source:
