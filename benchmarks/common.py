@@ -1,6 +1,9 @@
 """Timing, and the benchmarks' inputs."""
 
+import json
 import os
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -12,6 +15,7 @@ from cutwise.examples import milling
 from cutwise.signals.moments import PAPER_FEATURES
 
 DATA = Path(os.environ.get("CUTWISE_DATA", Path(__file__).parents[2] / "shared" / "data"))
+STUDIES = {"NUAA": "nuaa/study.csv", "PHM 2010": "phm2010.csv", "Vicomtech": "vicomtech.csv"}
 
 
 def timed(work, repeats=1):
@@ -22,6 +26,27 @@ def timed(work, repeats=1):
         result = work()
         times.append(time.perf_counter() - start)
     return min(times), result
+
+
+def wear_command(*words):
+    command = [sys.executable, "-m", "cutwise", "wear", *map(str, words), "--jobs", "1", "--json"]
+    return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+
+
+def geometric_mean(values):
+    return float(np.exp(np.mean(np.log(list(values)))))
+
+
+def feature_table(file, **options):
+    """A real study as ready-made features, with the time that its recordings last."""
+    study = cutwise.read_table(DATA / "wear" / file)
+    if "file" not in study.columns:
+        return study.with_columns(pl.col("wear [um]") / 1000).rename({"wear [um]": "wear [mm]"})
+    measured = cutwise.WearModel(**options).measure(DATA / "wear" / file)
+    seconds = pl.lit(pl.Series([cut.seconds for cut in measured.evidence]))
+    features = pl.DataFrame(measured.typical, measured.inputs.feature_names, orient="row")
+    study = study.with_columns(seconds.alias("time [s]")).with_columns(pl.col("time [s]").cum_sum().over("tool"))
+    return study.drop("file", "rate [Hz]").hstack(features)
 
 
 def print_row(*cells):

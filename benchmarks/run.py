@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 
-BENCHMARKS = ("features", "large_files", "wear_studies", "two_cores", "svm_search")
+BENCHMARKS = ("features", "large_files", "flank_wear", "wear_ablation", "wear_states", "two_cores", "svm_search")
 
 if __name__ == "__main__":
     # Before any library loads: none may use a second core unless a benchmark asks it to.

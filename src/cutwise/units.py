@@ -1,6 +1,7 @@
 """Units in column headers, and conversion between units of one quantity."""
 
 import re
+from functools import lru_cache
 
 # `data[:,0]` is a column of a matrix, not a unit.
 _HEADER = re.compile(r"(?P<name>.*?\S)\s*(?:\[(?P<square>[^\[\]:]*)\]|\((?P<round>[^()]*)\))")
@@ -35,6 +36,7 @@ _UNITS = {
 _OTHER_UNITS = re.compile(r"[kmg]?pa|bar|psi|m?a|k|kg|deg|rad|db|hrc|hv|.{0,6}[%\u00b0].{0,3}|\w{1,4}/[\w^]{1,6}", re.I)
 
 
+@lru_cache(maxsize=16_384)
 def split_header(header: str) -> tuple[str, str | None]:
     """`Fx [N]` and `Fx (N)` give ("Fx", "N"); `Fx` gives ("Fx", None)."""
     match = _HEADER.fullmatch(header.strip()) if len(header) <= _LONGEST_HEADER else None

@@ -6,7 +6,7 @@ import sys
 
 import polars as pl
 import pytest
-from samples import STATES, cut_signal, feature_study, write_study
+from samples import cut_signal, feature_study, wear_study, write_study
 
 from cutwise.cli import main
 
@@ -47,15 +47,40 @@ def test_titanium_milling_end_to_end(run, data, tmp_path):
 
 
 def test_the_demo_is_labelled_and_not_trivial(run, tmp_path):
-    assert "SIMULATED" in run("demo").out
+    printed = run("demo").out
+    assert "SIMULATED" in printed and "the paper's SVM" in printed
     folder = tmp_path / "cutwise-demo"
     assert "SIMULATED" in (folder / "report.html").read_text(encoding="utf-8")
     model = run("inspect", folder / "wear.cutwise", "--json")
     assert model["simulated"]
     assert model["validation"]["baseline_accuracy"] + 0.2 < model["validation"]["accuracy"] < 0.95
-    bare = run("wear", "predict", folder / "wear.cutwise", *sorted(folder.glob("recordings/simulated-7_*")), "--json")
-    assert [row["state"] for row in bare] == pl.read_csv(folder / "predictions.csv")["state"].to_list()
+    assert 0.005 < model["validation"]["rmse_mm"] < model["validation"]["baseline_rmse_mm"] / 2
+    predict = "wear", "predict", folder / "wear.cutwise", *sorted(folder.glob("recordings/simulated-7_*"))
+    assert "--new-tool" in run(*predict, code=2).err
+    bare, saved = run(*predict, "--new-tool", "--json"), pl.read_csv(folder / "predictions.csv")
+    assert pl.DataFrame(bare).drop("tool", "warning").equals(saved.drop("tool", "warning"))
     assert {row["warning"].split()[-1] for row in bare} == {"simulated_model"}
+
+
+def test_wear_and_life_end_to_end(run, tmp_path):
+    study = wear_study(4).with_columns((pl.col("tool").rle_id() % 2 + 2).alias("ap [mm]"))
+    study.write_csv("study.csv")
+    fitted = run("wear", "fit", "study.csv", "--limit", 0.25, "-o", "m.cutwise", "--report", "fit.html", "--json")
+    assert {"split", "accuracy", "baseline_accuracy", "rmse_mm", "coverage", "baseline_rmse_mm"} <= {
+        *fitted["validation"]
+    }
+    assert (fitted["limit_mm"], fitted["conditions"]) == (0.25, {"ap [mm]": [2, 3]})
+    assert run("inspect", "m.cutwise", "--json") == fitted
+    assert len(figures_of((tmp_path / "fit.html").read_text(encoding="utf-8"))) == 4 + 4 + 4
+
+    own = study.filter(tool="T0").drop("ap [mm]")
+    own.write_csv("own.csv")
+    predict = "wear", "predict", "m.cutwise", "own.csv"
+    assert "--at" in run(*predict, code=2).err
+    assert "NAME=VALUE" in run(*predict, "--at", "ap", code=2).err
+    run(*predict, "--at", "ap=2", "--use-measured", "-o", "out.csv", "--report", "out.html")
+    assert (pl.read_csv("out.csv")["wear_predicted [mm]"] - own["wear [mm]"])[1:].abs().max() < 0.02
+    assert len(figures_of((tmp_path / "out.html").read_text(encoding="utf-8"))) == 2
 
 
 def test_the_papers_comparison(run, tmp_path):
@@ -89,12 +114,13 @@ def test_inspect_and_features(run, tmp_path):
     assert run("inspect", "out.parquet", "--json")["kind"] == "table"
 
 
-def test_users_text_stays_text(run, tmp_path):
+@pytest.mark.parametrize("method", ["auto", "paper"])
+def test_users_text_stays_text(run, tmp_path, method):
     study = write_study(tmp_path, tools=["=1+1", "</script><b>", "\x1b[31m"])
-    printed = run("wear", "fit", study, "-o", "m.cutwise", "--report", "fit.html").out
+    printed = run("wear", "fit", study, "--method", method, "-o", "m.cutwise", "--report", "fit.html").out
     printed += run("wear", "predict", "m.cutwise", study, "-o", "out.csv", "--report", "out.html").out
     assert "\x1b" not in printed
-    assert pl.read_csv("out.csv").select("tool", "state").rows()[:8] == [("'=1+1", state) for state in STATES]
+    assert pl.read_csv("out.csv")["tool"][:8].to_list() == ["'=1+1"] * 8
     for name in ("fit.html", "out.html"):
         page = (tmp_path / name).read_text(encoding="utf-8")
         assert "</script><b>" not in page
@@ -111,7 +137,7 @@ def test_users_text_stays_text(run, tmp_path):
         ("features cut0.csv --scale Fx -o out.csv", "CHANNEL=NUMBER"),
         ("wear fit study.csv -o cut23.csv --where tool==A", "one of the inputs"),
         ("wear fit study.csv -o m.cutwise --report no/r.html", "folder does not exist"),
-        ("wear fit study.csv -o m.cutwise --where cut<3", "one state"),
+        ("wear fit study.csv -o m.cutwise --method paper --where cut<3", "one state"),
         ("wear fit study.csv -o m.cutwise --edges a", "--edges"),
         ("wear fit study.csv -o m.cutwise --method x", "Unknown method"),
         ("wear predict study.csv study.csv -o out.csv", "not a cutwise model"),

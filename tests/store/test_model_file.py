@@ -16,9 +16,9 @@ from cutwise.store import archive
 STUDY = feature_study()
 
 
-@pytest.fixture(scope="module")
-def model():
-    return WearModel(n_jobs=1).fit(STUDY)
+@pytest.fixture(scope="module", params=["auto", "paper"])
+def model(request):
+    return WearModel(method=request.param, n_jobs=1).fit(STUDY)
 
 
 @pytest.fixture(scope="module")
@@ -53,8 +53,8 @@ def test_a_wear_model_comes_back_whole(model, file, tmp_path):
     assert (tmp_path / "again").read_bytes() == file.read_bytes()
 
 
-def test_the_file_is_the_same_at_any_number_of_jobs(file, tmp_path):
-    save(WearModel(n_jobs=3).fit(STUDY), tmp_path / "three")
+def test_the_file_is_the_same_at_any_number_of_jobs(model, file, tmp_path):
+    save(WearModel(method=model.method, n_jobs=3).fit(STUDY), tmp_path / "three")
     assert (tmp_path / "three").read_bytes() == file.read_bytes()
 
 
@@ -81,9 +81,9 @@ def test_a_classifier_comes_back_whole(tmp_path, names, search):
     [
         (lambda document, _: document.update(version=2), "newer cutwise"),
         (lambda document, _: document.update(kind="other"), "Upgrade"),
-        (lambda document, _: document["content"]["fitted"].pop("judge"), "damaged"),
-        (lambda document, _: document["content"]["fitted"]["judge"].update(seen=[0, 1, 2, 9]), "damaged"),
-        (lambda document, _: document["content"]["fitted"]["judge"]["inputs"]["columns"].pop(), "damaged"),
+        (lambda document, _: document["content"]["fitted"].pop("origin"), "damaged"),
+        (lambda document, _: document["content"]["fitted"].update(edges="x"), "damaged"),
+        (lambda document, _: document["content"]["fitted"]["inputs"]["columns"].pop(), "damaged"),
         (lambda _, members: members.pop("0.npy"), "damaged"),
         (lambda _, members: members.update({"1.npy": array_bytes(np.ones((6, 1)))}), "damaged"),
         (lambda _, members: members.update({"0.npy": array_bytes(np.array([{}]))}), "holds object"),
@@ -92,6 +92,19 @@ def test_a_classifier_comes_back_whole(tmp_path, names, search):
 def test_changed_files_are_refused(file, change, cause):
     with pytest.raises(CutwiseError, match=cause):
         load(rewritten(file, change))
+
+
+def test_no_array_can_change_its_shape_unnoticed(model, file):
+    with zipfile.ZipFile(file) as source:
+        names = [name for name in source.namelist() if name.endswith(".npy")]
+    for name in names:
+        try:
+            loaded = load(
+                rewritten(file, lambda _, members, name=name: members.update({name: array_bytes(np.ones((3, 5, 7)))}))
+            )
+        except CutwiseError:
+            continue
+        assert loaded.predict(STUDY).equals(model.predict(STUDY))
 
 
 @given(place=st.floats(0, 0.999), is_cut_short=st.booleans())

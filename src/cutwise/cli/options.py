@@ -47,6 +47,7 @@ WearUnit = Annotated[str | None, Option(metavar="mm|um", help="The unit of wear 
 Ignore = Annotated[list[str] | None, Option(metavar="A,B", help="Columns to leave out.")]
 Limit = Annotated[float | None, Option(metavar="MM", help="Flank wear at which a tool is changed.  [default: 0.3]")]
 Edges = Annotated[str | None, Option(metavar="MM,MM,MM", help="Wear at which small, middle and severe begin.")]
+At = Annotated[list[str] | None, Option(metavar="ap=3,fz=0.05", help="Conditions, by name.")]
 States = Annotated[list[str] | None, Option(metavar="A,B", help="The study's own states, least worn first.")]
 
 
@@ -54,6 +55,15 @@ def listed(values: Sequence[str] | None) -> tuple[str, ...]:
     """An option's items, whether it took commas or was repeated. A comma in brackets is part of a name."""
     items = (item.strip() for value in values or () for item in re.split(r",(?![^\[(]*[\])])", value))
     return tuple(filter(None, items))
+
+
+def settings_of(values: Sequence[str] | None) -> dict[str, str]:
+    pairs = [[part.strip() for part in item.split("=", 1)] for item in listed(values)]
+    if not all(len(pair) == 2 and all(pair) for pair in pairs) or len({pair[0] for pair in pairs}) < len(pairs):
+        raise CutwiseError(
+            f"--at '{','.join(values or ())}' is not NAME=VALUE, each name once. Write it like ap=3,fz=0.05."
+        )
+    return dict(pairs)
 
 
 def edges_of(edges: str | None) -> tuple[float, ...] | None:

@@ -37,12 +37,12 @@ def paper_wear(
     """Compare the empirical rule, four grids and differential evolution."""
     from cutwise.examples.wear_study import write_wear_study
     from cutwise.io.output import check_outputs
+    from cutwise.report.classifier_summary import comparison_summary
     from cutwise.report.wear_pages import comparison_page
-    from cutwise.report.wear_summary import comparison_summary
-    from cutwise.wear.comparison import compare_methods
+    from cutwise.wear.classifier.comparison import compare_methods
     from cutwise.wear.study import read_study
 
-    model = replace(settings, reading=reading, n_jobs=jobs)
+    model = replace(settings, method="paper", reading=reading, n_jobs=jobs)
     with TemporaryDirectory() as folder:
         study = study or write_wear_study(Path(folder), seed=seed).study
         cuts = read_study(study, tool=model.tool, where=where or (), dialect=reading.dialect)

@@ -21,13 +21,15 @@ app = Typer(no_args_is_help=True, help="Learn tool wear from a study, and judge 
 def fit(
     study: Annotated[Path, Argument(help="A table with a row for each cut.")],
     out: Annotated[Path, Option("-o", "--out", metavar="MODEL", help="The .cutwise file to write.")],
-    method: Annotated[str, Option(metavar="auto|paper", help="Both give the paper's classifier.")] = "auto",
+    method: Annotated[
+        str, Option(metavar="auto|paper", help="Wear in mm and life left, or the paper's states.")
+    ] = "auto",
     *,
     settings: "WearModel",
     where: o.Where = None,
     windows_per_cut: Annotated[
         int | None,
-        Option(metavar="N", help="Windows to train on from each cut.  [default: enough for 400 in all]"),
+        Option(metavar="N", help="For the classifier: windows from each cut.  [default: 400 in all]"),
     ] = None,
     reading: "Reading",
     report: o.Report = None,
@@ -65,6 +67,10 @@ def predict(
     already_cut: Annotated[
         float | None, Option(min=0, metavar="MIN", help="The tool's age before the recordings.")
     ] = None,
+    at: o.At = None,
+    use_measured: Annotated[
+        bool, Option("--use-measured", help="Let the study's measured wear correct the cuts after it.")
+    ] = False,
     tool: o.Tool = None,
     where: o.Where = None,
     *,
@@ -73,29 +79,32 @@ def predict(
     jobs: o.Jobs = -1,
     as_json: o.Json = False,
 ) -> None:
-    """Give each cut a wear state and an action.
-
-    A classifier has no clock, so its answer does not depend on --new-tool or --already-cut.
-    """
+    """Give each cut its tool's wear, life left and an action."""
     from cutwise.io.output import check_outputs, table_bytes
-    from cutwise.report.blocks import Table
     from cutwise.report.text import render_table
-    from cutwise.report.wear_summary import prediction_summary
+    from cutwise.report.wear_summary import prediction_summary, prediction_table
     from cutwise.store.models import load_wear_model
 
     model = load_wear_model(model_file)
     model.n_jobs = jobs
     study = model.read(files, tool=tool, where=where or (), dialect=reading.dialect)
     check_outputs(tables=[out], others=[report], inputs=[model_file, Path(study.source), *study.named_files])
-    predictions = model.predict(study, reading=reading)
-    summary = prediction_summary(model.fitted_, predictions, is_simulated=study.is_simulated)
+    predictions = model.predict(
+        study,
+        new_tool=new_tool,
+        already_cut=already_cut,
+        at=o.settings_of(at),
+        use_measured=use_measured,
+        reading=reading,
+    )
+    summary = prediction_summary(model.fitted_, study, predictions)
     contents = {out: table_bytes(predictions, out)} if out else {}
     if report:
         from cutwise.report.wear_pages import prediction_page
 
-        contents[report] = prediction_page(summary, predictions, model.fitted_.states)
+        contents[report] = prediction_page(summary, model.fitted_, study, predictions)
     write(contents)
     if as_json:
         print(predictions.write_json())
     else:
-        print(render_table(summary.sections[0].tables[0] if out else Table(predictions.columns, predictions.rows())))
+        print(render_table(summary.sections[0].tables[0] if out else prediction_table(predictions)))

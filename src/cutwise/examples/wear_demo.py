@@ -3,13 +3,15 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import polars as pl
+
 from cutwise.errors import CutwiseError
 from cutwise.examples.wear_study import write_wear_study
 from cutwise.io.output import table_bytes
 from cutwise.io.tables import read_table
-from cutwise.report.blocks import Section, Summary, Table
+from cutwise.report.blocks import Section, Summary, Table, percent
 from cutwise.report.wear_pages import fit_page
-from cutwise.report.wear_summary import model_summary
+from cutwise.report.wear_summary import model_summary, prediction_table
 from cutwise.store.models import model_bytes
 from cutwise.wear.model import WearModel
 
@@ -37,17 +39,37 @@ def run_wear_demo(folder: Path, *, seed: int, jobs: int | None) -> WearDemo:
     model = WearModel(n_jobs=jobs, random_state=seed)
     measured = model.measure(inputs.study)
     predictions = model.fit_measured(measured).predict(inputs.next_tool)
-    shown = predictions.with_columns(read_table(inputs.next_tool)["wear [mm]"].alias("simulated wear [mm]"))
-    next_tool = Section(
-        "The next tool",
-        "A seventh tool, which the model has never seen:",
-        [Table(shown.columns, shown.rows())],
-    )
+    paper = WearModel(method="paper", n_jobs=jobs, random_state=seed).fit(inputs.study)
+    sections = [_beside(model, paper), _next_tool(inputs.next_tool, predictions, paper)]
 
     summary = model_summary(model.fitted_)
     files = {
         model_file: model_bytes(model),
         table_file: table_bytes(predictions, table_file),
-        report: fit_page(model, measured, next_tool),
+        report: fit_page(model, measured, *sections),
     }
-    return WearDemo(model, replace(summary, sections=[*summary.sections, next_tool]), report, files)
+    return WearDemo(model, replace(summary, sections=[*summary.sections, *sections]), report, files)
+
+
+def _beside(model: WearModel, paper: WearModel) -> Section:
+    rows = [
+        {
+            "tools held out": name,
+            "right state": percent(figures.accuracy),
+            "'continue' past the limit": f"{figures.worn_told_continue} of {figures.worn_cuts} cuts",
+            "gives": gives,
+        }
+        for name, figures, gives in (
+            ("this model", model.validation_, "wear, life left and their intervals"),
+            ("the paper's SVM", paper.validation_, "a state"),
+        )
+    ]
+    text = f"Always naming the commonest state is right for {percent(model.validation_.baseline_accuracy)} of cuts."
+    return Section("Beside the paper's classifier", text, [Table.of(rows)])
+
+
+def _next_tool(study: Path, predictions: pl.DataFrame, paper: WearModel) -> Section:
+    shown = predictions.drop("tool", "state").with_columns(
+        paper.predict(study)["action"].alias("the paper's"), read_table(study)["wear [mm]"].alias("simulated [mm]")
+    )
+    return Section("The next tool", "A seventh tool, which neither model has seen:", [prediction_table(shown)])

@@ -70,6 +70,8 @@ def require_column(headers: Sequence[str], *names: str, source: str, fix: str = 
 
 def as_text(column: pl.Series) -> pl.Series:
     """Stripped text, null where empty. Whole floats lose their `.0`, so that tool 1.0 is tool 1."""
+    if column.dtype.is_integer():
+        return column.cast(pl.String)
     text = column.cast(pl.String).str.strip_chars()
     if column.dtype.is_float():
         text = text.str.strip_suffix(".0").replace("NaN", None)
@@ -87,6 +89,8 @@ def parse_numbers(column: pl.Series) -> tuple[pl.Series, pl.Series]:
 
 def numbers(column: pl.Series, *, source: str, rows: np.ndarray | None = None) -> np.ndarray:
     """Finite floats, NaN where a cell is empty. `rows` numbers the cells for messages."""
+    if column.dtype.is_numeric() and not np.isinf(floats := column.to_numpy().astype(np.float64)).any():
+        return floats
     values, is_text = parse_numbers(column)
     wrong = (is_text | values.is_infinite().fill_null(False)).arg_true()
     if len(wrong):

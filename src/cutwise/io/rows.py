@@ -22,6 +22,8 @@ def select_rows(table: pl.DataFrame, where: Sequence[str] | str, *, source: str)
     keep = np.zeros(table.height, bool)
     for column in table:
         keep |= as_text(column).is_not_null().to_numpy()
+        if keep.all():
+            break
     if not keep.any():
         raise CutwiseError(f"{source}: there are no rows under the header. Check that the file was saved whole.")
     for condition in [where] if isinstance(where, str) else where:

@@ -9,11 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold, check_cv
 
 from cutwise.errors import CutwiseError
-
-Fold = tuple[np.ndarray, np.ndarray]  # the rows that train, and those that test
-
-_MAX_LEFT_OUT_SINGLY = 16
-_FOLDS_OF_MANY_GROUPS = 10
+from cutwise.learn.validation import Fold
 
 
 def classification_folds(cv: Any, rows: np.ndarray, classes: np.ndarray, groups: ArrayLike | None) -> list[Fold]:
@@ -32,11 +28,3 @@ def classification_folds(cv: Any, rows: np.ndarray, classes: np.ndarray, groups:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")  # it is simply missing from some folds
         return [fold for fold in splitter(folds).split(rows, classes, groups) if len(fold[1])]
-
-
-def held_out_groups(groups: np.ndarray) -> list[Fold]:
-    """Each group held out once: alone, or with others when there are many."""
-    count = len(np.unique(groups))
-    return list(
-        GroupKFold(count if count <= _MAX_LEFT_OUT_SINGLY else _FOLDS_OF_MANY_GROUPS).split(groups, groups=groups)
-    )

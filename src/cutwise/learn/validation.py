@@ -4,32 +4,49 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy import stats
 
-from cutwise.learn.splits import Fold
-from cutwise.runtime import progress
+from cutwise.runtime.parallel import map_with_progress
 
+Fold = tuple[np.ndarray, np.ndarray]  # the rows that train, and those that test
 Prediction = TypeVar("Prediction")
 
 _CHANCE = 0.05
+_MOST_LEFT_OUT_SINGLY = 16
+_FOLDS_OF_MANY_GROUPS = 10
+
+
+def held_out_groups(groups: np.ndarray) -> list[Fold]:
+    """Each group held out once: alone, or with others when there are many. One group gives no folds."""
+    names, numbers = np.unique(groups, return_inverse=True)
+    count = len(names) if len(names) <= _MOST_LEFT_OUT_SINGLY else _FOLDS_OF_MANY_GROUPS
+    tests = (numbers % count == fold for fold in range(count if count > 1 else 0))
+    return [(np.flatnonzero(~is_test), np.flatnonzero(is_test)) for is_test in tests]
 
 
 def held_out_predictions(
     label: str,
     folds: Sequence[Fold],
     fit_and_predict: Callable[[np.ndarray, np.ndarray], Sequence[Prediction]],
+    *,
+    jobs: int | None = 1,
 ) -> list[Prediction]:
     """Each row's prediction by a model that was given only its fold's training rows."""
     predictions: list[Any] = [None] * sum(len(testing) for _, testing in folds)
-    advance = progress.stage(label, len(folds))
-    for training, testing in folds:
-        for row, prediction in zip(testing, fit_and_predict(training, testing), strict=True):
+    results = map_with_progress(label, lambda fold: fit_and_predict(*fold), folds, jobs=jobs)
+    for (_, testing), result in zip(folds, results, strict=True):
+        for row, prediction in zip(testing, result, strict=True):
             predictions[row] = prediction
-        advance()
     return predictions
+
+
+def t_quantile(freedom: float, share: float) -> float:
+    from scipy.special import stdtrit  # prediction does without SciPy
+
+    return float(stdtrit(freedom, share))
 
 
 def is_beyond_luck(gains: np.ndarray) -> bool:
     """Whether the groups' gains over a baseline are above 0, by a one-sided t test at 5 %."""
-    margin = stats.t.ppf(1 - _CHANCE, len(gains) - 1) * gains.std(ddof=1) / np.sqrt(len(gains))
-    return bool(gains.mean() > margin)
+    if len(gains) < 2:
+        return False
+    return bool(gains.mean() > t_quantile(len(gains) - 1, 1 - _CHANCE) * gains.std(ddof=1) / np.sqrt(len(gains)))

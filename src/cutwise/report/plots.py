@@ -38,7 +38,13 @@ def axis(title: str, *, names: Sequence[str] = (), **settings: Any) -> dict[str,
 
 
 def series_plot(
-    series: Series, x_axis: dict[str, Any], y_axis: dict[str, Any], *, mode: str, colours: Sequence[str] = _COLOURS
+    series: Series,
+    x_axis: dict[str, Any],
+    y_axis: dict[str, Any],
+    *,
+    mode: str,
+    colours: Sequence[str] = _COLOURS,
+    size: int = 7,
 ) -> Figure:
     traces = [
         {
@@ -48,10 +54,38 @@ def series_plot(
             "mode": mode,
             "line": {"width": 1.2, "color": colours[k % len(colours)]},
         }
-        | {"marker": {"size": 7, "opacity": 0.85, "symbol": _SYMBOLS[k % len(_SYMBOLS)]}}
+        | {"marker": {"size": size, "opacity": 0.85, "symbol": _SYMBOLS[k % len(_SYMBOLS)]}}
         for k, (name, (x, y)) in enumerate(series.items())
     ]
     return _figure(traces, x_axis, y_axis)
+
+
+def band_plot(
+    x: np.ndarray, y: np.ndarray, x_axis: dict[str, Any], y_axis: dict[str, Any], *, limit: float | None = None
+) -> Figure:
+    """`y` has the estimate and its two bounds, a row for each `x`."""
+    band = {
+        "x": _values(np.r_[x, x[::-1]]),
+        "y": _values(np.r_[y[:, 1], y[::-1, 2]]),
+        "name": "90% interval",
+        "mode": "lines",
+        "fill": "toself",
+        "fillcolor": "rgba(0, 114, 178, 0.18)",
+        "line": {"width": 0 if len(x) > 1 else 8, "color": "rgba(0, 114, 178, 0.18)"},
+        "hoverinfo": "skip",
+    }
+    line = series_plot({"estimate": (x, y[:, 0])}, {}, {}, mode="lines" if len(x) > 1 else "markers")
+    figure = _figure([band, *line["data"]], x_axis, y_axis)
+    if limit is not None:
+        style = {"dash": "dash", "width": 1, "color": "#c0271a"}
+        shape = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": limit, "y1": limit, "line": style}
+        figure["layout"]["shapes"] = [shape]
+    return figure
+
+
+def overlaid(figure: Figure, *others: Figure) -> Figure:
+    """The others' traces, drawn on the first figure's axes."""
+    return figure | {"data": [trace for each in (figure, *others) for trace in each["data"]]}
 
 
 def shaded(figure: Figure, spans: Sequence[tuple[float, float]], opacity: float) -> Figure:
@@ -121,7 +155,7 @@ def _figure(traces: list[dict[str, Any]], x_axis: dict[str, Any], y_axis: dict[s
         "font": {"family": "system-ui, sans-serif", "size": 13},
         "margin": {"l": 60, "r": 10, "t": 30, "b": 50},
         "showlegend": 1 < len(traces) <= _MOST_IN_LEGEND,
-        "legend": {"orientation": "h", "y": 1.02, "yanchor": "bottom"},
+        "legend": {"orientation": "h", "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
     }
     return {"data": traces, "layout": layout}
 

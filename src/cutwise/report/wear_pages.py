@@ -1,150 +1,100 @@
 """The report pages of the wear commands."""
 
-import warnings
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from cutwise.io.recordings import Reading
-from cutwise.report.blocks import Section, Summary
+from cutwise.report.blocks import Figure, Section, Summary
+from cutwise.report.classifier_plots import comparison_section, held_out_section, search_section
+from cutwise.report.classifier_summary import comparison_summary
 from cutwise.report.page import render_page
-from cutwise.report.plots import axis, bar_plot, confusion_plot, search_plot, series_plot
-from cutwise.report.wear_summary import comparison_summary, model_summary
+from cutwise.report.plots import axis, band_plot, overlaid, series_plot
+from cutwise.report.study_plots import features_section, signals_section
+from cutwise.report.wear_summary import model_summary
 from cutwise.units import join_header
-from cutwise.wear.comparison_figures import Comparison
-from cutwise.wear.figures import Validation
+from cutwise.wear.classifier.comparison_figures import Comparison
+from cutwise.wear.classifier.fitted import FittedClassifier
+from cutwise.wear.flank.fitted import FittedWear
+from cutwise.wear.flank.validate import Trace
 from cutwise.wear.measured import MeasuredCuts
 from cutwise.wear.model import WearModel
 from cutwise.wear.sensors import Sensors
 from cutwise.wear.states import CHANGE, CONTINUE, INSPECT, UNKNOWN
+from cutwise.wear.study import Study
 
 _ACTION_COLOURS = {CONTINUE: "#0072b2", INSPECT: "#e69f00", CHANGE: "#c0271a", UNKNOWN: "#555555"}
-_SHOWN_SAMPLES = 500
-_SHOWN_CHANNELS = 8
-_SHOWN_FEATURES = 4
+_MEASURED, _CLOCK = "#111111", "#009e73"
 _SHOWN_TOOLS = 40
+_WEAR_AXIS = axis("flank wear [mm]", rangemode="tozero")
 
 
 def fit_page(model: WearModel, measured: MeasuredCuts, *more: Section) -> bytes:
-    fitted = model.fitted_
-    sections = [_held_out(fitted.validation, fitted.states)] if fitted.validation.tools else []
-    if isinstance(measured.inputs, Sensors):
-        sections.append(_signals(measured, measured.inputs))
-    return render_page(model_summary(fitted), *sections, _features(measured), _search(model.history_), *more)
+    fitted, known = model.fitted_, measured.only_measured()
+    if isinstance(fitted, FittedWear):
+        held_out = _traces(fitted, model.held_out_) if fitted.validation.tools else []
+        correlations, closing = fitted.gauge.inputs.correlations, []
+    else:
+        held_out = [held_out_section(fitted.validation, fitted.states)] if fitted.validation.tools else []
+        correlations, closing = known.wear_correlations(), [search_section(model.history_)]
+    study = [features_section(known, correlations)] if len(correlations) else []
+    if isinstance(known.inputs, Sensors):
+        study.append(signals_section(known, known.inputs))
+    summary = model_summary(fitted)
+    *results, facts = summary.sections
+    return render_page(replace(summary, sections=[*results, *more, *held_out, *study, *closing, facts]))
 
 
-def prediction_page(summary: Summary, predictions: pl.DataFrame, states: tuple[str, ...]) -> bytes:
+def prediction_page(
+    summary: Summary, fitted: FittedWear | FittedClassifier, study: Study, predictions: pl.DataFrame
+) -> bytes:
     figures = []
-    for (tool,), cuts in list(predictions.group_by("tool", maintain_order=True))[:_SHOWN_TOOLS]:
+    for rows in study.tool_rows[:_SHOWN_TOOLS]:
+        cuts = predictions[rows]
         x = cuts["cut"].to_numpy() if cuts["cut"].dtype.is_numeric() else np.arange(1, len(cuts) + 1)
-        y = np.array([0 if state is None else states.index(state) + 1 for state in cuts["state"]])
-        series = {
-            action: (x[cuts["action"].to_numpy() == action], y[cuts["action"].to_numpy() == action])
-            for action in _ACTION_COLOURS
-        }
-        figures.append(
-            series_plot(
-                series,
-                axis(f"cut of {tool}"),
-                axis("", names=("no state", *states)),
-                mode="markers",
-                colours=list(_ACTION_COLOURS.values()),
-            )
-        )
-    text = f"The first {_SHOWN_TOOLS} tools." if predictions["tool"].n_unique() > _SHOWN_TOOLS else ""
-    return render_page(summary, Section("State and action after each cut", text, figures=figures))
+        x_axis = axis(f"cut of {cuts['tool'][0]}")
+        if isinstance(fitted, FittedWear):
+            wear, life = (cuts.select(f"^{name}.*$").to_numpy() for name in ("wear_", "life_left"))
+            band = band_plot(x, wear, x_axis, _WEAR_AXIS, limit=fitted.gauge.limit)
+            life_axis = axis(join_header("life left", cuts["life_unit"][0]), rangemode="tozero")
+            figures += [overlaid(band, _by_action(cuts, x, wear[:, 0], {}, {})), band_plot(x, life, x_axis, life_axis)]
+        else:
+            y = np.array([0 if state is None else fitted.states.index(state) + 1 for state in cuts["state"]])
+            figures.append(_by_action(cuts, x, y, x_axis, axis("", names=("no state", *fitted.states))))
+    text = f"The first {_SHOWN_TOOLS} tools." if len(study.tool_rows) > _SHOWN_TOOLS else ""
+    return render_page(replace(summary, sections=[*summary.sections, Section("After each cut", text, figures=figures)]))
 
 
 def comparison_page(comparison: Comparison) -> bytes:
-    methods, baseline = comparison.methods, comparison.baseline_accuracy
-    bars = {"random split": [result.random_accuracy for result in methods] + [baseline]}
-    if comparison.tools > 1:
-        bars["tools held out"] = [result.held_out_accuracy or 0.0 for result in methods] + [baseline]
-    figure = bar_plot([result.method for result in methods] + ["commonest state"], bars, _accuracy_axis())
-    text = "A random split puts samples of one tool on both sides, so the model may learn the tool, not the wear."
-    return render_page(comparison_summary(comparison), Section("Accuracy", text, figures=[figure]))
+    return render_page(comparison_summary(comparison), comparison_section(comparison))
 
 
-def _accuracy_axis() -> dict[str, object]:
-    return axis("right state", range=[0, 1], tickformat=".0%")
+def _by_action(cuts: pl.DataFrame, x: np.ndarray, y: np.ndarray, *axes: dict[str, object]) -> Figure:
+    actions = cuts["action"].to_numpy()
+    series = {action: (x[actions == action], y[actions == action]) for action in _ACTION_COLOURS}
+    return series_plot(series, *axes, mode="markers", colours=list(_ACTION_COLOURS.values()))
 
 
-def _held_out(validation: Validation, states: tuple[str, ...]) -> Section:
-    bars = {
-        "model": [tool.accuracy for tool in validation.tools],
-        f"always '{validation.commonest_state}'": [tool.baseline_accuracy for tool in validation.tools],
-    }
-    figures = [
-        confusion_plot(validation.confusion, states),
-        bar_plot([tool.tool for tool in validation.tools], bars, _accuracy_axis()),
-    ]
-    text = (
-        "Each cut was judged by a model that was scaled, tuned and trained without its tool. In the confusion matrix, "
-        "cuts above the diagonal were more worn than the model said."
-    )
-    return Section("On tools held out", text, figures=figures)
-
-
-def _signals(measured: MeasuredCuts, sensors: Sensors) -> Section:
-    wear, study = measured.wear_or_state, measured.study
-    cuts = max(
-        (np.flatnonzero(measured.tools == tool) for tool in np.unique(measured.tools)),
-        key=lambda cuts: np.ptp(wear[cuts]),
-    )
-    excerpts = {}
-    for cut in (int(cuts[wear[cuts].argmin()]), int(cuts[wear[cuts].argmax()])):
-        start = measured.evidence[cut].middle
-        part = Reading(rate=sensors.rate, start=start, stop=start + _SHOWN_SAMPLES / sensors.rate)
-        name = f"cut {study.cuts[cut]}, {measured.labels.names[measured.labels.states[cut]]}"
-        with warnings.catch_warnings(action="ignore"), sensors.open(study, cut, part) as stream:
-            excerpts[name] = stream.collect().samples
-    figures = [
-        series_plot(
-            {name: (np.arange(len(samples)) / sensors.rate, samples[:, k]) for name, samples in excerpts.items()},
-            axis("time [s]"),
-            axis(join_header(channel.name, channel.unit)),
-            mode="lines",
+def _traces(fitted: FittedWear, traces: list[Trace]) -> list[Section]:
+    wear, lives, unit = [], [], fitted.clock.unit
+    for tool, trace in list(zip(fitted.validation.tools, traces, strict=True))[:_SHOWN_TOOLS]:
+        ages, x_axis = trace.ages, axis(join_header(f"age of tool {tool.tool}", unit))
+        measured = {"measured": (ages[trace.is_measured], trace.measured[trace.is_measured])}
+        wear.append(
+            overlaid(
+                band_plot(ages, trace.wear, x_axis, _WEAR_AXIS, limit=fitted.gauge.limit),
+                series_plot({"no sensors": (ages, trace.by_clock)}, {}, {}, mode="lines", colours=[_CLOCK]),
+                series_plot(measured, {}, {}, mode="markers", colours=[_MEASURED], size=4),
+            )
         )
-        for k, channel in enumerate(sensors.channels[:_SHOWN_CHANNELS])
-    ]
-    return Section(
-        "Signals",
-        f"As recorded, from the middle of the least and the most worn cut of {study.tools[int(cuts[0])]}.",
-        figures=figures,
-    )
-
-
-def _features(measured: MeasuredCuts) -> Section:
-    labels, tools = measured.labels, measured.study.tools.unique(maintain_order=True)
-    wear_axis = axis("measured flank wear [mm]") if labels.edges else axis("state", names=labels.names)
-    figures = [
-        series_plot(
-            {
-                tool: (
-                    measured.wear_or_state[measured.tools == k],
-                    measured.typical[measured.tools == k, feature],
-                )
-                for k, tool in enumerate(tools)
-            },
-            wear_axis,
-            axis(measured.inputs.feature_names[feature]),
-            mode="markers",
-        )
-        for feature in np.argsort(-np.abs(measured.wear_correlations()), kind="stable")[:_SHOWN_FEATURES]
-    ]
+        if tool.life is not None:
+            left = {"measured": (ages, (tool.life - ages).clip(0))}
+            band = band_plot(ages, trace.life_left, x_axis, axis(join_header("life left", unit), rangemode="tozero"))
+            lives.append(overlaid(band, series_plot(left, {}, {}, mode="lines", colours=[_MEASURED])))
     text = (
-        "The features that follow wear most closely within a tool, a point for each cut. Where tools lie on "
-        "separate curves, the feature's level does not carry over to a new tool."
+        "Each tool was followed, cut by cut, by a model that was weighted, trained and calibrated without it, and that "
+        "read none of its measurements. The dashed line is the limit."
     )
-    return Section("Features against wear", text, figures=figures)
-
-
-def _search(history: pl.DataFrame) -> Section:
-    scores = np.where(history["dropped"], np.nan, 1 - history["loss"].to_numpy())
-    path = np.flatnonzero(np.diff(np.fmax.accumulate(scores), prepend=-1) > 0)
-    figure = search_plot(history["C"].to_numpy(), (2 * history["gamma"].to_numpy()) ** -0.5, scores, path, "C", "sigma")
-    text = (
-        f"The {len(history)} candidates that differential evolution tried for the final model. The score is "
-        "the accuracy in the search's own folds: it chose the model, so it is not a validation figure."
-    )
-    return Section("The search for C and sigma", text, figures=[figure])
+    text += f" These are the first {_SHOWN_TOOLS} tools." if len(traces) > _SHOWN_TOOLS else ""
+    sections = [Section("Wear of each held-out tool", text, figures=wear)]
+    return sections + [Section("Life left of those measured at the limit", figures=lives)] * bool(lives)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from typing import Any, Self, TypeVar
 
 from cutwise.errors import CutwiseError
@@ -21,6 +22,15 @@ def count_jobs(jobs: int | None) -> int:
     from joblib import cpu_count
 
     return max(1, cpu_count() + 1 + jobs)
+
+
+def one_thread_each() -> AbstractContextManager[object]:
+    """Keep linear algebra on its caller's thread: `jobs` then bounds the cores used, and rounding stays the same."""
+    import scipy.linalg  # noqa: F401  # it has a library of its own, which must be loaded to be limited
+    from threadpoolctl import threadpool_limits
+
+    limits: AbstractContextManager[object] = threadpool_limits(1, "blas")
+    return limits
 
 
 class Workers:

@@ -15,15 +15,17 @@ FEATURES = (*PAPER_FEATURES, "mean")
     SKEWNESS, KURTOSIS, RMS, VARIANCE, PEAK_TO_PEAK,
     MEAN_FREQUENCY, SPECTRAL_SKEWNESS, SPECTRAL_KURTOSIS, RMS_RATIO, MEAN,
 ) = range(len(FEATURES))  # fmt: skip
+PINNED = len(FEATURES)  # a further column: the share of samples that repeat the window's highest or lowest value
+MEASURES = PINNED + 1
 
 _BLOCK_SAMPLES = 2**15  # a block stays in cache through moments, FFT and spectral sums
 _ONE_LINE = 1e-10  # a spectrum narrower than this share of the band has only rounding for width
 
 
 def features_of_windows(samples: np.ndarray, starts: np.ndarray, length: int, rate: float) -> np.ndarray:
-    """(windows, features) for the windows of `length` at `starts`. One with a missing sample is all NaN."""
+    """(windows, MEASURES) for the windows of `length` at `starts`. One with a missing sample is all NaN."""
     samples = read_only(samples)
-    out = np.empty((len(starts), len(FEATURES)))
+    out = np.empty((len(starts), MEASURES))
     block = min(len(starts), max(4, _BLOCK_SAMPLES // length))
     centred, spectra = np.empty((block, length)), np.empty((block, length // 2 + 1), np.complex128)
     for first in range(0, len(starts), max(block, 1)):
@@ -53,6 +55,9 @@ def _time_features(samples: np.ndarray, starts: np.ndarray, centred: np.ndarray,
         second = third = fourth = highest = deepest = 0.0
         for k in range(size):
             highest, deepest = larger(highest, deviations[k]), larger(deepest, -deviations[k])
+        pinned = 0
+        for k in range(size):
+            pinned += (deviations[k] == highest) | (deviations[k] == -deepest)
             deviation = deviations[k] - shift
             deviations[k] = deviation
             square = deviation * deviation
@@ -62,6 +67,7 @@ def _time_features(samples: np.ndarray, starts: np.ndarray, centred: np.ndarray,
         mean, variance = origin + shift, second / (size - 1)
         row.fill(0.0)
         row[MEAN], row[VARIANCE], row[PEAK_TO_PEAK] = mean, variance, highest + deepest
+        row[PINNED] = (pinned - 2) / size
         row[RMS] = math.sqrt(mean * mean + second / size)
         if fourth > 0:
             row[SKEWNESS] = size * third / ((size - 1.0) * (size - 2.0) * variance * math.sqrt(variance))

@@ -10,7 +10,7 @@ from cutwise.errors import CutwiseError
 from cutwise.io.rates import check_rate, same_rate
 from cutwise.io.recordings import Recording
 from cutwise.io.source import Block
-from cutwise.signals.moments import FEATURES, KURTOSIS, MEAN, RMS, SPECTRAL_KURTOSIS, features_of_windows
+from cutwise.signals.moments import FEATURES, KURTOSIS, MEAN, MEASURES, RMS, SPECTRAL_KURTOSIS, features_of_windows
 
 DEFAULT_WINDOW = 0.5  # s
 _FEWEST_SAMPLES = 4  # below this the spectrum has one line
@@ -41,7 +41,7 @@ class Windows:
     """The features of some windows of a recording."""
 
     starts: np.ndarray  # s
-    features: np.ndarray  # (windows, channels, FEATURES)
+    features: np.ndarray  # (windows, channels, MEASURES)
     has_gap: np.ndarray  # (windows, channels): the features are of the samples present
     channels: list[str]
 
@@ -57,7 +57,7 @@ class Windows:
     def table(self) -> pl.DataFrame:
         """`start [s]`, `CHANNEL.FEATURE` (just `FEATURE` for a nameless channel), and `warning`."""
         names = [f"{channel}.{name}" if channel else name for channel in self.channels for name in FEATURES]
-        values = self.features.reshape(len(self.starts), len(names))
+        values = self.features[:, :, : len(FEATURES)].reshape(len(self.starts), len(names))
         table = pl.from_numpy(np.column_stack([self.starts, values]), ["start [s]", *names], orient="row")
         return (table.fill_nan(None) if self.has_gap.any() else table).hstack([self._warnings()])
 
@@ -85,7 +85,7 @@ def column_medians(rows: np.ndarray) -> np.ndarray:
 
 def measure_windows(block: Block, starts: np.ndarray, length: int, rate: float) -> tuple[np.ndarray, np.ndarray]:
     """The `features` and `has_gap` of the windows at `starts`."""
-    features = np.empty((len(starts), len(block), len(FEATURES)))
+    features = np.empty((len(starts), len(block), MEASURES))
     for channel, samples in enumerate(block if len(starts) else ()):
         features[:, channel] = features_of_windows(samples, starts, length, rate)
 

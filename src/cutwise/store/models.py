@@ -10,15 +10,23 @@ from cutwise.errors import CutwiseError
 from cutwise.io.output import write_files
 from cutwise.io.paths import PathLike
 from cutwise.store.archive import damaged, pack, unpack
-from cutwise.wear.model import FittedClassifier, WearModel
+from cutwise.wear.classifier.fitted import FittedClassifier
+from cutwise.wear.flank.fitted import FittedWear
+from cutwise.wear.model import WearModel
 
 Record = TypeVar("Record")
 
-_WEAR, _SVM = "wear classifier", "svm classifier"
+_WEAR, _STATES, _SVM = "wear model", "wear classifier", "svm classifier"
 
 
 @dataclass(frozen=True)
 class _StoredWear:
+    settings: WearModel
+    fitted: FittedWear
+
+
+@dataclass(frozen=True)
+class _StoredStates:
     settings: WearModel
     fitted: FittedClassifier
 
@@ -30,7 +38,8 @@ def save(model: Any, path: PathLike) -> None:
 
 def model_bytes(model: Any) -> bytes:
     if isinstance(model, WearModel) and hasattr(model, "fitted_"):
-        return pack(_WEAR, _StoredWear(replace(model, n_jobs=-1), model.fitted_))
+        settings, fitted = replace(model, n_jobs=-1), model.fitted_
+        return pack(_WEAR if isinstance(fitted, FittedWear) else _STATES, {"settings": settings, "fitted": fitted})
     from cutwise.store import estimators  # imports scikit-learn
 
     if isinstance(model, estimators.SVMClassifier) and hasattr(model, "machine_"):
@@ -41,8 +50,8 @@ def model_bytes(model: Any) -> bytes:
 def load(path: PathLike) -> Any:
     """Read a model that `save` or `cutwise wear fit` wrote."""
     kind, content = unpack(Path(path))
-    if kind == _WEAR:
-        stored = _checked(_StoredWear, content, Path(path))
+    if kind in (_WEAR, _STATES):
+        stored: Any = _checked(_StoredWear if kind == _WEAR else _StoredStates, content, Path(path))
         stored.settings.fitted_ = stored.fitted
         return stored.settings
     if kind == _SVM:

@@ -1,4 +1,4 @@
-"""What a classifier is shown of one cut."""
+"""What a model is shown of one cut."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,9 +11,11 @@ from cutwise.signals.windows import column_medians
 @dataclass(frozen=True)
 class Evidence:
     rows: np.ndarray  # (windows, features), NaN where missing. Ready-made features are one row.
+    pinned: np.ndarray  # for each feature, the share of its channel's samples at a window's extremes
     warnings: tuple[str, ...] = ()
     is_trusted: bool = True
     middle: float = 0.0  # of the steady cutting, in seconds into its recording
+    seconds: float = np.nan  # of cutting in its recording
 
     @cached_property
     def typical(self) -> np.ndarray:

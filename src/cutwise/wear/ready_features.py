@@ -1,8 +1,10 @@
 """Inputs from a study's own columns: features and conditions computed elsewhere."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -11,19 +13,32 @@ from cutwise.errors import CutwiseError, listing
 from cutwise.io.columns import as_text, find_column, parse_numbers, require_column
 from cutwise.io.recordings import Reading
 from cutwise.runtime import progress
+from cutwise.signals.frames import force_weights
 from cutwise.units import factor, split_header
 from cutwise.wear.evidence import Evidence
+from cutwise.wear.health import Health, dead_level, parse_feature
+from cutwise.wear.states import OUTSIDE
 from cutwise.wear.study import Study, is_about_wear
 
 _MOST_CATEGORIES = 50
-_DEAD_SHARE = 1 / 20  # of the lowest value that training saw
+_MOST_FEATURES = 5000
 _NOT_FEATURES = ("start", "warning")  # as `cutwise features` writes them
+_FEW_LEVELS, _ROWS_PER_LEVEL = 4, 5
+_ENOUGH_TO_REPEAT = 20
+_PLAIN_NUMBERS = {float, int, np.float64, type(None)}
+_CONDITION_NAME = re.compile(
+    r"(cutting|spindle|axial|radial)?[ _]?(feed([ _]?(rate|per[ _](tooth|rev)))?|speed|(depth|width)([ _]of[ _]cut)?)"
+    r"|doc|ap|vc|vf|rpm",
+    re.IGNORECASE,
+)
+_CONDITION_UNITS = ("mm/rev", "mm/tooth", "mm/z", "m/min", "mm/min")
 
 
 @dataclass(frozen=True)
 class Column:
     header: str
     categories: tuple[str, ...]  # empty for numbers
+    is_optional: bool = False  # a condition that never changed in training
 
 
 @dataclass(frozen=True)
@@ -31,7 +46,7 @@ class ReadyFeatures:
     columns: tuple[Column, ...]
     kind: Literal["features"] = "features"
 
-    @property
+    @cached_property
     def _features(self) -> list[tuple[str, str]]:
         """A header and category for each feature. A column of numbers is one feature, with no category."""
         return [(column.header, category) for column in self.columns for category in column.categories or ("",)]
@@ -40,66 +55,127 @@ class ReadyFeatures:
     def feature_names(self) -> list[str]:
         return [f"{header}={category}" if category else header for header, category in self._features]
 
-    @property
-    def signal_names(self) -> list[str]:
-        """For each feature, what to blame when it fails."""
-        return [split_header(header)[0] for header, _ in self._features]
-
-    def dead_levels(self, typical: np.ndarray) -> np.ndarray:
-        """For each feature, the value under which its sensor has failed. `typical` has a row per cut."""
-        lowest = np.fmin.reduce(typical, axis=0)
-        is_number = [not category for _, category in self._features]
-        return np.where((lowest > 0) & is_number, lowest * _DEAD_SHARE, -np.inf)
+    def health(self, typical: np.ndarray, pinned: np.ndarray, tools: np.ndarray) -> Health:
+        """From the training cuts, a row for each."""
+        names = [parse_feature(split_header(header)[0]) for header, _ in self._features]
+        levels, never_repeats = np.zeros(len(names)), np.zeros(len(names), bool)
+        for k, (name, (_, category)) in enumerate(zip(names, self._features, strict=True)):
+            if not category and not name.is_shape:
+                values = typical[:, k]
+                levels[k] = dead_level(values, tools)
+                is_unique = len(np.unique(values)) >= max(0.9 * np.count_nonzero(~np.isnan(values)), _ENOUGH_TO_REPEAT)
+                never_repeats[k] = name.is_peak and is_unique
+        channels = tuple(name.channel for name in names)
+        forces = {
+            channels[k]
+            for k in np.flatnonzero(force_weights(channels, [split_header(h)[1] for h, _ in self._features]))
+        }
+        is_force = np.array([channel in forces for channel in channels], bool)
+        return Health(channels, levels, np.ones(len(names)), never_repeats, is_force)
 
     def gather(self, study: Study, reading: Reading, *, jobs: int | None) -> list[Evidence]:
-        if not study.others.width:
+        if self.columns and not study.others.width:
             raise CutwiseError(
                 f"{study.source}: the model was fitted on ready-made features. "
                 f"Give a study with the columns {listing(column.header for column in self.columns)}."
             )
-        blocks, is_unseen = [], np.zeros(len(study.rows), bool)
+        rows, is_unseen = self.values(study, "The model needs it: add it.")
+        pinned = np.zeros(rows.shape[1])
+        return [Evidence(row[None], pinned, (OUTSIDE,) * unseen) for row, unseen in zip(rows, is_unseen, strict=True)]
+
+    def take(self, row: Mapping[str, Any]) -> tuple[list[Evidence] | None, Mapping[str, Any]]:
+        """A row's features and the rest of it, if it holds each as a number under the model's own header.
+
+        Making a table of one row costs several times as much as judging it.
+        """
+        cells = [row.get(column.header, "") for column in self.columns]
+        if any(column.categories for column in self.columns) or not set(map(type, cells)) <= _PLAIN_NUMBERS:
+            return None, row
+        values, taken = np.array([cells], np.float64), {column.header for column in self.columns}
+        if np.isinf(values).any():
+            return None, row
+        return [Evidence(values, np.zeros(len(cells)))], {key: row[key] for key in row if key not in taken}
+
+    def values(self, study: Study, fix: str) -> tuple[np.ndarray, list[bool]]:
+        """(cuts, features), and which cuts have a category that training did not."""
+        blocks, is_unseen = [np.empty((len(study.rows), 0))], np.zeros(len(study.rows), bool)
+        headers = set(study.others.columns)
         for column in self.columns:
-            header = _matching_header(study, column.header)
-            if column.categories:
+            header = column.header if column.header in headers else _matching_header(study, column, fix)
+            if header is None:
+                blocks.append(np.full((len(study.rows), len(column.categories) or 1), np.nan))
+            elif column.categories:
                 cells = _categories(study.others[header]).to_numpy()[:, None]
                 blocks.append(cells == np.array(column.categories, dtype=object))
                 is_unseen |= ~blocks[-1].any(axis=1)
             else:
                 blocks.append(study.numbers(header) * _conversion(study, header, column.header))
-        rows = np.column_stack(blocks).astype(np.float64)
-        return [
-            Evidence(row[None], ("outside_training",) if unseen else ())
-            for row, unseen in zip(rows, is_unseen, strict=True)
-        ]
+        return np.column_stack(blocks).astype(np.float64), is_unseen.tolist()
 
 
-def ready_features_of(study: Study, *, leave_out: Collection[str]) -> ReadyFeatures:
+def usable_columns(study: Study, *, leave_out: Collection[str]) -> list[Column]:
     """Every column but those in `leave_out`, the empty ones, and any that would give the answer away."""
     headers = [header for header in study.others.columns if header not in leave_out]
+    if len(headers) > _MOST_FEATURES:
+        raise CutwiseError(f"{study.source}: it has over {_MOST_FEATURES:,} columns of features. Keep fewer.")
     if answers := [header for header in headers if is_about_wear(header)]:
         progress.note(f"Not used as inputs, because their names say that they hold the answer: {listing(answers)}.")
-    columns = tuple(
+    columns = [
         _describe(study, header)
         for header in headers
         if header not in answers
         and split_header(header)[0] not in _NOT_FEATURES
         and as_text(study.others[header]).count()
-    )
-    if not columns:
+    ]
+    if not columns and not study.files:
         raise CutwiseError(
             f"{study.source}: there is nothing to learn from. Add a 'file' column, or columns of features."
         )
-    return ReadyFeatures(columns)
+    return columns
+
+
+def split_conditions(study: Study, columns: list[Column]) -> tuple[ReadyFeatures, ReadyFeatures]:
+    """The features, which are measured, and the conditions, which someone set."""
+    features, conditions = [], []
+    for column in columns:
+        if column.categories:
+            conditions.append(Column(column.header, column.categories, len(column.categories) == 1))
+            continue
+        values = study.numbers(column.header)
+        levels = len(np.unique(values[~np.isnan(values)]))
+        if study.files or _is_setting(study, column.header, values, levels):
+            conditions.append(Column(column.header, (), levels <= 1))
+        else:
+            features.append(column)
+    return ReadyFeatures(tuple(features)), ReadyFeatures(tuple(conditions))
+
+
+def _is_setting(study: Study, header: str, values: np.ndarray, levels: int) -> bool:
+    name, unit = split_header(header)
+    if _CONDITION_NAME.fullmatch(name) or (unit or "").lower() in _CONDITION_UNITS:
+        return True
+    if parse_feature(name).channel != name:  # `Fx_rms` is measured, however few values it takes
+        return False
+    tools = [values[rows][~np.isnan(values[rows])] for rows in study.tool_rows]
+    is_fixed_by_tool = any(len(own) > 1 for own in tools) and all(len(np.unique(own)) <= 1 for own in tools)
+    return is_fixed_by_tool or (levels <= min(_FEW_LEVELS, len(values) / _ROWS_PER_LEVEL) and not _follows_time(tools))
+
+
+def _follows_time(tools: list[np.ndarray]) -> bool:
+    """A coarse reading that only ever moves one way through each tool's life."""
+    moves = [np.sign(np.diff(own)) for own in tools]
+    return all(own.any() for own in moves) and len(np.setdiff1d(np.concatenate(moves), [0])) == 1
 
 
 def _describe(study: Study, header: str) -> Column:
     cells = study.others[header]
     values, is_text = parse_numbers(cells)
     # A few words among numbers are slips, and so is `1,5`: `gather` will name the cell.
-    if is_text.sum() <= values.count() or as_text(cells).str.contains(r"^-?\d+,\d+$").any():
+    is_number = is_text.sum() <= values.count() or as_text(cells).str.contains(r"^-?\d+,\d+$").any()
+    if is_number and header.strip().lower() != "operation":
         return Column(header, ())
     categories = _categories(cells).unique().sort()
-    if len(categories) > _MOST_CATEGORIES:
+    if len(categories) > _MOST_CATEGORIES or len(categories) == len(cells) > _ENOUGH_TO_REPEAT:
         raise CutwiseError(
             f"{study.source}: column '{header}' has {len(categories)} different texts, too many for categories. "
             f'Leave it out with --ignore "{header}".'
@@ -111,16 +187,14 @@ def _categories(cells: pl.Series) -> pl.Series:
     return as_text(cells).str.to_lowercase().fill_null("(empty)")
 
 
-def _matching_header(study: Study, header: str) -> str:
-    if header in study.others:
-        return header
-    name, headers = split_header(header)[0], study.others.columns
-    found = find_column(headers, header, source=study.source)
-    return found or require_column(headers, name, source=study.source, fix="The model needs it: add it.")
+def _matching_header(study: Study, column: Column, fix: str) -> str | None:
+    name, headers = split_header(column.header)[0], study.others.columns
+    found = find_column(headers, column.header, name, source=study.source)
+    return found if found or column.is_optional else require_column(headers, name, source=study.source, fix=fix)
 
 
 def _conversion(study: Study, header: str, trained_header: str) -> float:
-    scale = factor(split_header(header)[1], split_header(trained_header)[1])
+    scale = 1.0 if header == trained_header else factor(split_header(header)[1], split_header(trained_header)[1])
     if scale is None:
         raise CutwiseError(
             f"{study.source}: column '{header}' is not in the unit of the model's '{trained_header}'. Convert it."

@@ -1,11 +1,11 @@
 """Inputs from recordings: the channels that a model needs, and each cut's features from them."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 
@@ -17,16 +17,19 @@ from cutwise.io.recordings import AUTO, NONE, Reading, Stream, unit_after_scalin
 from cutwise.runtime import progress
 from cutwise.runtime.parallel import map_with_progress
 from cutwise.signals.frames import force_weights
-from cutwise.signals.moments import PAPER_FEATURES, RMS, VARIANCE
+from cutwise.signals.moments import FEATURES, MEAN, PAPER_FEATURES, PINNED, RMS
 from cutwise.signals.passes import Pass, joined, measure_passes
 from cutwise.signals.windows import Windowing, column_medians
 from cutwise.units import factor, split_header
 from cutwise.wear.evidence import Evidence
+from cutwise.wear.health import Health, Load, dead_deviations, pinned_levels
+from cutwise.wear.states import NOT_ZEROED
 from cutwise.wear.study import Study
 
 _FROM_TRAINING = "as in training"
-_DEAD_SHARE = 1 / 50  # of a channel's usual deviation
-_IDLE_SHARE = 1 / 3  # of the lightest training cut
+_WEAR_FEATURES = ("mean", "rms", "variance", "peak_to_peak", "skewness", "kurtosis", "mean_frequency")
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -49,39 +52,47 @@ class Sensors:
     is_zeroed: bool  # by the air around the training cuts
     windowing: Windowing
     reading: Reading  # only names, start, stop and dialect: the fields above hold the rest
+    keeps_windows: bool  # for the classifier's vote; else a cut is the median of its windows
     kind: Literal["recordings"] = "recordings"
 
     @property
-    def feature_names(self) -> list[str]:
-        return [f"{channel.name}.{feature}" for channel in self.channels for feature in PAPER_FEATURES]
+    def features(self) -> tuple[str, ...]:
+        """Of each channel."""
+        return PAPER_FEATURES if self.keeps_windows else _WEAR_FEATURES
 
     @property
-    def signal_names(self) -> list[str]:
-        """For each feature, what to blame when it fails."""
-        return [channel.name for channel in self.channels for _ in PAPER_FEATURES]
+    def feature_names(self) -> list[str]:
+        return [f"{channel.name}.{feature}" for channel in self.channels for feature in self.features]
 
-    def dead_levels(self, typical: np.ndarray) -> np.ndarray:
-        """For each feature, the value under which its sensor has failed. `typical` has a row per cut."""
-        is_variance = np.arange(typical.shape[1]) % len(PAPER_FEATURES) == VARIANCE
-        return np.where(is_variance, np.nan_to_num(column_medians(typical)) * _DEAD_SHARE**2, -np.inf)
-
-    def is_idle(self, typical: np.ndarray, lowest: np.ndarray) -> bool:
-        """Whether a cut is so far under the lightest in training that the tool cannot have been cutting."""
+    def health(self, typical: np.ndarray, pinned: np.ndarray, tools: np.ndarray) -> Health:
+        """From the training cuts, a row for each."""
+        kinds, lowest = np.tile(self.features, len(self.channels)), np.nan_to_num(np.fmin.reduce(typical, axis=0))
         forces = force_weights([channel.name for channel in self.channels], [channel.unit for channel in self.channels])
-        now, least = (
-            values.reshape(len(self.channels), -1)[:, [RMS, VARIANCE]] ** [2, 1] for values in (typical, lowest)
+        loads = []
+        for kind, power in (("rms", 2), ("variance", 1)):
+            alike = 1 / np.where(lowest > 0, lowest**power, np.inf)
+            weights = np.repeat(forces, len(self.features)) if forces.any() else alike
+            loads.append(Load(weights * (kinds == kind), power, lowest))
+        deviations = np.sqrt(np.where(kinds == "variance", typical, 0))
+        return Health(
+            channels=tuple(channel.name for channel in self.channels for _ in self.features),
+            dead_level=dead_deviations(deviations) ** 2,
+            pinned_level=pinned_levels(pinned),
+            never_repeats=np.zeros(len(kinds), bool),
+            is_force=np.repeat(forces > 0, len(self.features)),
+            loads=tuple(loads),
         )
-        with np.errstate(all="ignore"):
-            shares = np.array([forces @ now / (forces @ least)]) if forces.any() else now / least
-        return bool((column_medians(shares) < _IDLE_SHARE**2).any())
 
     def gather(self, study: Study, reading: Reading, *, jobs: int | None) -> list[Evidence]:
-        """The nine features of every steady window of every cut. Options in `reading` replace the stored ones."""
+        """The features of every cut's steady cutting. Options in `reading` replace the stored ones."""
         if self.is_zeroed and reading.zero == NONE:
             raise CutwiseError("The model's training cuts were zeroed, so these must be too. Leave --zero out.")
-        return [self.evidence(passes) for passes in self.passes(study, reading, jobs=jobs)]
+        return self.read(study, reading, self.evidence, jobs=jobs)
 
-    def passes(self, study: Study, reading: Reading, *, jobs: int | None) -> list[list[Pass]]:
+    def read(
+        self, study: Study, reading: Reading, keep: Callable[[list[Pass]], Result], *, jobs: int | None
+    ) -> list[Result]:
+        """What `keep` makes of each cut's passes."""
         if study.files is None:
             raise CutwiseError(
                 f"{study.source}: the model was fitted on recordings. Add a 'file' column that names them."
@@ -91,16 +102,16 @@ class Sensors:
             raise CutwiseError(f"The model needs {listing(lacking)}, which --channels leaves out. Drop the option.")
         assumed = []
 
-        def of_cut(cut: int) -> list[Pass]:
+        def of_cut(cut: int) -> Result:
             with self.open(study, cut, reading) as stream:
                 if stream.rate_origin == _FROM_TRAINING:
                     assumed.append(cut)
-                return measure_passes(stream, self.windowing)
+                return keep(measure_passes(stream, self.windowing))
 
-        passes = map_with_progress("Reading recordings", of_cut, range(len(study.files)), jobs=jobs)
+        cuts = map_with_progress("Reading recordings", of_cut, range(len(study.files)), jobs=jobs)
         if assumed:
             progress.note(f"Recordings that state no rate were read at {self.rate:g} Hz, the rate given for training.")
-        return passes
+        return cuts
 
     @contextmanager
     def open(self, study: Study, cut: int, given: Reading) -> Iterator[Stream]:
@@ -136,21 +147,27 @@ class Sensors:
     def evidence(self, passes: Sequence[Pass]) -> Evidence:
         """All the passes of a recording are one cut."""
         windows = joined([found.windows(zero=self.is_zeroed) for found in passes])
-        features, is_whole = windows.features[:, :, : len(PAPER_FEATURES)], ~windows.has_gap.any(axis=1)
-        lacks_zero = self.is_zeroed and not passes[0].zeroed
+        lacks_zero, is_whole = self.is_zeroed and not passes[0].zeroed, ~windows.has_gap.any(axis=1)
         if lacks_zero:
-            features[:, :, RMS] = np.nan  # a raw level says nothing beside zeroed ones
-        rows = features.reshape(len(windows.starts), -1)
+            windows.features[:, :, [RMS, MEAN]] = np.nan  # a raw level says nothing beside zeroed ones
+        features = windows.features[:, :, [FEATURES.index(feature) for feature in self.features]]
+        if self.keeps_windows:
+            rows = (features[is_whole] if is_whole.any() else features).reshape(-1, features[0].size)
+        else:
+            features[windows.has_gap | (windows.has_gap.mean(axis=0) > 0.5)] = np.nan
+            rows = column_medians(features.reshape(len(features), -1))[None]
         return Evidence(
-            rows[is_whole] if is_whole.any() else rows,
-            ("not_zeroed",) * lacks_zero + ("gap",) * (not is_whole.all()),
+            rows,
+            np.repeat(np.nan_to_num(windows.features[:, :, PINNED]).mean(axis=0), len(self.features)),
+            (NOT_ZEROED,) * lacks_zero + ("gap",) * (not is_whole.all()),
             is_trusted=bool(is_whole.mean() >= 0.5) and not lacks_zero,
             middle=float(windows.starts[len(windows.starts) // 2]),
+            seconds=sum(found.end - found.start for found in passes),
         )
 
 
 def learn_sensors(
-    study: Study, reading: Reading, windowing: Windowing, *, jobs: int | None
+    study: Study, reading: Reading, windowing: Windowing, *, keeps_windows: bool, jobs: int | None
 ) -> tuple[Sensors, list[Evidence]]:
     """The channels, units and rate of the study's first recording, which all others must have; and each cut."""
     # The sensors hold the scale, and apply it only to files in the first one's unit.
@@ -164,14 +181,15 @@ def learn_sensors(
     kept = Reading(
         names=reading.names, start=reading.start, stop=reading.stop, dialect=replace(reading.dialect, sheet=None)
     )
-    sensors = Sensors(channels, first.known_rate(), first.rate_origin == GIVEN, False, windowing, kept)
-    cuts = sensors.passes(study, unscaled, jobs=jobs)
-    with_air = sum(passes[0].zeroed is not None for passes in cuts) * (reading.zero == AUTO)
-    sensors = replace(sensors, is_zeroed=2 * with_air > len(cuts))
+    sensors = Sensors(channels, first.known_rate(), first.rate_origin == GIVEN, False, windowing, kept, keeps_windows)
+    both = sensors, replace(sensors, is_zeroed=True)
+    cuts = sensors.read(study, unscaled, lambda passes: [way.evidence(passes) for way in both], jobs=jobs)
+    with_air = sum(NOT_ZEROED not in zeroed.warnings for _, zeroed in cuts) * (reading.zero == AUTO)
+    sensors = both[2 * with_air > len(cuts)]
     if 0 < with_air < len(cuts):
         outcome = "The others' levels are not used." if sensors.is_zeroed else "So none is zeroed."
         progress.note(f"{with_air} of the {len(cuts)} recordings have air to take a zero from. {outcome}")
-    return sensors, [sensors.evidence(passes) for passes in cuts]
+    return sensors, [ways[sensors.is_zeroed] for ways in cuts]
 
 
 def _open_whole(study: Study, cut: int, reading: Reading) -> AbstractContextManager[Stream]:

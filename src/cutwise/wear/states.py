@@ -1,7 +1,7 @@
 """Wear states: from measured wear or a study's own names, and what each one calls for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,9 +13,17 @@ from cutwise.wear.study import Study
 STATES = ("new", "small", "middle", "severe")
 CONTINUE, INSPECT, CHANGE, UNKNOWN = "continue", "inspect", "change", "unknown"
 
+# Warnings that an action rests on.
+OUTSIDE, STEP, NOT_ZEROED = "outside_training", "step_change", "not_zeroed"
+
+UNVALIDATED = (
+    "Unvalidated: the study has one tool, so nothing shows how the model does on another. "
+    "Add tools before relying on it."
+)
+
 DEFAULT_LIMIT = 0.3  # mm
 _EDGE_SHARES = (0.25, 0.55, 1.0)
-_MOST_WEAR = 10.0  # mm; more is a wrong unit
+MOST_WEAR = 10.0  # mm; more is a wrong unit
 _WEAR_DIGITS = 9  # 0.29999999999999993 is at a limit of 0.3
 
 
@@ -29,6 +37,9 @@ class Labels:
     wear: np.ndarray  # mm, or NaN
     headers: tuple[str, ...]  # the columns read
 
+    def keep(self, chosen: np.ndarray) -> "Labels":
+        return replace(self, states=self.states[chosen], wear=self.wear[chosen])
+
 
 def action_for(state: int, *, states: int, most_worn_seen: int) -> str:
     """A classifier cannot name a state worse than training saw, so the worst that it saw is never safe."""
@@ -38,11 +49,11 @@ def action_for(state: int, *, states: int, most_worn_seen: int) -> str:
 
 
 def state_edges(limit: float | None, edges: Sequence[float] | None) -> tuple[float, ...]:
-    if limit is not None and not 0 < limit <= _MOST_WEAR:
+    if limit is not None and not 0 < limit <= MOST_WEAR:
         raise CutwiseError(f"--limit is flank wear in mm, such as 0.3, and cannot be {limit:g}.")
     if not edges:
         return tuple(round(share * (limit or DEFAULT_LIMIT), _WEAR_DIGITS) for share in _EDGE_SHARES)
-    if len(edges) != 3 or not 0 < edges[0] < edges[1] < edges[2] <= _MOST_WEAR:
+    if len(edges) != 3 or not 0 < edges[0] < edges[1] < edges[2] <= MOST_WEAR:
         raise CutwiseError("--edges needs three rising values of flank wear in mm, such as 0.1,0.175,0.25.")
     if limit is not None and edges[2] > limit:
         raise CutwiseError(
@@ -61,8 +72,7 @@ def read_labels(
 ) -> Labels:
     """States from the worst of the wear columns; failing those, from the `state` column."""
     headers, source = study.others.columns, study.source
-    named = [require_column(headers, name, source=source, fix="Correct --wear.") for name in wear]
-    found = named or [header for name in ("wear", "VB") if (header := find_column(headers, name, source=source))]
+    found = _wear_headers(study, wear)
     state = find_column(headers, "state", source=source)
     if state and (states or not found):
         return _named_states(study, state, states)
@@ -73,7 +83,7 @@ def read_labels(
             f"{source}: there is no 'wear [mm]' or 'state' column among: {listing(headers)}. "
             "Add one, or name it with --wear."
         )
-    worst = np.fmax.reduce([_in_millimetres(study, header, wear_unit) for header in found]).round(_WEAR_DIGITS)
+    worst = read_wear(study, wear, wear_unit)
     return Labels(
         STATES,
         edges,
@@ -81,6 +91,20 @@ def read_labels(
         worst,
         tuple(found),
     )
+
+
+def read_wear(study: Study, wear: Sequence[str], wear_unit: str | None) -> np.ndarray:
+    """The worst of the wear columns, in mm; NaN where none is measured."""
+    headers = _wear_headers(study, wear)
+    if not headers:
+        raise CutwiseError(f"{study.source}: there is no 'wear [mm]' column of measurements to use. Add one.")
+    return np.fmax.reduce([_in_millimetres(study, header, wear_unit) for header in headers]).round(_WEAR_DIGITS)
+
+
+def _wear_headers(study: Study, wear: Sequence[str]) -> list[str]:
+    headers, source = study.others.columns, study.source
+    named = [require_column(headers, name, source=source, fix="Correct --wear.") for name in wear]
+    return named or [header for name in ("wear", "VB") if (header := find_column(headers, name, source=source))]
 
 
 def _in_millimetres(study: Study, header: str, wear_unit: str | None) -> np.ndarray:
@@ -94,7 +118,7 @@ def _in_millimetres(study: Study, header: str, wear_unit: str | None) -> np.ndar
     if own_unit and wear_unit and factor(own_unit, wear_unit) != 1:
         raise CutwiseError(f"{study.source}: column '{header}' is not in {wear_unit}. Leave --wear-unit out.")
     wear = study.numbers(header) * scale
-    wrong = (wear < 0) | (wear > _MOST_WEAR)
+    wrong = (wear < 0) | (wear > MOST_WEAR)
     if wrong.any():
         cut = int(np.argmax(wrong))
         raise CutwiseError(

@@ -1,15 +1,17 @@
 """A wear study: a table with a row for each cut."""
 
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from cutwise.errors import CutwiseError
-from cutwise.io.columns import as_text, find_column, numbers, require_column, unnamed
+from cutwise.io.columns import as_text, find_column, numbers, parse_numbers, require_column, unnamed
 from cutwise.io.formats import Dialect
 from cutwise.io.opening import column_names
 from cutwise.io.paths import PathLike
@@ -18,6 +20,7 @@ from cutwise.io.tables import read_cells
 from cutwise.units import factor, split_header
 
 SIMULATED = "simulated"  # a study whose tools' names all start so is labelled so wherever it shows
+ONE_TOOL = "tool"  # the name of the tool of bare recordings
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Study:
     rows: np.ndarray  # each cut's data row in the source, from 1
     tools: pl.Series  # names as first spelled
     cuts: pl.Series  # the study's own cut numbers, else a count for each tool
+    cut_numbers: np.ndarray  # NaN where they do not say how many cuts came before
+    time: pl.Series | None  # unread
     files: list[Path] | None
     named_files: list[Path]  # with those of the rows left out, which no output may replace either
     rates: np.ndarray  # Hz; NaN where not given
@@ -35,6 +40,26 @@ class Study:
     @property
     def is_simulated(self) -> bool:
         return bool(self.tools.str.to_lowercase().str.starts_with(SIMULATED).all())
+
+    @cached_property
+    def tool_numbers(self) -> np.ndarray:
+        """Each cut's tool, numbered in order of first appearance."""
+        numbers: dict[str, int] = {}
+        return np.array([numbers.setdefault(tool, len(numbers)) for tool in self.tools])
+
+    @cached_property
+    def tool_rows(self) -> list[np.ndarray]:
+        """Each tool's cuts, in cutting order."""
+        moments = self.cut_numbers if self.time is None or not np.isnan(self.cut_numbers).any() else self.times()
+        order = _cutting_order(self.tool_numbers, moments)
+        return np.split(order, np.flatnonzero(np.diff(self.tool_numbers[order])) + 1)
+
+    @property
+    def time_header(self) -> str | None:
+        return None if self.time is None else self.time.name
+
+    def times(self) -> np.ndarray:
+        return self.rates * np.nan if self.time is None else numbers(self.time, source=self.source, rows=self.rows)
 
     def numbers(self, header: str) -> np.ndarray:
         return numbers(self.others[header], source=self.source, rows=self.rows)
@@ -52,9 +77,20 @@ class Study:
             rows=self.rows[chosen],
             tools=tools,
             cuts=cuts,
+            cut_numbers=self.cut_numbers[chosen],
+            time=None if self.time is None else self.time.filter(chosen),
             files=files,
             rates=self.rates[chosen],
             others=others,
+        )
+
+    def without(self, headers: Collection[str]) -> "Study":
+        """The study as if it did not have these columns."""
+        return replace(
+            self,
+            cut_numbers=self.cut_numbers * (np.nan if find_column(headers, "cut", source=self.source) else 1),
+            time=None if self.time_header in headers else self.time,
+            others=self.others.drop(headers, strict=False),
         )
 
 
@@ -87,31 +123,55 @@ def read_study(
         return text
 
     # `t1` among `T1`s is a slip, and as two tools it would put one on both sides of a validation.
-    name, moment = pl.col("tool"), pl.col("moment")
-    moments = numbers(table[time], source=source, rows=rows) if time and not cut else rows
-    named = pl.DataFrame({"tool": filled(tool).str.normalize(), "moment": moments}).select(
-        name.first().over(name.str.to_lowercase()),
-        cut=moment.rank("ordinal").over(name.str.to_lowercase()).cast(pl.Int64),
-    )
+    spellings: dict[str, str] = {}
+    tools = pl.Series("tool", [spellings.setdefault(tool_key(name), name) for name in filled(tool)])
+    cut_numbers = np.full(len(rows), np.nan)
+    cuts = whole_if_possible(filled(cut)).alias("cut") if cut else pl.Series()
+    if cut:
+        values = (cuts if cuts.dtype.is_integer() else parse_numbers(cuts)[0]).to_numpy().astype(np.float64)
+        cut_numbers = values if np.isfinite(values).all() else cut_numbers
+    elif where and not time:  # the rows that are left out still aged their tools
+        keys = pl.DataFrame({"key": [tool_key(name or "") for name in as_text(cells[tool])]})
+        cut_numbers = keys.select(pl.col("key").cum_count().over("key")).to_numpy()[rows - 1, 0].astype(np.float64)
     is_known = {tool, cut, time, file, rate} | {unnamed(k) for k in range(table.width)}
-    return Study(
+    read = Study(
         source,
         table.columns,
         rows,
-        named["tool"],
-        whole_if_possible(filled(cut)).alias("cut") if cut else named["cut"],
+        tools,
+        cuts,
+        cut_numbers,
+        table[time] if time else None,
         _existing(_paths(filled(file), folder), source, rows) if file else None,
         _paths(as_text(cells[file]).drop_nulls(), folder) if file else [],
         _rates(table[rate], source, rows) if rate and file else np.full(len(rows), np.nan),
         pl.DataFrame([column for column in table if column.name not in is_known]),
     )
+    if cut:
+        return read
+    counts = np.empty(len(rows), np.int64)
+    for own in read.tool_rows:
+        counts[own] = np.arange(1, len(own) + 1)
+    return replace(read, cuts=pl.Series("cut", counts))
 
 
-def study_of_recordings(files: Sequence[PathLike]) -> Study:
+def tool_key(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().lower()
+
+
+def _cutting_order(tools: np.ndarray, moments: np.ndarray) -> np.ndarray:
+    """By tool, then by moment. A row with none follows its tool's row above it."""
+    if np.isnan(moments).any():
+        table = pl.DataFrame({"tool": tools, "moment": moments}, nan_to_null=True)
+        moments = table.select(pl.col("moment").forward_fill().over("tool").fill_null(-np.inf)).to_numpy()[:, 0]
+    return np.lexsort((moments, tools))
+
+
+def study_of_recordings(files: Sequence[PathLike], tool: str = ONE_TOOL) -> Study:
     """Bare recordings are one tool's cuts, in order."""
     counts, paths = np.arange(1, len(files) + 1), [Path(file) for file in files]
-    tools, rates = pl.Series("tool", ["tool"] * len(paths)), np.full(len(paths), np.nan)
-    return Study("the recordings", [], counts, tools, pl.Series("cut", counts), paths, paths, rates, pl.DataFrame())
+    tools, cuts, none = pl.Series("tool", [tool] * len(paths)), pl.Series("cut", counts), np.full(len(paths), np.nan)
+    return Study("the recordings", [], counts, tools, cuts, none, None, paths, paths, none, pl.DataFrame())
 
 
 def is_study(path: PathLike, tool: str | None, dialect: Dialect) -> bool:

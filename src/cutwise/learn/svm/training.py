@@ -7,13 +7,13 @@ from itertools import combinations
 import numpy as np
 
 from cutwise.errors import CutwiseError, warn
-from cutwise.learn.splits import Fold
 from cutwise.learn.svm.folds import Candidate, Solution, Task, solve_folds
 from cutwise.learn.svm.kernels import make_points
 from cutwise.learn.svm.machine import Machine
 from cutwise.learn.svm.matrix import make_storage
 from cutwise.learn.svm.pair_steps import MAX_ROWS
 from cutwise.learn.svm.solver import make_workspace
+from cutwise.learn.validation import Fold
 
 CACHE_BYTES = 768 * 2**20  # for kernel rows, shared among the threads
 MAX_CLASSES = 200

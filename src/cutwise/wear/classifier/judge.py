@@ -8,9 +8,8 @@ import numpy as np
 from cutwise.learn.scaling import Scaling
 from cutwise.learn.svm.machine import Machine
 from cutwise.wear.evidence import Evidence
-from cutwise.wear.ready_features import ReadyFeatures
-from cutwise.wear.sensors import Sensors
-from cutwise.wear.states import CHANGE, CONTINUE, INSPECT, UNKNOWN, action_for
+from cutwise.wear.health import Health
+from cutwise.wear.states import CHANGE, CONTINUE, INSPECT, NOT_ZEROED, OUTSIDE, UNKNOWN, action_for
 
 # Far from its training rows an RBF machine gives one fixed answer, which may be "new". A cut is outside
 # if one feature is a whole training range beyond that range, or a tenth of them are a quarter beyond.
@@ -37,8 +36,7 @@ class Judge:
     may_be_missing: np.ndarray
     lowest: np.ndarray
     highest: np.ndarray
-    dead_level: np.ndarray
-    inputs: Sensors | ReadyFeatures
+    health: Health
 
     def __post_init__(self) -> None:
         arrays = (
@@ -48,10 +46,10 @@ class Judge:
             self.may_be_missing,
             self.lowest,
             self.highest,
-            self.dead_level,
+            self.health.dead_level,
         )
         features, classes = (len(self.machine.support), self.machine.classes) if self.machine else (len(self.fill), 1)
-        shapes = {array.shape for array in arrays} | {(len(self.inputs.signal_names),)}
+        shapes = {array.shape for array in arrays}
         if shapes != {(features,)} or len(self.seen) != classes or not set(self.seen) <= set(range(self.states)):
             raise ValueError("the classifier's parts do not fit together")
 
@@ -72,24 +70,20 @@ class Judge:
     def _verdict(self, cut: Evidence, ballot: np.ndarray) -> Verdict:
         vote = self.states - 1 - int(np.bincount(ballot, minlength=self.states)[::-1].argmax())  # ties go to more wear
         action = self.action(vote)
-        is_missing = np.isnan(cut.typical)
-        faults = self._blame("dead_channel", cut.typical < self.dead_level)
-        if "not_zeroed" not in cut.warnings:
-            faults += self._blame("missing", is_missing & ~self.may_be_missing | is_missing.all())
-        faults += ["no_cutting"] * (isinstance(self.inputs, Sensors) and self.inputs.is_idle(cut.typical, self.lowest))
-        outside = ["outside_training"] if self._is_outside(cut.typical) else []
+        health, typical, is_missing = self.health, cut.typical[None], np.isnan(cut.typical)
+        is_missing = (is_missing & ~self.may_be_missing | is_missing.all()) & (NOT_ZEROED not in cut.warnings)
+        is_clipped = health.clipped(typical, cut.pinned[None])[0]
+        faults = health.faults(health.dead(typical)[0], is_clipped, is_missing, bool(health.idle(typical)[0]))
+        outside = [OUTSIDE] if self._is_outside(cut.typical) else []
         warnings = tuple(dict.fromkeys([*faults, *cut.warnings, *outside]))
 
         if faults or not cut.is_trusted:
             return Verdict(
                 None if action == CONTINUE else vote, CHANGE if action == CHANGE else UNKNOWN, warnings, vote
             )
-        if action == CONTINUE and "outside_training" in warnings:
+        if action == CONTINUE and OUTSIDE in warnings:
             action = INSPECT
         return Verdict(vote, action, warnings, vote)
-
-    def _blame(self, code: str, is_faulty: np.ndarray) -> list[str]:
-        return [f"{code}:{self.inputs.signal_names[feature]}" for feature in np.flatnonzero(is_faulty)]
 
     def _is_outside(self, typical: np.ndarray) -> bool:
         beyond = np.maximum(self.lowest - typical, typical - self.highest) - 1e-9 * np.abs(self.highest)

@@ -4,10 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cutwise.learn.splits import held_out_groups
-from cutwise.learn.validation import held_out_predictions, is_beyond_luck
-from cutwise.wear.figures import ToolFigures, Validation
-from cutwise.wear.judge import Judge, Verdict
+from cutwise.learn.validation import held_out_groups, held_out_predictions, is_beyond_luck
+from cutwise.wear.classifier.figures import ToolFigures, Validation
+from cutwise.wear.classifier.judge import Judge, Verdict
 from cutwise.wear.measured import MeasuredCuts
 from cutwise.wear.states import CONTINUE, action_for
 

@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 import pytest
-from samples import RATE, cut_signal, write_study
+from samples import RATE, cut_signal, paper, write_study
 
-from cutwise import CutwiseError, Reading, WearModel
+from cutwise import CutwiseError, Reading
 
 FORCES = pl.col("Fx [N]", "Fy [N]")
 FRESH, WORN = cut_signal(0.02, seed=99), cut_signal(0.4, seed=99)
@@ -17,7 +17,7 @@ def in_volts(signal):
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return WearModel().fit(write_study(tmp_path_factory.mktemp("study")))
+    return paper().fit(write_study(tmp_path_factory.mktemp("study")))
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def test_a_cut_is_the_vote_of_its_windows(judge):
 
 
 def test_windows_are_spread_over_each_cut(tmp_path):
-    measured = WearModel(window=0.05).measure(write_study(tmp_path))
+    measured = paper(window=0.05).measure(write_study(tmp_path))
     rows, cuts = measured.training_rows(np.arange(24), None)
     assert np.bincount(cuts).tolist() == [17] * 24  # the fewest that make 400
     rows, _ = measured.training_rows(np.array([0]), 4)
@@ -60,7 +60,7 @@ def test_a_channel_of_the_model_cannot_be_left_out(judge):
 
 
 def test_the_stored_scale_is_for_files_in_the_training_unit(judge, tmp_path):
-    model = WearModel(reading=Reading(scale={"fx": 200, "Fy": 200})).fit(write_study(tmp_path, change=in_volts))
+    model = paper(reading=Reading(scale={"fx": 200, "Fy": 200})).fit(write_study(tmp_path, change=in_volts))
     assert judge(in_volts(FRESH), model) == judge(FRESH, model) == ("new", "continue", "")
     assert judge(in_volts(FRESH).with_columns(pl.col("Fx [V]") / 5), model, scale={"Fx": 1000}) == (
         "new",
@@ -71,12 +71,12 @@ def test_the_stored_scale_is_for_files_in_the_training_unit(judge, tmp_path):
 
 @pytest.mark.parametrize("name", ["Fx", "fx", "Fx [N]"])
 def test_a_given_scale_replaces_the_stored_one(judge, tmp_path, name):
-    model = WearModel(reading=Reading(scale={"Fx": 0.25})).fit(write_study(tmp_path))
+    model = paper(reading=Reading(scale={"Fx": 0.25})).fit(write_study(tmp_path))
     assert judge(WORN, model, scale={name: 0.25}) == ("severe", "change", "")
 
 
 def test_a_given_rate_is_stored(judge, tmp_path):
-    model = WearModel(reading=Reading(rate=RATE, start=0.5)).fit(
+    model = paper(reading=Reading(rate=RATE, start=0.5)).fit(
         write_study(tmp_path, change=lambda cut: cut.drop("time [s]"))
     )
     assert judge(pl.concat([WORN[:100], FRESH[:100]]).drop("time [s]"), model) == ("new", "continue", "")
@@ -131,7 +131,7 @@ def with_air(signal, offset=500.0):
 
 
 def test_a_zeroed_model_ignores_offsets_and_never_takes_a_raw_level(judge, tmp_path):
-    model = WearModel().fit(write_study(tmp_path, change=with_air))
+    model = paper().fit(write_study(tmp_path, change=with_air))
     assert model.fitted_.inputs.is_zeroed
     assert judge(with_air(FRESH, -300), model) == ("new", "continue", "")
     assert judge(with_air(WORN, -300), model)[:2] == ("severe", "change")

@@ -1,20 +1,10 @@
-"""`cutwise wear fit` and `predict` on the real studies: the whole process, and the held-out accuracy."""
+"""The paper's classifier on the real studies: the whole process, and the held-out accuracy."""
 
-import json
-import subprocess
-import sys
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from common import DATA, print_header, print_row, timed
-
-STUDIES = {"NUAA": "nuaa/study.csv", "PHM 2010": "phm2010.csv", "Vicomtech": "vicomtech.csv"}
-
-
-def wear(*words):
-    command = [sys.executable, "-m", "cutwise", "wear", *map(str, words), "--jobs", "1", "--json"]
-    return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+from common import DATA, STUDIES, print_header, print_row, timed, wear_command
 
 
 def main():
@@ -28,8 +18,10 @@ def main():
         model, report = Path(folder, "model.cutwise"), Path(folder, "report.html")
         for name, file in STUDIES.items():
             study = DATA / "wear" / file
-            fit, fitted = timed(partial(wear, "fit", study, "--method", "paper", "-o", model, "--report", report), 2)
-            predict, _ = timed(partial(wear, "predict", model, study), 2)
+            fit, fitted = timed(
+                partial(wear_command, "fit", study, "--method", "paper", "-o", model, "--report", report), 2
+            )
+            predict, _ = timed(partial(wear_command, "predict", model, study), 2)
             figures = fitted["validation"]
             accuracies = f"{figures['accuracy']:.0%}", f"{figures['baseline_accuracy']:.0%}"
             missed = f"{figures['worn_told_continue']} of {figures['worn_cuts']} cuts"

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from cutwise.learn.splits import Fold, classification_folds, held_out_groups
-from cutwise.learn.validation import held_out_predictions
+from cutwise.learn.splits import classification_folds
+from cutwise.learn.validation import Fold, held_out_groups, held_out_predictions
 from cutwise.search.grid import GridSearch
-from cutwise.wear.comparison_figures import Comparison, MethodResult
+from cutwise.wear.classifier.comparison_figures import Comparison, MethodResult
+from cutwise.wear.classifier.paper_method import EVOLUTION, gamma_of, paper_classifier, train
 from cutwise.wear.evidence import evenly
 from cutwise.wear.measured import PAPER_ROWS, MeasuredCuts
-from cutwise.wear.paper_method import EVOLUTION, gamma_of, paper_classifier, train
 
 EMPIRICAL, EVOLVED = "empirical rule", "differential evolution"
 _SEARCHES = {

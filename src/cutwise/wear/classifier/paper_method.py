@@ -10,7 +10,7 @@ from cutwise.learn.scaling import fit_scaling
 from cutwise.learn.svm.classifier import SVMClassifier
 from cutwise.search.evolution import DifferentialEvolution
 from cutwise.signals.windows import column_medians
-from cutwise.wear.judge import Judge
+from cutwise.wear.classifier.judge import Judge
 from cutwise.wear.measured import MeasuredCuts
 
 
@@ -51,7 +51,8 @@ def train(
     With `by_tool` the search's folds hold tools out, or cuts if there is only one tool. Without, they
     take the rows in the order given.
     """
-    states, typical = measured.labels.states[cut_of_row], measured.typical[np.unique(cut_of_row)]
+    cuts = np.unique(cut_of_row)
+    states, typical = measured.labels.states[cut_of_row], measured.typical[cuts]
     seen, fill = np.unique(states), np.nan_to_num(column_medians(rows))
     filled = np.where(np.isnan(rows), fill, rows)
     if len(seen) > 1:
@@ -72,7 +73,6 @@ def train(
         may_be_missing=np.isnan(typical).mean(axis=0) >= 0.05,
         lowest=np.fmin.reduce(known, axis=0),
         highest=np.fmax.reduce(known, axis=0),
-        dead_level=measured.inputs.dead_levels(typical),
-        inputs=measured.inputs,
+        health=measured.inputs.health(typical, measured.pinned[cuts], measured.tools[cuts]),
     )
     return Training(judge, len(rows), history)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from cutwise.wear.states import UNVALIDATED
+
 
 @dataclass(frozen=True)
 class ToolFigures:
@@ -28,12 +30,13 @@ class Validation:
     tools: tuple[ToolFigures, ...] = ()
     confusion: tuple[tuple[int, ...], ...] = ()  # measured by predicted
 
+    @property
+    def is_sound(self) -> bool:
+        return self.is_beyond_luck
+
     def conclusion(self) -> str:
         if self.accuracy is None or self.baseline_accuracy is None:
-            return (
-                "Unvalidated: the study has one tool, so nothing shows how the model does on another. "
-                "Add tools before relying on it."
-            )
+            return UNVALIDATED
         figures = (
             f"On tools it had never seen, the model named the right state for {self.accuracy:.0%} of cuts. "
             f"Always answering '{self.commonest_state}' gives {self.baseline_accuracy:.0%}."

@@ -3,10 +3,10 @@
 import numpy as np
 import polars as pl
 import pytest
-from samples import STATES, feature_study
+from samples import STATES, feature_study, paper
 
-from cutwise import CutwiseError, WearModel
-from cutwise.wear import paper_method
+from cutwise import CutwiseError
+from cutwise.wear.classifier import paper_method
 from cutwise.wear.states import action_for
 
 STUDY = feature_study()
@@ -15,11 +15,11 @@ WEAR = pl.col("wear [mm]")
 
 @pytest.fixture(scope="module")
 def model():
-    return WearModel().fit(STUDY)
+    return paper().fit(STUDY)
 
 
 def states_of(study, **options):
-    labels = WearModel(**options).measure(study).labels
+    labels = paper(**options).measure(study).labels
     return [labels.names[state] for state in labels.states]
 
 
@@ -46,7 +46,7 @@ def test_fingerprints_with_random_states_score_near_chance():
     random, tools = np.random.default_rng(0), np.repeat(np.arange(40), 5)
     features = random.normal(size=(40, 6))[tools] + random.normal(0, 0.01, (200, 6))
     states = np.array(["new", "small", "middle", "severe"])[random.permutation(40) % 4][tools]
-    model = WearModel().fit(pl.DataFrame(features).with_columns(tool=tools, state=states))
+    model = paper().fit(pl.DataFrame(features).with_columns(tool=tools, state=states))
     assert model.validation_.accuracy < 0.45
     assert not model.validation_.is_beyond_luck
 
@@ -59,7 +59,7 @@ def test_nothing_of_a_held_out_tool_reaches_its_model(monkeypatch):
         return fit(self, X, y, groups)
 
     monkeypatch.setattr(paper_method.SVMClassifier, "fit", spy)
-    WearModel().fit(STUDY.with_columns(mark=pl.col("tool").rank("dense")))
+    paper().fit(STUDY.with_columns(mark=pl.col("tool").rank("dense")))
     assert sorted(map(sorted, seen)) == [[1, 2], [1, 2, 3], [1, 3], [2, 3]]
 
 
@@ -71,18 +71,18 @@ def test_the_search_has_the_papers_settings(model):
 
 
 def test_one_tool_is_marked_unvalidated():
-    model = WearModel().fit(feature_study(["A"]))
+    model = paper().fit(feature_study(["A"]))
     assert (model.validation_.split, model.validation_.accuracy) == ("none", None)
     assert set(model.predict(STUDY)["warning"]) == {"unvalidated"}
 
 
 def test_a_fold_may_train_on_one_state():
     study = STUDY.filter((pl.col("tool") == "A") & (WEAR < 0.06) | (pl.col("tool") == "B") & (WEAR > 0.3))
-    assert WearModel().fit(study).validation_.accuracy == 0
+    assert paper().fit(study).validation_.accuracy == 0
 
 
 def test_the_most_worn_state_seen_is_never_continue():
-    model = WearModel().fit(STUDY.filter(WEAR < 0.15))
+    model = paper().fit(STUDY.filter(WEAR < 0.15))
     assert model.fitted_.cuts_per_state == (6, 6, 0, 0)
     assert model.predict(STUDY)["action"].to_list()[:8] == ["continue"] * 2 + ["inspect"] * 6
 
@@ -115,12 +115,12 @@ def test_clocks_and_answers_are_not_features():
     study = STUDY.with_columns(
         WEAR.alias("VB max [mm]"), WEAR.alias("time [min]"), cut=WEAR, state=WEAR, note=1, coolant=pl.lit("Dry")
     )
-    inputs = WearModel(ignore="Note").measure(study).inputs
+    inputs = paper(ignore="Note").measure(study).inputs
     assert inputs.feature_names == ["force [N]", "power", "coolant=dry"]
 
 
 def test_an_unseen_category_is_outside_training():
-    model = WearModel().fit(STUDY.with_columns(coolant=pl.lit("dry")))
+    model = paper().fit(STUDY.with_columns(coolant=pl.lit("dry")))
     assert model.predict(STUDY[:2].with_columns(coolant=pl.Series(["DRY", "wet"]))).select(
         "action", "warning"
     ).rows() == [
@@ -150,7 +150,7 @@ def test_other_ways_to_give_wear(columns, options):
 
 
 def test_a_tools_name_is_one_tool_in_any_case():
-    assert WearModel().measure(feature_study(["T1", "t1 ", "T2"])).tools.tolist() == [0] * 16 + [1] * 8
+    assert paper().measure(feature_study(["T1", "t1 ", "T2"])).tools.tolist() == [0] * 16 + [1] * 8
 
 
 @pytest.mark.parametrize(
@@ -175,4 +175,4 @@ def test_a_tools_name_is_one_tool_in_any_case():
 )
 def test_bad_studies_are_named(study, options, cause):
     with pytest.raises(CutwiseError, match=cause):
-        WearModel(**options).fit(study)
+        paper(**options).fit(study)

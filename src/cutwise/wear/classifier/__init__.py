@@ -1,0 +1,1 @@
+"""The wear paper's classifier of wear states."""

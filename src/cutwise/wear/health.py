@@ -1,0 +1,139 @@
+"""Telling a failed sensor from a sharp tool: both give small signals."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cutwise.signals.windows import column_medians
+
+_OF_USUAL = 1 / 50  # a live signal's size is never so far under its median in training,
+_OF_LOWEST = 1 / 20  # nor so far under its lowest
+_GAP = 5  # between the dead values of a training column and its live ones
+_LEAST_PINNED = 0.01
+_IDLE_SHARE = 1 / 3  # of the lightest training cut
+
+# The statistic in a feature's name. The rest of the name is its channel.
+_SHAPES = r"sk|skew\w*|kurt\w*|spectral_\w+|\w*freq\w*|centroid|cf|crest\w*|entropy|rms_ratio"
+_PEAKS = r"max\w*|min(?:imum)?|peak\w*|p2p|ptp|pp|range"
+_SIZES = r"mean|avg|average|median|rms|std\w*|sd|var|variance|energy|abs_?mean"
+_STATISTIC = rf"(?:(?P<shape>{_SHAPES})|(?P<peak>{_PEAKS})|{_SIZES})"
+_NAMINGS = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (rf"(?P<channel>.+?)[\s._-]+{_STATISTIC}", rf"{_STATISTIC}[\s._-]+(?P<channel>.+)", _STATISTIC)
+]
+
+
+@dataclass(frozen=True)
+class FeatureName:
+    channel: str
+    is_shape: bool = False  # it does not change with the signal's size
+    is_peak: bool = False
+
+
+def parse_feature(name: str) -> FeatureName:
+    """`Fx_rms`, `rms Fx` and `Fx.kurtosis` are of one channel. Any other name is a channel by itself."""
+    for naming in _NAMINGS:
+        if match := naming.fullmatch(name[:200]):
+            return FeatureName(match.groupdict().get("channel", name), bool(match["shape"]), bool(match["peak"]))
+    return FeatureName(name)
+
+
+@dataclass(frozen=True)
+class Load:
+    """A weighted sum of squared signal sizes, and the lightest that it was in training."""
+
+    weights: np.ndarray  # for each feature
+    power: int  # that makes a feature a square
+    lowest: np.ndarray
+
+    def is_idle(self, features: np.ndarray) -> np.ndarray:
+        now = np.where(np.isnan(features), self.lowest, features) ** self.power @ self.weights
+        return now < _IDLE_SHARE**2 * (self.lowest**self.power @ self.weights)
+
+
+@dataclass(frozen=True)
+class Health:
+    """What healthy signals were like in training. The arrays have an entry for each feature."""
+
+    channels: tuple[str, ...]
+    dead_level: np.ndarray  # of its size; 0 where a small value means nothing
+    pinned_level: np.ndarray  # the share of samples at a window's extremes above which its channel is clipped
+    never_repeats: np.ndarray  # a peak that is the same in three cuts running is then the range's end
+    is_force: np.ndarray
+    loads: tuple[Load, ...] = ()
+
+    def __post_init__(self) -> None:
+        if {self.dead_level.shape, self.pinned_level.shape, self.never_repeats.shape, self.is_force.shape} != {
+            (len(self.channels),)
+        }:
+            raise ValueError("the sensor checks do not fit the features")
+
+    @cached_property
+    def _siblings(self) -> np.ndarray:
+        channels = np.array(self.channels)
+        return (channels[:, None] == channels).astype(np.float32)
+
+    def _count(self, flags: np.ndarray) -> np.ndarray:
+        """For each feature, how many of its channel's are flagged."""
+        return flags @ self._siblings if flags.any() else np.zeros(flags.shape)
+
+    def dead(self, features: np.ndarray) -> np.ndarray:
+        """Which of (cuts, features) belong to a channel with at least half its sizes at a dead level."""
+        is_low = np.abs(features) < self.dead_level
+        if not is_low.any():
+            return is_low
+        low = self._count(is_low)
+        return (low > 0) & (2 * low >= self._count((self.dead_level > 0) & ~np.isnan(features)))
+
+    def clipped(self, features: np.ndarray, pinned: np.ndarray, earlier: Sequence[np.ndarray] = ()) -> np.ndarray:
+        """Which belong to a clipped channel. `earlier` has the features of the cuts just before each."""
+        is_clipped = pinned > self.pinned_level
+        if earlier and (is_stuck := (features == earlier).all(axis=0) & self.never_repeats).any():
+            is_clipped |= (self._count(is_stuck) > 0) & (self._count(np.abs(features - earlier[0]) > 0) > 0)
+        return is_clipped
+
+    def idle(self, features: np.ndarray) -> np.ndarray:
+        """Which cuts are so far under the lightest in training that the tool cannot have been cutting."""
+        return sum((load.is_idle(features) for load in self.loads), np.zeros(len(features))) > 0
+
+    def is_unusable(self, is_lost: np.ndarray) -> np.ndarray:
+        """Which cuts have lost every signal, or every force: a broken tool looks the same."""
+        vital = self.is_force if self.is_force.any() else ~self.is_force
+        return np.count_nonzero(is_lost & vital, axis=1) == (vital.sum() or -1)
+
+    def faults(self, dead: np.ndarray, clipped: np.ndarray, missing: np.ndarray, is_idle: bool) -> list[str]:
+        """The warnings for one cut's flags."""
+        flags = {"dead_channel": dead, "clipped": clipped & ~dead, "missing": missing}
+        codes = (f"{code}:{self.channels[k]}" for code, flagged in flags.items() for k in np.flatnonzero(flagged))
+        return [*dict.fromkeys(codes), *["no_cutting"] * is_idle]
+
+
+def pinned_levels(pinned: np.ndarray) -> np.ndarray:
+    """Coarse converters put many samples on a window's extremes, so each channel is held to its own habit."""
+    is_coarse = np.quantile(pinned, 0.25, axis=0) > _LEAST_PINNED / 5
+    return _LEAST_PINNED + np.where(is_coarse, 1.5 * pinned.max(axis=0), 0)
+
+
+def dead_deviations(deviations: np.ndarray) -> np.ndarray:
+    """For the deviations of recorded channels, (cuts, channels)."""
+    return np.nan_to_num(column_medians(deviations)) * _OF_USUAL
+
+
+def dead_level(values: np.ndarray, tools: np.ndarray) -> float:
+    """For a column computed elsewhere. It may hold dead cuts itself, or come near zero by nature."""
+    values, tools = values[~np.isnan(values)], tools[~np.isnan(values)]
+    if not len(values):
+        return 0.0
+    sizes = np.abs(values)
+    usual = float(np.median(sizes))
+    is_low = sizes < usual * _OF_USUAL
+    lowest = float(sizes[~is_low].min())
+    is_apart = lowest > max(usual * _OF_LOWEST, _GAP * sizes[is_low].max(initial=0))
+    if not is_apart or len(np.unique(tools[is_low])) > max(1, len(np.unique(tools)) / 3):
+        is_low, lowest = np.zeros_like(is_low), float(sizes.min())
+    if np.ptp(np.sign(values[~is_low])):
+        return 0.0
+    return max(lowest * _OF_LOWEST, min(usual * _OF_USUAL, lowest / 2))
