@@ -374,3 +374,9 @@ def test_many_tools_show_training_every_part_of_a_life():
     health = Health(("x",), np.zeros(1), np.ones(1), np.zeros(1, bool), np.zeros(1, bool))
     examples = choose_examples(tools, [Memory(health, 1, 3).recall(cuts) for cuts in tools])
     assert len(examples) <= 900 and len(set(examples.ages)) >= 28
+
+
+def test_cuts_and_categories_in_other_spellings():
+    model = WearModel().fit(STUDY.with_columns(fluid=pl.lit("s\u00e9c")))
+    spelled = NEXT.with_columns(CUT.cast(pl.Float64).cast(pl.String), fluid=pl.lit("SE\u0301C"))
+    assert model.predict(spelled).equals(model.predict(NEXT))

@@ -184,7 +184,7 @@ def _describe(study: Study, header: str) -> Column:
 
 
 def _categories(cells: pl.Series) -> pl.Series:
-    return as_text(cells).str.to_lowercase().fill_null("(empty)")
+    return as_text(cells).str.normalize("NFKC").str.to_lowercase().fill_null("(empty)")
 
 
 def _matching_header(study: Study, column: Column, fix: str) -> str | None:

@@ -126,7 +126,7 @@ def read_study(
     spellings: dict[str, str] = {}
     tools = pl.Series("tool", [spellings.setdefault(tool_key(name), name) for name in filled(tool)])
     cut_numbers = np.full(len(rows), np.nan)
-    cuts = whole_if_possible(filled(cut)).alias("cut") if cut else pl.Series()
+    cuts = whole_if_possible(filled(cut).str.strip_suffix(".0")).alias("cut") if cut else pl.Series()
     if cut:
         values = (cuts if cuts.dtype.is_integer() else parse_numbers(cuts)[0]).to_numpy().astype(np.float64)
         cut_numbers = values if np.isfinite(values).all() else cut_numbers
