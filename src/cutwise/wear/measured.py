@@ -9,12 +9,13 @@ import numpy as np
 from cutwise.errors import CutwiseError, listing
 from cutwise.io.recordings import Reading
 from cutwise.runtime import progress
-from cutwise.signals.windows import Windowing, column_medians
+from cutwise.signals.windows import Windowing
 from cutwise.wear.evidence import Evidence, evenly
 from cutwise.wear.ready_features import ReadyFeatures, split_conditions, usable_columns
 from cutwise.wear.sensors import Sensors, learn_sensors
 from cutwise.wear.states import Labels
 from cutwise.wear.study import Study
+from cutwise.wear.trends import wear_correlations
 
 PAPER_ROWS = 400
 MOST_CUTS = 1000
@@ -62,14 +63,9 @@ class MeasuredCuts:
 
     def wear_correlations(self) -> np.ndarray:
         """Each feature's correlation with wear within a tool, averaged over the tools."""
-        total = np.zeros(self.typical.shape[1])
-        for tool in np.unique(self.tools):
-            features, wear = self.typical[self.tools == tool], self.wear_or_state[self.tools == tool]
-            features, wear = np.nan_to_num(features - column_medians(features)), wear - wear.mean()
-            features -= features.mean(axis=0)
-            norms = np.linalg.norm(features, axis=0) * np.linalg.norm(wear)
-            total += wear @ features / np.where(norms > 0, norms, np.inf)
-        return total / len(np.unique(self.tools))
+        order = np.argsort(self.tools, kind="stable")
+        wear, starts = self.wear_or_state[order], np.unique(self.tools[order], return_index=True)[1]
+        return wear_correlations(self.typical[order], wear - wear.mean(), starts)
 
     def training_rows(self, cuts: np.ndarray, windows_per_cut: int | None) -> tuple[np.ndarray, np.ndarray]:
         """Windows spread over each of `cuts`, and the cut that each is from.

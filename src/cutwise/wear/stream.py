@@ -97,9 +97,9 @@ class WearStream:
         return table.with_columns(whole_if_possible(study.tools))
 
     def _follow(self, study: Study, at: Conditions | None, evidence: list[Evidence] | None = None) -> Columns:
-        fitted, keys = self._fitted, [tool_key(study.tools[int(rows[0])]) for rows in study.tool_rows]
         ignored = [find_column(study.headers, name, source=study.source) for name in self._options.ignore]
         study = study.without([header for header in ignored if header])
+        fitted, keys = self._fitted, [tool_key(study.tools[int(rows[0])]) for rows in study.tool_rows]
         if isinstance(fitted, FittedWear):
             if not study.headers and keys[0] not in self._tools:
                 raise CutwiseError(

@@ -17,7 +17,7 @@ class _Rows:
     def __len__(self) -> int:
         return len(self.ages)
 
-    def __getitem__(self, rows: np.ndarray | list[int] | slice) -> Self:
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
         return type(self)(**{field.name: getattr(self, field.name)[rows] for field in fields(self)})
 
     @classmethod

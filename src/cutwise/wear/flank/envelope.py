@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from cutwise.learn.validation import t_quantile
-from cutwise.signals.windows import column_medians
 from cutwise.wear.flank.cuts import InContext
 from cutwise.wear.flank.inputs import Inputs, Parts
 from cutwise.wear.flank.memory import Recalled
@@ -98,9 +97,9 @@ def _highest_start(by_tool: Sequence[tuple[np.ndarray, ...]], inputs: Inputs) ->
     if len(seen_fresh) < 2:
         return np.inf
     starts = np.array([_wear_index(fresh, inputs)[0] for _, fresh in seen_fresh])
-    rise = column_medians(np.array([[_wear_index(levels, inputs).max()] for levels, _ in seen_fresh]) - starts[:, None])
+    rise = np.median([_wear_index(levels, inputs).max() for levels, _ in seen_fresh] - starts)
     spread = starts.std(ddof=1) * np.sqrt(1 + 1 / len(starts)) * t_quantile(len(starts), _ODD_START)
-    return float(max(starts.mean() + spread, starts.max() + _WORN_START * rise[0]))
+    return float(max(starts.mean() + spread, starts.max() + _WORN_START * rise))
 
 
 def _wear_index(levels: np.ndarray, inputs: Inputs) -> np.ndarray:

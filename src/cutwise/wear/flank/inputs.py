@@ -8,7 +8,8 @@ import numpy as np
 from cutwise.learn.scaling import Scaling, fit_scaling
 from cutwise.signals.windows import column_medians
 from cutwise.wear.flank.cuts import Examples, InContext
-from cutwise.wear.flank.levels import Levels, feature_weights, learn_levels, wear_correlations, within_tools
+from cutwise.wear.flank.levels import Levels, feature_weights, learn_levels
+from cutwise.wear.trends import wear_correlations, within_tools
 
 _WILDEST = 8.0  # deviations: far beyond any training wear, yet one wild feature cannot decide alone
 _EARLIEST = 0.002  # of the longest training time, so that an age of 0 has a log
@@ -81,13 +82,13 @@ def learn_inputs(examples: Examples, used: np.ndarray, wear: np.ndarray) -> Inpu
     conditions, longest = _present(scaling(examples.conditions)), float(examples.ages.max())
     leveller = learn_levels(examples, features, conditions, wear)
     levels = leveller(features, conditions)
-    correlations = wear_correlations(levels, wear, examples)
+    correlations = wear_correlations(levels, wear, examples.tool_starts)
     fresh = leveller(examples.fresh[:, used], _present(scaling(examples.fresh_conditions)))
     return Inputs(
         used=used,
         conditions=scaling,
         condition_range=np.array([conditions.min(axis=0), conditions.max(axis=0)]),
-        varies_within_tools=np.count_nonzero(within_tools(conditions, examples), axis=0) > 0,
+        varies_within_tools=np.count_nonzero(within_tools(conditions, examples.tool_starts), axis=0) > 0,
         levels=leveller,
         level_scaling=_standardising(levels),
         usual_fresh=_present(column_medians(fresh)),

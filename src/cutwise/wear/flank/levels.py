@@ -6,6 +6,7 @@ import numpy as np
 
 from cutwise.signals.windows import column_medians
 from cutwise.wear.flank.cuts import Examples
+from cutwise.wear.trends import within_tools
 
 _WEIGHT_POWER = 8
 _CLEAR_OF_ZERO = 1 / 200  # of the median; a feature that comes nearer may change its sign
@@ -36,30 +37,10 @@ def learn_levels(examples: Examples, features: np.ndarray, conditions: np.ndarra
     logs = Levels(is_logged, floors, np.zeros((conditions.shape[1], len(floors))))(features, conditions)
 
     # Between tools, a condition's effect cannot be told from the tools' own offsets.
-    causes = within_tools(np.column_stack([conditions, wear, wear**2]), examples)
+    causes = within_tools(np.column_stack([conditions, wear, wear**2]), examples.tool_starts)
     ridge = _SLOPE_RIDGE * np.eye(causes.shape[1])
-    slopes = np.linalg.solve(causes.T @ causes + ridge, causes.T @ within_tools(logs, examples))
+    slopes = np.linalg.solve(causes.T @ causes + ridge, causes.T @ within_tools(logs, examples.tool_starts))
     return Levels(is_logged, floors, slopes[:-2])
-
-
-def within_tools(values: np.ndarray, examples: Examples) -> np.ndarray:
-    """Each column less its tool's mean; 0 where missing, or where a tool has one value only."""
-    is_present, starts = ~np.isnan(values), examples.tool_starts
-    means = np.add.reduceat(np.where(is_present, values, 0), starts) / np.add.reduceat(is_present, starts).clip(1)
-    varies = np.fmax.reduceat(values, starts) > np.fmin.reduceat(values, starts)
-    return np.where(is_present & varies[examples.tool_numbers], values - means[examples.tool_numbers], 0.0)
-
-
-def wear_correlations(levels: np.ndarray, wear: np.ndarray, examples: Examples) -> np.ndarray:
-    """Each level's correlation with wear within a tool, averaged over the tools that show a change of wear."""
-    changes, growth = within_tools(levels, examples), within_tools(wear[:, None], examples)
-    starts = examples.tool_starts
-    if not growth.any():  # a row for each tool
-        changes, growth, starts = np.nan_to_num(levels - column_medians(levels)), wear[:, None], starts[:1]
-    growth_sizes = np.add.reduceat(growth**2, starts)
-    sizes = np.sqrt(np.add.reduceat(changes**2, starts) * growth_sizes)
-    correlations = np.add.reduceat(changes * growth, starts) / np.where(sizes > 0, sizes, np.inf)
-    return correlations.sum(axis=0) / max(np.count_nonzero(growth_sizes), 1)
 
 
 def feature_weights(correlations: np.ndarray) -> np.ndarray:
@@ -70,8 +51,8 @@ def feature_weights(correlations: np.ndarray) -> np.ndarray:
 
 def offset_shares(levels: np.ndarray, fresh: np.ndarray, wear: np.ndarray, examples: Examples) -> np.ndarray:
     """The share of each fresh level's spread between tools that is offset, rather than starting wear or noise."""
-    changes, growth = within_tools(levels, examples), within_tools(wear[:, None], examples)[:, 0]
     starts = examples.tool_starts
+    changes, growth = within_tools(levels, starts), within_tools(wear[:, None], starts)[:, 0]
     tool_levels = fresh[np.append(starts[1:], len(fresh)) - 1]
     tools = (~np.isnan(tool_levels)).sum(axis=0)
     if not growth.any():

@@ -16,8 +16,8 @@ _FRESH_SHARE = 0.1  # of the usual time for which a tool was run
 def fresh_age(tools: Sequence[Cuts]) -> float:
     """The age up to which a cut shows a tool's fresh level: early in its life, or as early as training starts."""
     first, last = (float(np.median([cuts.ages[end] for cuts in tools])) for end in (0, -1))
-    starts = [cuts.ages[0] for cuts in tools if len(cuts) > 1]
-    return max(_FRESH_SHARE * last, min(1.5 * first, last / 2) if starts else 0.0)
+    has_later_cuts = any(len(cuts) > 1 for cuts in tools)
+    return max(_FRESH_SHARE * last, min(1.5 * first, last / 2) if has_later_cuts else 0.0)
 
 
 def choose_examples(tools: Sequence[Cuts], recalled: Sequence[Recalled]) -> Examples:
