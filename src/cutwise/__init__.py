@@ -8,10 +8,17 @@ if TYPE_CHECKING:
     from cutwise.io.formats import Dialect
     from cutwise.io.recordings import Reading, Recording, read_recording
     from cutwise.io.tables import read_table
+    from cutwise.learn.network.backprop import BackPropagation
+    from cutwise.learn.network.regressor import NetworkRegressor
     from cutwise.learn.svm.classifier import SVMClassifier
+    from cutwise.learn.svm.regressor import SVMRegressor
+    from cutwise.response.model import ResponseModel
     from cutwise.search.evolution import DifferentialEvolution
+    from cutwise.search.fish_swarm import FishSwarm
+    from cutwise.search.genetic import GeneticAlgorithm
     from cutwise.search.grid import GridSearch
     from cutwise.search.minimize import minimize
+    from cutwise.search.particle_swarm import ParticleSwarm
     from cutwise.signals.windows import window_features
     from cutwise.store.models import load, save
     from cutwise.wear.model import WearModel
@@ -20,14 +27,21 @@ __version__ = "0.1.0"
 
 # Each name is imported when first used, so that `cutwise --help` waits for no numerical library.
 _HOMES = {
+    "BackPropagation": "learn.network.backprop",
     "CutwiseError": "errors",
     "CutwiseWarning": "errors",
     "Dialect": "io.formats",
     "DifferentialEvolution": "search.evolution",
+    "FishSwarm": "search.fish_swarm",
+    "GeneticAlgorithm": "search.genetic",
     "GridSearch": "search.grid",
+    "NetworkRegressor": "learn.network.regressor",
+    "ParticleSwarm": "search.particle_swarm",
     "Reading": "io.recordings",
     "Recording": "io.recordings",
+    "ResponseModel": "response.model",
     "SVMClassifier": "learn.svm.classifier",
+    "SVMRegressor": "learn.svm.regressor",
     "WearModel": "wear.model",
     "load": "store.models",
     "minimize": "search.minimize",
@@ -37,8 +51,10 @@ _HOMES = {
     "window_features": "signals.windows",
 }
 __all__ = [
-    "CutwiseError", "CutwiseWarning", "Dialect", "DifferentialEvolution", "GridSearch", "Reading", "Recording",
-    "SVMClassifier", "WearModel", "load", "minimize", "read_recording", "read_table", "save", "window_features",
+    "BackPropagation", "CutwiseError", "CutwiseWarning", "Dialect", "DifferentialEvolution", "FishSwarm",
+    "GeneticAlgorithm", "GridSearch", "NetworkRegressor", "ParticleSwarm", "Reading", "Recording", "ResponseModel",
+    "SVMClassifier", "SVMRegressor", "WearModel", "load", "minimize", "read_recording", "read_table", "save",
+    "window_features",
 ]  # fmt: skip
 
 

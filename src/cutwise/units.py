@@ -22,6 +22,14 @@ _SIZES = {
     "rate": {"Hz S/s": 1.0, "kHz kS/s": 1e3, "MHz MS/s": 1e6},
     "voltage": {"V volt volts": 1.0, "mV": 1e-3},
     "acceleration": {"m/s^2 m/s2 m/s\u00b2": 1.0, "g": 9.80665},
+    "pressure": {
+        "Pa": 1.0,
+        "kPa": 1e3,
+        "bar": 1e5,
+        "MPa N/mm2 N/mm^2 N/mm\u00b2": 1e6,
+        "GPa": 1e9,
+        "psi": 6894.757293168,
+    },
     "power": {"W": 1.0, "kW": 1e3},
     "cutting speed": {"m/min": 1.0, "m/s": 60.0, "mm/min": 1e-3, "mm/s": 0.06},
     "spindle speed": {"rpm r/min 1/min rev/min": 1.0},
@@ -33,7 +41,7 @@ _UNITS = {
     for spellings, size in sizes.items()
     for spelling in spellings.split()
 }
-_OTHER_UNITS = re.compile(r"[kmg]?pa|bar|psi|m?a|k|kg|deg|rad|db|hrc|hv|.{0,6}[%\u00b0].{0,3}|\w{1,4}/[\w^]{1,6}", re.I)
+_OTHER_UNITS = re.compile(r"m?a|k|kg|deg|rad|db|hrc|hv|.{0,6}[%\u00b0].{0,3}|\w{1,4}/[\w^]{1,6}", re.I)
 
 
 @lru_cache(maxsize=16_384)

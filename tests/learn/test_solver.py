@@ -10,7 +10,6 @@ from sklearn.model_selection import KFold, cross_val_score
 from sklearn.svm import SVC, SVR
 
 from cutwise.learn.svm import kernels, training
-from cutwise.learn.svm.folds import Candidate
 from cutwise.learn.svm.kernels import KERNELS, Kernel
 from cutwise.learn.svm.training import fit_machine, make_training_set
 from cutwise.learn.svm.tuning import CrossValidatedLoss
@@ -20,7 +19,7 @@ from cutwise.search.protocol import without_cutoffs
 
 def fit(X, y, *, C, gamma, kernel="rbf", epsilon=0.0, coef0=0.0):
     kind = KERNELS.index(kernel)
-    return fit_machine(make_training_set(X, y, kind=kind), Candidate(Kernel(kind, gamma, 3, coef0), C, epsilon))
+    return fit_machine(make_training_set(X, y, kind=kind), Kernel(kind, gamma, 3, coef0), C, gamma, epsilon)
 
 
 def primal_objective(support, weights, bias, X, targets, *, C, epsilon=None, **kernel):
@@ -120,13 +119,14 @@ def test_cross_validated_regression_loss():
     with Workers(1) as workers:
         loss = CrossValidatedLoss(
             make_training_set(X, y, kind=0, folds=folds),
-            lambda points: [Candidate(Kernel(0, gamma, 3, 0.0), C, 0.05) for C, gamma in 10**points],
+            Kernel(0, 1.0, 3, 0.0),
+            np.array([(0.1, 100), (0.01, 1), (0.05, 0.05)]),
             workers,
         )
         for point in ([0.0, -0.5], [0.5, -0.4], [1.0, -1.0]):  # the later ones start from the earlier
             theirs = SVR(C=10 ** point[0], gamma=10 ** point[1], epsilon=0.05)
             expected = -cross_val_score(theirs, X, y, cv=folds, scoring="neg_mean_squared_error").mean()
-            assert loss(without_cutoffs(np.array([point]))).losses[0] == pytest.approx(expected, rel=0.01)
+            assert loss(without_cutoffs(np.array([[*point, 0]]))).losses[0] == pytest.approx(expected, rel=0.01)
 
 
 @pytest.mark.parametrize(

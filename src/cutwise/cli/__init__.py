@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from cutwise.cli import demo, files, paper, wear
+from cutwise.cli import demo, files, paper, response, wear
 from cutwise.cli.interrupts import stopping_on_interrupt
 from cutwise.cli.terminal import reporting, say
 from cutwise.errors import CutwiseError
@@ -17,6 +17,7 @@ app.command()(demo.demo)
 app.command()(files.inspect)
 app.command()(files.features)
 app.add_typer(wear.app, name="wear")
+app.add_typer(response.app, name="response")
 app.add_typer(paper.app, name="paper")
 
 _BAD_INPUT = 2
@@ -36,7 +37,7 @@ def _overview(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Tool wear from machining signals. Start with `cutwise demo`."""
+    """Tool wear from machining signals, and models of cutting trials. Start with `cutwise demo`."""
 
 
 def main() -> None:

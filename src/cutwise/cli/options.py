@@ -48,6 +48,10 @@ Ignore = Annotated[list[str] | None, Option(metavar="A,B", help="Columns to leav
 Limit = Annotated[float | None, Option(metavar="MM", help="Flank wear at which a tool is changed.  [default: 0.3]")]
 Edges = Annotated[str | None, Option(metavar="MM,MM,MM", help="Wear at which small, middle and severe begin.")]
 At = Annotated[list[str] | None, Option(metavar="ap=3,fz=0.05", help="Conditions, by name.")]
+Inputs = Annotated[list[str] | None, Option(metavar="A,B", help="The columns that were set.")]
+Outputs = Annotated[list[str] | None, Option(metavar="Y,Z", help="The columns that were measured.")]
+Categorical = Annotated[list[str] | None, Option(metavar="A,B", help="Inputs whose numbers are only labels.")]
+ModelOut = Annotated[Path, Option("-o", "--out", metavar="MODEL", help="The .cutwise file to write.")]
 States = Annotated[list[str] | None, Option(metavar="A,B", help="The study's own states, least worn first.")]
 
 

@@ -5,12 +5,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Typer
+from typer import Argument, Option, Typer
 
 from cutwise.cli import options as o
 from cutwise.cli.terminal import show, write
 
 if TYPE_CHECKING:
+    from cutwise.io.formats import Dialect
     from cutwise.io.recordings import Reading
     from cutwise.wear.model import WearModel
 
@@ -52,3 +53,36 @@ def paper_wear(
     if report:
         write({report: comparison_page(comparison)})
     show(comparison_summary(comparison), asdict(comparison), as_json=as_json)
+
+
+@app.command("forces")
+@o.grouped(dialect=o.dialect)
+def paper_forces(
+    table: Annotated[
+        Path | None, Argument(help="Trials, with 'train' or 'test' in a column 'set'.  [default: the Inconel table]")
+    ] = None,
+    inputs: o.Inputs = None,
+    outputs: o.Outputs = None,
+    seeds: Annotated[int, Option(min=1, max=1000, metavar="N", help="How many times each network is trained.")] = 30,
+    where: o.Where = None,
+    *,
+    dialect: "Dialect",
+    report: o.Report = None,
+    seed: o.Seed = 0,
+    jobs: o.Jobs = -1,
+    as_json: o.Json = False,
+) -> None:
+    """Compare networks trained by a particle swarm, a genetic algorithm and back-propagation."""
+    from cutwise.examples import inconel
+    from cutwise.io.output import check_outputs
+    from cutwise.report.trainer_summary import trainer_page, trainer_summary
+    from cutwise.response.trainers import compare_trainers, split_trials
+    from cutwise.response.trials import read_rows
+
+    check_outputs(others=[report], inputs=[table := table or inconel.TABLE])
+    cells = read_rows(table, where=where or (), dialect=dialect)
+    split = split_trials(cells, inputs=o.listed(inputs) or inconel.INPUTS, outputs=o.listed(outputs) or inconel.OUTPUTS)
+    comparison = compare_trainers(split, inconel.published_for(split), seeds=range(seed, seed + seeds), jobs=jobs)
+    if report:
+        write({report: trainer_page(comparison)})
+    show(trainer_summary(comparison), asdict(comparison), as_json=as_json)

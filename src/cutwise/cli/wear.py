@@ -20,7 +20,7 @@ app = Typer(no_args_is_help=True, help="Learn tool wear from a study, and judge 
 @o.grouped(settings=o.wear_settings, reading=o.reading)
 def fit(
     study: Annotated[Path, Argument(help="A table with a row for each cut.")],
-    out: Annotated[Path, Option("-o", "--out", metavar="MODEL", help="The .cutwise file to write.")],
+    out: o.ModelOut,
     method: Annotated[
         str, Option(metavar="auto|paper", help="Wear in mm and life left, or the paper's states.")
     ] = "auto",

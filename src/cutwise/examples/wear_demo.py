@@ -1,39 +1,24 @@
 """The wear demo, from simulated recordings to a report."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
-from cutwise.errors import CutwiseError
+from cutwise.examples.demo_files import Demo, check_results
 from cutwise.examples.wear_study import write_wear_study
 from cutwise.io.output import table_bytes
 from cutwise.io.tables import read_table
-from cutwise.report.blocks import Section, Summary, Table, percent
+from cutwise.report.blocks import Section, Table, percent
 from cutwise.report.wear_pages import fit_page
-from cutwise.report.wear_summary import model_summary, prediction_table
+from cutwise.report.wear_summary import model_document, model_summary, prediction_table
 from cutwise.store.models import model_bytes
 from cutwise.wear.model import WearModel
 
 
-@dataclass(frozen=True)
-class WearDemo:
-    model: WearModel
-    summary: Summary
-    report: Path
-    files: dict[Path, bytes]  # the results, still to be written
-
-
-def run_wear_demo(folder: Path, *, seed: int, jobs: int | None) -> WearDemo:
-    model_file, table_file, report = (
-        folder / "wear.cutwise",
-        folder / "predictions.csv",
-        folder / "report.html",
-    )
-    # Beside an earlier demo's study these are its results. Elsewhere they are the user's.
-    for path in () if (folder / "next_tool.csv").exists() else (model_file, table_file, report):
-        if path.exists():
-            raise CutwiseError(f"{path}: a file is already there, and would be lost. Choose another --out.")
+def run_wear_demo(folder: Path, *, seed: int, jobs: int | None) -> Demo:
+    model_file, table_file, report = folder / "wear.cutwise", folder / "predictions.csv", folder / "report.html"
+    check_results([model_file, table_file, report], beside=folder / "next_tool.csv")
     inputs = write_wear_study(folder, seed=seed)
 
     model = WearModel(n_jobs=jobs, random_state=seed)
@@ -48,7 +33,8 @@ def run_wear_demo(folder: Path, *, seed: int, jobs: int | None) -> WearDemo:
         table_file: table_bytes(predictions, table_file),
         report: fit_page(model, measured, *sections),
     }
-    return WearDemo(model, replace(summary, sections=[*summary.sections, *sections]), report, files)
+    summary = replace(summary, sections=[*summary.sections, *sections])
+    return Demo(summary, model_document(model.fitted_), inputs.study, report, files)
 
 
 def _beside(model: WearModel, paper: WearModel) -> Section:

@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from cutwise.errors import CutwiseError
 from cutwise.examples import milling
-from cutwise.io.output import write_files
+from cutwise.examples.demo_files import write_inputs
 from cutwise.runtime import progress
 from cutwise.wear.study import SIMULATED
 
@@ -39,7 +38,7 @@ class StudyFiles:
 
 
 def write_wear_study(folder: Path, *, seed: int) -> StudyFiles:
-    """Write the study into `folder`. A file there that differs from ours is the user's, and is never replaced."""
+    """Write the study into `folder`."""
     files = StudyFiles(folder / "study.csv", folder / "next_tool.csv")
     contents, tables = {folder / "README.txt": _README.encode()}, []
     advance = progress.stage("Simulating tools", _TOOLS + 1)
@@ -51,11 +50,7 @@ def write_wear_study(folder: Path, *, seed: int) -> StudyFiles:
     contents[files.study] = pl.concat(tables[:-1]).write_csv().encode()
     contents[files.next_tool] = tables[-1].write_csv().encode()
 
-    for path, data in contents.items():
-        if path.exists() and path.read_bytes() != data:
-            raise CutwiseError(f"{path}: a different file is already there, and would be lost. Choose another --out.")
-    (folder / "recordings").mkdir(parents=True, exist_ok=True)
-    write_files({path: data for path, data in contents.items() if not path.exists()})
+    write_inputs(contents)
     return files
 
 

@@ -1,4 +1,7 @@
-"""Gaussian-process regression, with a kernel that is a sum of linear and RBF terms."""
+"""Gaussian-process regression, with a kernel that is a sum of terms.
+
+Arrays may have a leading axis, to hold many processes at once.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,29 +12,34 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Term:
-    """`variance * (a . b)` or `variance * exp(-|a - b|^2 / 2)`, a and b being inputs times `scales`."""
+    """`variance` times `a . b`, its square, or `exp(-|a - b|^2 / 2)`, a and b being inputs times `scales`."""
 
-    shape: Literal["linear", "rbf"]
-    variance: float
+    shape: Literal["linear", "quadratic", "rbf"]
+    variance: float | np.ndarray
     scales: np.ndarray  # for each input; 0 leaves it out
 
     @cached_property
     def _used(self) -> np.ndarray:
-        return np.flatnonzero(self.scales)
+        return np.flatnonzero(self.scales.reshape(-1, self.scales.shape[-1]).any(axis=0))
 
     def place(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The scaled inputs, and half their squared lengths."""
-        points = inputs[:, self._used] * self.scales[self._used]
-        return points, np.einsum("ij,ij->i", points, points) / 2
+        points = inputs[..., self._used] * self.scales[..., self._used]
+        return points, np.einsum("...j,...j->...", points, points) / 2
 
     def between(self, first: tuple[np.ndarray, np.ndarray], second: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-        covariance = first[0] @ second[0].T
-        if self.shape == "rbf":
-            covariance -= first[1][:, None]
-            covariance -= second[1]
+        covariance = first[0] @ second[0].mT
+        if self.shape == "quadratic":
+            covariance *= covariance
+        elif self.shape == "rbf":
+            covariance -= first[1][..., None]
+            covariance -= second[1][..., None, :]
             np.exp(np.minimum(covariance, 0, out=covariance), out=covariance)
         covariance *= self.variance
         return covariance
+
+    def with_itself(self, placed: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        return self.variance * (2 * placed[1][..., None]) ** {"rbf": 0, "linear": 1, "quadratic": 2}[self.shape]
 
 
 @dataclass(frozen=True)
@@ -43,7 +51,7 @@ class Prior:
     inputs: np.ndarray  # (rows, inputs)
 
     def __post_init__(self) -> None:
-        if self.inputs.ndim != 2 or any(term.scales.shape != self.inputs.shape[1:] for term in self.terms):
+        if self.inputs.ndim < 2 or any(term.scales.shape[-1:] != self.inputs.shape[-1:] for term in self.terms):
             raise ValueError("a kernel does not fit its inputs")
 
     @cached_property
@@ -52,7 +60,7 @@ class Prior:
 
     def covariance(self, inputs: np.ndarray) -> np.ndarray:
         """(rows given, training rows)."""
-        total = np.full((len(inputs), len(self.inputs)), self.constant)
+        total = np.full((*inputs.shape[:-1], self.inputs.shape[-2]), self.constant)
         for term, placed in zip(self.terms, self._placed, strict=True):
             total += term.between(term.place(inputs), placed)
         return total
@@ -63,6 +71,13 @@ class Prior:
 
         factor = cho_factor(self.covariance(self.inputs) + noise, overwrite_a=True, check_finite=False)
         return GaussianProcess(self, cho_solve(factor, targets, check_finite=False))
+
+    def posterior(self, targets: np.ndarray, noise: np.ndarray) -> "Posterior":
+        """As `fit`, for rows whose errors are independent with variance `noise`, and able to give variances."""
+        covariance = self.covariance(self.inputs)
+        np.einsum("...ii->...i", covariance)[...] += noise
+        whitening = np.linalg.inv(np.linalg.cholesky(covariance)).mT
+        return Posterior(self, whitening @ (whitening.mT @ targets[..., None]), whitening)
 
 
 @dataclass(frozen=True)
@@ -76,3 +91,20 @@ class GaussianProcess:
 
     def mean(self, inputs: np.ndarray) -> np.ndarray:
         return self.prior.covariance(inputs) @ self.weights
+
+
+@dataclass(frozen=True)
+class Posterior:
+    prior: Prior
+    weights: np.ndarray  # (training rows, 1)
+    whitening: np.ndarray  # times its transpose, the inverse of the training rows' covariance
+
+    def predict(self, inputs: np.ndarray, *, with_variance: bool) -> tuple[np.ndarray, np.ndarray | None]:
+        """The mean at each row, and the variance of the function there, noise apart."""
+        covariance = self.prior.covariance(inputs)
+        means = (covariance @ self.weights)[..., 0]
+        if not with_variance:
+            return means, None
+        known = covariance @ self.whitening
+        before = self.prior.constant + np.sum([term.with_itself(term.place(inputs)) for term in self.prior.terms], 0)
+        return means, np.maximum(before[..., 0] - np.einsum("...j,...j->...", known, known), 0)

@@ -18,7 +18,18 @@ _FOLDS_OF_MANY_GROUPS = 10
 def held_out_groups(groups: np.ndarray) -> list[Fold]:
     """Each group held out once: alone, or with others when there are many. One group gives no folds."""
     names, numbers = np.unique(groups, return_inverse=True)
-    count = len(names) if len(names) <= _MOST_LEFT_OUT_SINGLY else _FOLDS_OF_MANY_GROUPS
+    return group_folds(numbers, len(names) if len(names) <= _MOST_LEFT_OUT_SINGLY else _FOLDS_OF_MANY_GROUPS)
+
+
+def shuffled_groups(keys: np.ndarray, seed: int) -> np.ndarray:
+    """A number for each distinct value or row of `keys`, at random, since a plan's own order is regular."""
+    distinct, numbers = np.unique(keys, axis=0 if keys.ndim > 1 else None, return_inverse=True)
+    return np.random.default_rng(seed).permutation(len(distinct))[numbers.ravel()]
+
+
+def group_folds(numbers: np.ndarray, most: int) -> list[Fold]:
+    """Groups numbered from 0, dealt into at most `most` folds."""
+    count = min(most, numbers.max(initial=-1) + 1)
     tests = (numbers % count == fold for fold in range(count if count > 1 else 0))
     return [(np.flatnonzero(~is_test), np.flatnonzero(is_test)) for is_test in tests]
 

@@ -116,6 +116,38 @@ def confusion_plot(counts: Sequence[Sequence[int]], names: Sequence[str]) -> Fig
     )
 
 
+def contour_plot(
+    x: np.ndarray, y: np.ndarray, z: np.ndarray, x_axis: dict[str, Any], y_axis: dict[str, Any], title: str
+) -> Figure:
+    """`z` has a row for each `y`."""
+    contours = {
+        "type": "contour",
+        "x": _values(x),
+        "y": _values(y),
+        "z": [_values(row) for row in z],
+        "colorscale": [[0, "#f3f6f9"], [0.5, _COLOURS[5]], [1, _COLOURS[0]]],
+        "contours": {"showlabels": True},
+        "line": {"width": 0.5},
+        "hoverinfo": "x+y+z",
+        "colorbar": {"title": {"text": plain(title), "side": "right"}, "thickness": 12},
+    }
+    return _figure([contours], x_axis, y_axis)
+
+
+def with_ranges(figure: Figure, low: np.ndarray, high: np.ndarray) -> Figure:
+    """The figure with a bar from `low` to `high` through each point of its first trace."""
+    first, *others = figure["data"]
+    y = np.array(first["y"], np.float64)
+    bars = {"array": _values(high - y), "arrayminus": _values(y - low), "thickness": 1, "width": 0, "color": "#9cc3dc"}
+    return figure | {"data": [first | {"error_y": bars}, *others]}
+
+
+def labelled(figure: Figure, labels: Sequence[str]) -> Figure:
+    """The figure with a text to show when the pointer is on each point of its first trace."""
+    first, *others = figure["data"]
+    return figure | {"data": [first | {"hovertext": [plain(label) for label in labels]}, *others]}
+
+
 def search_plot(
     x: np.ndarray, y: np.ndarray, scores: np.ndarray, path: np.ndarray, x_title: str, y_title: str
 ) -> Figure:

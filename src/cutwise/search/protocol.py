@@ -1,6 +1,6 @@
 """The search protocol: a search proposes batches of points, and is told their losses."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
@@ -48,23 +48,33 @@ def without_cutoffs(points: np.ndarray) -> Batch:
     return Batch(points, np.full(len(points), np.inf))
 
 
-def run_search(search: Search, objective: Objective, box: np.ndarray, *, seed: int, budget: int | None = None) -> Trail:
-    """Run until the search ends or `budget` points are tried. `box` has a (low, high) row per dimension."""
+def search_steps(
+    search: Search, objective: Objective, box: np.ndarray, *, seed: int, budget: int | None = None
+) -> Iterator[tuple[np.ndarray, Scores]]:
+    """Each batch's points, which the search may then reuse, and their scores.
+
+    It runs until the search ends or `budget` points are tried. `box` has a (low, high) row per dimension.
+    """
     lower, upper = box.T
     if np.array_equal(lower, upper):
         budget = 1
     proposals = search.propose(lower, upper, np.random.default_rng(seed))
-    batch, steps, tried = next(proposals), [], 0
+    batch, tried = next(proposals), 0
     while True:
-        room = None if budget is None else budget - tried
-        batch = Batch(batch.points[:room], batch.cutoffs[:room])
+        if budget is not None:
+            batch = Batch(batch.points[: budget - tried], batch.cutoffs[: budget - tried])
         scores = objective(batch)
-        steps.append((batch.points.copy(), scores.losses, scores.dropped))
+        yield batch.points, scores
         tried += len(batch.points)
         if tried == budget:
-            break
+            return
         try:
-            batch = proposals.send(np.where(np.isnan(scores.losses), np.inf, scores.losses))
+            batch = proposals.send(np.fmin(scores.losses, np.inf))  # NaN becomes infinite
         except StopIteration:
-            break
-    return Trail(*map(np.concatenate, zip(*steps, strict=True)))
+            return
+
+
+def run_search(search: Search, objective: Objective, box: np.ndarray, *, seed: int, budget: int | None = None) -> Trail:
+    steps = search_steps(search, objective, box, seed=seed, budget=budget)
+    kept = [(points.copy(), scores.losses, scores.dropped) for points, scores in steps]
+    return Trail(*map(np.concatenate, zip(*kept, strict=True)))

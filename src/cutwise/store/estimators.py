@@ -1,4 +1,4 @@
-"""scikit-learn style estimators as plain records."""
+"""The SVMs and the network as plain records."""
 
 import numbers
 from dataclasses import asdict, dataclass
@@ -8,87 +8,101 @@ import numpy as np
 import polars as pl
 
 from cutwise.errors import CutwiseError
-from cutwise.learn.scaling import Scaling, ScalingMethod
-from cutwise.learn.svm.classifier import Range
-from cutwise.learn.svm.classifier import SVMClassifier as SVMClassifier
+from cutwise.learn.network.model import Network
+from cutwise.learn.network.regressor import NetworkRegressor
+from cutwise.learn.network.training import TRAINERS, name_of
+from cutwise.learn.scaling import Scaling
+from cutwise.learn.svm.classifier import SVMClassifier
 from cutwise.learn.svm.machine import Machine
-from cutwise.search.named import SEARCHES
+from cutwise.learn.svm.regressor import SVMRegressor
+
+Plain = int | float | str | tuple[float, ...] | None
 
 
 @dataclass(frozen=True)
-class _Parameters:
-    kernel: str
-    C: Range
-    gamma: Range | None
-    degree: int
-    coef0: float
-    scaling: ScalingMethod
-    cv: int
-    random_state: int | None
-
-
-@dataclass(frozen=True)
-class StoredClassifier:
-    parameters: _Parameters
+class _Setup:
+    parameters: dict[str, Plain]
     search: str
-    search_settings: dict[str, Any] | None  # None if it was given by name
-    classes: list[bool] | list[int] | list[float] | list[str]
+    search_settings: dict[str, Plain] | None  # None if it was given by name
     feature_names: list[str] | None
+
+    @classmethod
+    def of(cls, model: Any) -> "_Setup":
+        """Folds and random states belong to one set of rows, so only plain numbers are kept of them."""
+        parameters = model.get_params(deep=False)
+        search = parameters.pop("search")
+        if (name := name_of(search)) is None:
+            raise CutwiseError(f"A model file cannot hold a {type(search).__name__}. Set search='de' first.")
+        kept = {
+            key: np.asarray(value).tolist()
+            for key, value in parameters.items()
+            if key != "n_jobs" and (key not in ("cv", "random_state") or isinstance(value, numbers.Integral))
+        }
+        names = model.feature_names_in_.tolist() if hasattr(model, "feature_names_in_") else None
+        return cls(kept, name, None if isinstance(search, str) else asdict(search), names)
+
+    def build(self, kind: Any, scaling: Scaling) -> Any:
+        make: Any = TRAINERS[self.search]
+        model = kind(self.search if self.search_settings is None else make(**self.search_settings), **self.parameters)
+        model.n_features_in_ = len(scaling.offset)
+        if self.feature_names is not None:
+            model.feature_names_in_ = np.array(self.feature_names, dtype=object)
+        return model
+
+
+@dataclass(frozen=True)
+class StoredSVM:
+    setup: _Setup
     scaling: Scaling
     machine: Machine
-    C: float
+    outcome: Scaling | list[bool] | list[int] | list[float] | list[str]  # a target's scaling, or the classes
+    best: dict[str, float]
     best_score: float
     history: dict[str, np.ndarray]
 
     def __post_init__(self) -> None:
         shapes = {self.scaling.offset.shape, self.scaling.spread.shape}
-        if len(self.classes) != self.machine.classes or shapes != {self.machine.support.shape[:1]}:
-            raise ValueError("the classifier's parts do not fit together")
-        if self.search not in SEARCHES or len({column.shape for column in self.history.values()}) != 1:
+        classes = 2 if isinstance(self.outcome, Scaling) else len(self.outcome)
+        if classes != self.machine.classes or shapes != {self.machine.support.shape[:1]}:
+            raise ValueError("the SVM's parts do not fit together")
+        if len({column.shape for column in self.history.values()}) != 1 or set(self.best) - {"C", "gamma", "epsilon"}:
             raise ValueError("its search is unknown")
 
+    def restore(self) -> Any:
+        model = self.setup.build(SVMRegressor if isinstance(self.outcome, Scaling) else SVMClassifier, self.scaling)
+        if isinstance(self.outcome, Scaling):
+            model.target_scaling_ = self.outcome
+        else:
+            model.classes_ = np.array(self.outcome)
+        model.scaling_, model.machine_, model.history_ = self.scaling, self.machine, pl.DataFrame(self.history)
+        vars(model).update({f"{name}_": value for name, value in self.best.items()}, best_score_=self.best_score)
+        return model
 
-def store_classifier(model: SVMClassifier) -> StoredClassifier:
-    """Folds and random states belong to one set of rows, so only plain numbers are kept of them."""
-    search: Any = model.search
-    name = search if isinstance(search, str) else {kind: name for name, kind in SEARCHES.items()}.get(type(search))
-    if name is None:
-        raise CutwiseError(f"A model file cannot hold a {type(search).__name__}. Call set_params(search='de') first.")
-    cv = model.cv if isinstance(model.cv, numbers.Integral) else 4
-    seed = model.random_state if isinstance(model.random_state, numbers.Integral) else None
-    return StoredClassifier(
-        _Parameters(
-            model.kernel,
-            model.C,
-            model.gamma,
-            model.degree,
-            model.coef0,
-            model.scaling,
-            int(cv),
-            seed and int(seed),
-        ),
-        name,
-        None if isinstance(search, str) else asdict(search),
-        model.classes_.tolist(),
-        model.feature_names_in_.tolist() if hasattr(model, "feature_names_in_") else None,
+
+@dataclass(frozen=True)
+class StoredNetwork:
+    setup: _Setup
+    network: Network
+    loss_curve: np.ndarray
+
+    def restore(self) -> Any:
+        model = self.setup.build(NetworkRegressor, self.network.inputs)
+        model.network_, model.loss_curve_, model.loss_ = self.network, self.loss_curve, float(self.loss_curve[-1])
+        return model
+
+
+def record_of(model: Any) -> StoredSVM | StoredNetwork | None:
+    """None unless it is a fitted SVM or network."""
+    if isinstance(model, NetworkRegressor) and hasattr(model, "network_"):
+        return StoredNetwork(_Setup.of(model), model.network_, model.loss_curve_)
+    if not (isinstance(model, SVMClassifier | SVMRegressor) and hasattr(model, "machine_")):
+        return None
+    return StoredSVM(
+        _Setup.of(model),
         model.scaling_,
         model.machine_,
-        model.C_,
+        model.target_scaling_ if isinstance(model, SVMRegressor) else model.classes_.tolist(),
+        {name: getattr(model, f"{name}_") for name in model.history_.columns[:-2]},
         model.best_score_,
         {column.name: column.to_numpy() for column in model.history_},
     )
-
-
-def restore_classifier(stored: StoredClassifier) -> SVMClassifier:
-    search = stored.search if stored.search_settings is None else SEARCHES[stored.search](**stored.search_settings)
-    model = SVMClassifier(search, **asdict(stored.parameters))
-    model.classes_, model.n_features_in_ = np.array(stored.classes), len(stored.machine.support)
-    if stored.feature_names is not None:
-        model.feature_names_in_ = np.array(stored.feature_names, dtype=object)
-    model.scaling_, model.machine_, model.history_ = (
-        stored.scaling,
-        stored.machine,
-        pl.DataFrame(stored.history),
-    )
-    model.C_, model.gamma_, model.best_score_ = stored.C, stored.machine.kernel.gamma, stored.best_score
-    return model

@@ -2,21 +2,18 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
-
-import pydantic
+from typing import Any
 
 from cutwise.errors import CutwiseError
 from cutwise.io.output import write_files
 from cutwise.io.paths import PathLike
 from cutwise.store.archive import damaged, pack, unpack
+from cutwise.store.checked import checked
 from cutwise.wear.classifier.fitted import FittedClassifier
 from cutwise.wear.flank.fitted import FittedWear
 from cutwise.wear.model import WearModel
 
-Record = TypeVar("Record")
-
-_WEAR, _STATES, _SVM = "wear model", "wear classifier", "svm classifier"
+_WEAR, _STATES, _SVM, _NETWORK = "wear model", "wear classifier", "svm", "network"
 
 
 @dataclass(frozen=True)
@@ -32,7 +29,7 @@ class _StoredStates:
 
 
 def save(model: Any, path: PathLike) -> None:
-    """Write a fitted WearModel or SVMClassifier as one `.cutwise` file, whole or not at all."""
+    """Write a fitted model as one `.cutwise` file, whole or not at all."""
     write_files({Path(path): model_bytes(model)})
 
 
@@ -40,24 +37,36 @@ def model_bytes(model: Any) -> bytes:
     if isinstance(model, WearModel) and hasattr(model, "fitted_"):
         settings, fitted = replace(model, n_jobs=-1), model.fitted_
         return pack(_WEAR if isinstance(fitted, FittedWear) else _STATES, {"settings": settings, "fitted": fitted})
-    from cutwise.store import estimators  # imports scikit-learn
+    from cutwise.response.model import ResponseModel  # these import scikit-learn
+    from cutwise.store import estimators, responses
 
-    if isinstance(model, estimators.SVMClassifier) and hasattr(model, "machine_"):
-        return pack(_SVM, estimators.store_classifier(model))
-    raise CutwiseError(f"This {type(model).__name__} cannot be saved. Give a fitted WearModel or SVMClassifier.")
+    if isinstance(model, ResponseModel) and hasattr(model, "fitted_"):
+        has_names = hasattr(model, "feature_names_in_")
+        return pack(responses.RESPONSE, responses.StoredResponse(model.validated(), has_names, model.is_flat_))
+    if record := estimators.record_of(model):
+        return pack(_SVM if isinstance(record, estimators.StoredSVM) else _NETWORK, record)
+    raise CutwiseError(f"This {type(model).__name__} cannot be saved. Give one of cutwise's models, fitted.")
 
 
 def load(path: PathLike) -> Any:
-    """Read a model that `save` or `cutwise wear fit` wrote."""
+    """Read a model that `save` or a `fit` command wrote."""
     kind, content = unpack(Path(path))
     if kind in (_WEAR, _STATES):
-        stored: Any = _checked(_StoredWear if kind == _WEAR else _StoredStates, content, Path(path))
+        stored: Any = checked(_StoredWear if kind == _WEAR else _StoredStates, content, Path(path))
         stored.settings.fitted_ = stored.fitted
         return stored.settings
-    if kind == _SVM:
-        from cutwise.store import estimators
+    from cutwise.response.model import restore_model
+    from cutwise.store import estimators, responses
 
-        return estimators.restore_classifier(_checked(estimators.StoredClassifier, content, Path(path)))
+    if kind == responses.RESPONSE:
+        stored = checked(responses.StoredResponse, content, Path(path))
+        return restore_model(stored.fitted, has_names=stored.has_names, is_flat=stored.is_flat)
+    if kind in (_SVM, _NETWORK):
+        stored = checked(estimators.StoredSVM if kind == _SVM else estimators.StoredNetwork, content, Path(path))
+        try:
+            return stored.restore()
+        except (TypeError, LookupError) as failure:
+            raise damaged(Path(path), str(failure)) from None
     raise CutwiseError(f"{path}: this cutwise does not know models of the kind '{kind[:40]}'. Upgrade cutwise.")
 
 
@@ -66,15 +75,3 @@ def load_wear_model(path: PathLike) -> WearModel:
     if not isinstance(model, WearModel):
         raise CutwiseError(f"{path}: this is not a wear model. Make one with `cutwise wear fit`.")
     return model
-
-
-def _checked(record: type[Record], content: Any, path: Path) -> Record:
-    # Inside a list, plain dataclasses take this configuration.
-    adapter: Any = pydantic.TypeAdapter(list[record], config={"arbitrary_types_allowed": True})  # type: ignore[valid-type]
-    try:
-        return adapter.validate_python([content])[0]
-    except pydantic.ValidationError as failure:
-        first = failure.errors()[0]
-        raise damaged(path, f"{'.'.join(map(str, first['loc'][1:]))}: {first['msg']}") from None
-    except TypeError as failure:
-        raise damaged(path, str(failure)) from None

@@ -10,11 +10,12 @@ import numpy as np
 import polars as pl
 
 from cutwise.errors import CutwiseError, listing
-from cutwise.io.columns import as_text, find_column, parse_numbers, require_column
+from cutwise.io.columns import as_text, find_column, require_column
 from cutwise.io.recordings import Reading
+from cutwise.io.variables import category_keys, conversion, holds_numbers
 from cutwise.runtime import progress
 from cutwise.signals.frames import force_weights
-from cutwise.units import factor, split_header
+from cutwise.units import split_header
 from cutwise.wear.evidence import Evidence
 from cutwise.wear.health import Health, dead_level, parse_feature
 from cutwise.wear.states import OUTSIDE
@@ -109,7 +110,7 @@ class ReadyFeatures:
                 blocks.append(cells == np.array(column.categories, dtype=object))
                 is_unseen |= ~blocks[-1].any(axis=1)
             else:
-                blocks.append(study.numbers(header) * _conversion(study, header, column.header))
+                blocks.append(study.numbers(header) * conversion(header, column.header, source=study.source))
         return np.column_stack(blocks).astype(np.float64), is_unseen.tolist()
 
 
@@ -169,10 +170,7 @@ def _follows_time(tools: list[np.ndarray]) -> bool:
 
 def _describe(study: Study, header: str) -> Column:
     cells = study.others[header]
-    values, is_text = parse_numbers(cells)
-    # A few words among numbers are slips, and so is `1,5`: `gather` will name the cell.
-    is_number = is_text.sum() <= values.count() or as_text(cells).str.contains(r"^-?\d+,\d+$").any()
-    if is_number and header.strip().lower() != "operation":
+    if holds_numbers(cells) and header.strip().lower() != "operation":
         return Column(header, ())
     categories = _categories(cells).unique().sort()
     if len(categories) > _MOST_CATEGORIES or len(categories) == len(cells) > _ENOUGH_TO_REPEAT:
@@ -184,19 +182,10 @@ def _describe(study: Study, header: str) -> Column:
 
 
 def _categories(cells: pl.Series) -> pl.Series:
-    return as_text(cells).str.normalize("NFKC").str.to_lowercase().fill_null("(empty)")
+    return category_keys(cells).fill_null("(empty)")
 
 
 def _matching_header(study: Study, column: Column, fix: str) -> str | None:
     name, headers = split_header(column.header)[0], study.others.columns
     found = find_column(headers, column.header, name, source=study.source)
     return found if found or column.is_optional else require_column(headers, name, source=study.source, fix=fix)
-
-
-def _conversion(study: Study, header: str, trained_header: str) -> float:
-    scale = 1.0 if header == trained_header else factor(split_header(header)[1], split_header(trained_header)[1])
-    if scale is None:
-        raise CutwiseError(
-            f"{study.source}: column '{header}' is not in the unit of the model's '{trained_header}'. Convert it."
-        )
-    return scale

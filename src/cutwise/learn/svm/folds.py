@@ -1,4 +1,4 @@
-"""One (C, gamma) over every fold and pair of classes, in one compiled call. A final fit is a single fold."""
+"""One candidate over every fold and pair of classes. A final fit is a single fold."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from cutwise.learn.svm.kernels import RBF, Kernel, Points, fill_exact, fill_roug
 from cutwise.learn.svm.matrix import Matrix, Storage, clear, point_of
 from cutwise.learn.svm.problem import Problem
 from cutwise.learn.svm.solver import Workspace, solve
-from cutwise.runtime.compiled import compiled, compiled_builder, compiled_loop, dot
+from cutwise.runtime.compiled import compiled_builder, compiled_loop, dot
 
 _MAX_ROUGH_C = 1e3  # above it, single-precision kernel values move decisions visibly
 LOSS_DIGITS = 12  # equal error counts must give equal losses, however they were summed
@@ -37,7 +37,6 @@ class Solution(NamedTuple):
 
     weights: np.ndarray  # (folds, pairs, rows of a pair)
     biases: np.ndarray  # (folds, pairs)
-    C: float
 
 
 @compiled_builder
@@ -137,12 +136,13 @@ def _vote_error(
     return error
 
 
-@compiled
+@compiled_builder
 def solve_folds(
     task: Task,
     candidate: Candidate,
     cutoff: float,
-    start: Solution,
+    start: np.ndarray,
+    start_C: float,
     out: Solution,
     storage: Storage,
     work: Workspace,
@@ -150,7 +150,7 @@ def solve_folds(
     """The held-out loss, the folds solved, and whether every solve converged.
 
     The loss is the mean over the folds of the error rate, or of the squared error. Once it reaches
-    `cutoff` the remaining folds are left out. `start` holds weights to start from, or zeros.
+    `cutoff` the remaining folds are left out. `start` has weights found at `start_C`, for all folds or none.
     """
     kernel, rows, width = candidate.kernel, task.train.shape[1], out.weights.shape[2]
     is_exact = task.is_exact or candidate.C > _MAX_ROUGH_C or kernel.kind != RBF or not len(task.points.pairwise)
@@ -169,8 +169,8 @@ def solve_folds(
                 clear(matrix)
             problem = Problem(matrix, candidate.epsilon, lower, upper, weights[pair], residual[: matrix.size])
             _pose(task, fold, candidate.C, problem, moved)
-            if fold < len(start.weights):
-                _start_from(start.weights[fold, pair], start.C, candidate.C, problem, moved)
+            if fold < len(start):
+                _start_from(start[fold, pair], start_C, candidate.C, problem, moved)
             biases[pair], solved = solve(problem, work, moved, task.tolerance)
             converged &= solved
 

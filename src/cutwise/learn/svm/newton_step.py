@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from cutwise.learn.cholesky import factorise
 from cutwise.learn.svm.matrix import load_row
 from cutwise.learn.svm.problem import Problem, is_free, stops
 from cutwise.runtime.compiled import compiled_loop, dot
@@ -17,36 +18,6 @@ MAX_FREE = 2048
 # Duplicate rows and rounding make K singular. A ridge as large as the rounding only shortens the step.
 _EXACT_RIDGE = 1e-12
 _ROUGH_RIDGE = 3e-7
-
-
-@compiled_loop
-def _factorise(matrix: np.ndarray, size: int, width: int) -> bool:
-    """In place, [K | b] becomes [R | R'^-1 b] with K = R'R. False if K is not positive definite."""
-    for i in range(size):
-        count = width - i
-        row = matrix[i * width + i : i * width + width]
-        p = 0  # four earlier rows at a time, to read and write `row` less often
-        while p + 4 <= i:
-            a = matrix[p * width + i :]
-            b = matrix[(p + 1) * width + i :]
-            c = matrix[(p + 2) * width + i :]
-            d = matrix[(p + 3) * width + i :]
-            a0, b0, c0, d0 = a[0], b[0], c[0], d[0]
-            for k in range(count):
-                row[k] -= a0 * a[k] + b0 * b[k] + c0 * c[k] + d0 * d[k]
-            p += 4
-        while p < i:
-            a = matrix[p * width + i :]
-            a0 = a[0]
-            for k in range(count):
-                row[k] -= a0 * a[k]
-            p += 1
-        if not row[0] > 0:
-            return False
-        scale = 1 / math.sqrt(row[0])
-        for k in range(count):
-            row[k] *= scale
-    return True
 
 
 @compiled_loop
@@ -125,7 +96,7 @@ def take_newton_step(
     ridge = (_EXACT_RIDGE if problem.matrix.is_exact else _ROUGH_RIDGE) * math.sqrt(size)
     while True:
         _fill_system(problem, free[:size], level, ridge, factor)
-        if _factorise(factor, size, width):
+        if factorise(factor, size, width):
             break
         ridge *= 30  # a sigmoid kernel need not be positive definite
         if ridge > 1:

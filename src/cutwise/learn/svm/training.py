@@ -7,12 +7,13 @@ from itertools import combinations
 import numpy as np
 
 from cutwise.errors import CutwiseError, warn
-from cutwise.learn.svm.folds import Candidate, Solution, Task, solve_folds
-from cutwise.learn.svm.kernels import make_points
+from cutwise.learn.svm.batches import CONVERGED, make_memory, solve_candidates
+from cutwise.learn.svm.folds import Solution, Task
+from cutwise.learn.svm.kernels import Kernel, make_points
 from cutwise.learn.svm.machine import Machine
-from cutwise.learn.svm.matrix import make_storage
+from cutwise.learn.svm.matrix import Storage, make_storage
 from cutwise.learn.svm.pair_steps import MAX_ROWS
-from cutwise.learn.svm.solver import make_workspace
+from cutwise.learn.svm.solver import Workspace, make_workspace
 from cutwise.learn.validation import Fold
 
 CACHE_BYTES = 768 * 2**20  # for kernel rows, shared among the threads
@@ -20,17 +21,19 @@ MAX_CLASSES = 200
 SEARCH_TOLERANCE = 1e-3  # libsvm's default
 _FINAL_TOLERANCE = 1e-4
 
-NO_START = Solution(np.empty((0, 0, 0)), np.empty((0, 0)), 1.0)
-
 
 @dataclass(frozen=True)
 class TrainingSet:
     task: Task
     width: int  # rows in the largest pair of classes
 
-    def empty_solution(self, folds: int, C: float) -> Solution:
+    def make_space(self, folds: int, cache_bytes: int) -> tuple[Solution, Storage, Workspace]:
+        """What one thread solves in."""
         pairs = len(self.task.pairs)
-        return Solution(np.zeros((folds, pairs, self.width)), np.zeros((folds, pairs)), C)
+        solution = Solution(np.zeros((folds, pairs, self.width)), np.zeros((folds, pairs)))
+        # A single fold uses each pair's matrix once, so they can take turns.
+        matrices = pairs if len(self.task.train) > 1 else 1
+        return solution, make_storage(matrices, self.width, cache_bytes), make_workspace(self.width)
 
 
 def make_training_set(rows: np.ndarray, outcomes: np.ndarray, *, kind: int, folds: Sequence[Fold] = ()) -> TrainingSet:
@@ -60,23 +63,27 @@ def make_training_set(rows: np.ndarray, outcomes: np.ndarray, *, kind: int, fold
     return TrainingSet(task, int(np.sort(sizes)[-2:].sum()))
 
 
-def fit_machine(training: TrainingSet, candidate: Candidate) -> Machine:
+def fit_machine(training: TrainingSet, kernel: Kernel, C: float, gamma: float, epsilon: float) -> Machine:
     """Train on every row, in double precision."""
     points, rows = training.task.points, training.task.points.columns.shape[1]
     task = training.task._replace(
         train=np.ones((1, rows)), test=np.zeros((1, rows)), tolerance=_FINAL_TOLERANCE, is_exact=True
     )
-    solution = training.empty_solution(1, candidate.C)
-    storage, work = make_storage(1, training.width, CACHE_BYTES), make_workspace(training.width)
-    *_, converged = solve_folds(task, candidate, np.inf, NO_START, solution, storage, work)
+    solution, storage, work = TrainingSet(task, training.width).make_space(1, CACHE_BYTES)
+    candidates, outcomes = np.array([[C, gamma, epsilon]], np.float64), np.empty((1, 3))
+    no_memory = make_memory(1, 0, 0, 0)
+    solve_candidates(
+        task, kernel, candidates, np.full(1, np.inf), 0, 1, no_memory, 0, solution, storage, work, outcomes
+    )
     if not (np.isfinite(solution.weights).all() and np.isfinite(solution.biases).all()):
         raise CutwiseError("The kernel's values overflow. Scale the inputs, or lower gamma or the degree.")
-    if not converged:
-        warn(f"The SVM at C = {candidate.C:.3g}, gamma = {candidate.kernel.gamma:.3g} stopped short of its optimum.")
+    if not outcomes[0, CONVERGED]:
+        warn(f"The SVM at C = {C:.3g}, gamma = {gamma:.3g} stopped short of its optimum.")
 
     weights = np.zeros((len(task.pairs), rows))
     for pair, classes in enumerate(task.pairs):
         members = np.concatenate([np.arange(points.starts[c], points.starts[c + 1]) for c in np.unique(classes)])
         weights[pair, members] = solution.weights[0, pair, : len(members)]
     support = weights.any(axis=0)
-    return Machine(candidate.kernel, points.columns[:, support], weights[:, support], solution.biases[0])
+    kernel = kernel._replace(gamma=float(gamma))
+    return Machine(kernel, points.columns[:, support], weights[:, support], solution.biases[0])

@@ -1,68 +1,79 @@
-"""The cross-validated loss of an SVM, as an objective that any search can drive."""
+"""The search for an SVM's settings, by its cross-validated loss."""
 
 import threading
-from collections import deque
-from collections.abc import Callable
 
 import numpy as np
 
-from cutwise.learn.svm.folds import LOSS_DIGITS, Candidate, Solution, solve_folds
-from cutwise.learn.svm.matrix import make_storage
-from cutwise.learn.svm.solver import make_workspace
-from cutwise.learn.svm.training import CACHE_BYTES, NO_START, TrainingSet
+from cutwise.learn.svm.batches import FOLDS_SOLVED, LOSS, make_memory, solve_candidates
+from cutwise.learn.svm.folds import LOSS_DIGITS
+from cutwise.learn.svm.kernels import RBF, Kernel
+from cutwise.learn.svm.machine import Machine
+from cutwise.learn.svm.training import CACHE_BYTES, TrainingSet, fit_machine
 from cutwise.runtime.parallel import Workers
-from cutwise.search.protocol import Batch, Scores
+from cutwise.search.named import search_for_tuning
+from cutwise.search.protocol import Batch, Scores, Search, Trail, run_search
 
 _REMEMBERED_BYTES = 64 * 2**20
-_NEAR = 1.5  # in decades
+_FEWEST_SLOTS, _MOST_SLOTS = 16, 512
+_FEWEST_ROWS_FOR_THREADS = 60  # below it, handing a candidate to a thread takes as long as solving it
+
+
+def gamma_range(kind: int, features: int) -> tuple[float, float]:
+    """For standardised inputs."""
+    return 1e-3 / features, (1e2 if kind == RBF else 1.0) / features
+
+
+def tune(
+    training: TrainingSet, kernel: Kernel, ranges: np.ndarray, search: str | Search, *, seed: int, jobs: int | None
+) -> tuple[Machine, Trail]:
+    """Search, then train on every row. The trail's points are (C, gamma, epsilon).
+
+    `ranges` has a (low, high) row for C, for gamma and, in a regression, for epsilon.
+    """
+    chosen = search_for_tuning(search, dimensions=len(ranges))
+    with Workers(jobs) as workers:
+        loss = CrossValidatedLoss(training, kernel, ranges, workers)
+        trail = run_search(chosen, loss, np.log10(np.maximum(ranges, 1e-300)), seed=seed)
+    tried = loss.settings_at(trail.points)
+    return fit_machine(training, kernel, *tried[trail.best]), Trail(tried, trail.losses, trail.dropped)
 
 
 class CrossValidatedLoss:
-    """Scores points (log10 C, log10 gamma, ...).
+    """Scores points (log10 C, log10 gamma[, log10 epsilon]), as an objective that any search can drive."""
 
-    A candidate starts from the weights of the nearest one in an earlier batch, never in its own, so
-    that no score depends on which thread finished first.
-    """
+    def __init__(self, training: TrainingSet, kernel: Kernel, ranges: np.ndarray, workers: Workers) -> None:
+        self._training, self._kernel, self._workers = training, kernel, workers
+        self._lowest, self._highest = ranges.T
+        self._scratch, self._remembered = threading.local(), 0
+        self._folds, pairs = len(training.task.train), len(training.task.pairs)
+        slots = min(_REMEMBERED_BYTES // (8 * self._folds * pairs * training.width), _MOST_SLOTS)
+        slots, self._folds_kept = (slots, self._folds) if slots >= _FEWEST_SLOTS else (1, 1)
+        self._memory = make_memory(slots, self._folds_kept, pairs, training.width)
 
-    def __init__(
-        self, training: TrainingSet, candidates_at: Callable[[np.ndarray], list[Candidate]], workers: Workers
-    ) -> None:
-        self._training, self._candidates_at, self._workers = training, candidates_at, workers
-        self._scratch = threading.local()
-        self._folds = len(training.task.train)
-        capacity = _REMEMBERED_BYTES // (8 * self._folds * len(training.task.pairs) * training.width)
-        self._solved: deque[tuple[float, float, Solution]] = deque(maxlen=capacity if capacity >= 16 else 0)
+    def settings_at(self, points: np.ndarray) -> np.ndarray:
+        """Rows of (C, gamma, epsilon). A fixed value stays exact."""
+        settings = np.zeros((len(points), 3))
+        settings[:, : len(self._lowest)] = np.minimum(np.maximum(10.0**points, self._lowest), self._highest)
+        return settings
 
     def __call__(self, batch: Batch) -> Scores:
-        # Weights change least along constant C * gamma, and fastest with gamma.
-        places = batch.points[:, :2] @ np.array([[1.0, 0.0], [1.0, 1.5]])
-        starts, cutoffs = self._nearest_solutions(places), batch.cutoffs.tolist()
-        candidates = self._candidates_at(batch.points)
-        # The slowest go first, so that no thread is left alone with one at the end.
-        order = np.argsort(-batch.points[:, 0], kind="stable").tolist()
-        outcomes = self._workers.map(lambda k: self._score(candidates[k], cutoffs[k], starts[k]), order)
+        candidates, outcomes = self.settings_at(batch.points), np.empty((len(batch.points), 3))
+        cutoffs = np.array(batch.cutoffs, np.float64)
+        if self._workers.count == 1 or self._training.task.train.shape[1] < _FEWEST_ROWS_FOR_THREADS:
+            self._solve(candidates, cutoffs, 0, len(candidates), outcomes)
+        else:
+            # The slowest go first, so that no thread is left alone with one at the end.
+            order = np.argsort(-candidates[:, 0], kind="stable").tolist()
+            self._workers.map(lambda k: self._solve(candidates, cutoffs, k, k + 1, outcomes), order)
+        self._remembered += min(len(candidates), len(self._memory.settings) // 2)
+        losses, dropped = outcomes[:, LOSS].round(LOSS_DIGITS), outcomes[:, FOLDS_SOLVED] < self._folds
+        return Scores(np.maximum(losses, cutoffs, out=losses, where=dropped), dropped)
 
-        losses, dropped = np.empty(len(order)), np.empty(len(order), bool)
-        for k, (loss, folds_solved, solution) in zip(order, outcomes, strict=True):
-            losses[k], dropped[k] = round(loss, LOSS_DIGITS), folds_solved < self._folds
-            if folds_solved and np.isfinite(loss):
-                self._solved.append((places[k, 0], places[k, 1], solution))
-        return Scores(np.where(dropped, np.maximum(losses, batch.cutoffs), losses), dropped)
-
-    def _nearest_solutions(self, places: np.ndarray) -> list[Solution]:
-        if not self._solved:
-            return [NO_START] * len(places)
-        along, across, solutions = zip(*self._solved, strict=True)
-        distances = np.hypot(places[:, :1] - along, places[:, 1:] - across)
-        nearest = zip(distances.argmin(axis=1).tolist(), distances.min(axis=1).tolist(), strict=True)
-        return [solutions[k] if distance < _NEAR else NO_START for k, distance in nearest]
-
-    def _score(self, candidate: Candidate, cutoff: float, start: Solution) -> tuple[float, int, Solution]:
-        training, scratch = self._training, self._scratch
-        if not hasattr(scratch, "work"):
-            budget = CACHE_BYTES // self._workers.count
-            scratch.storage = make_storage(len(training.task.pairs), training.width, budget)
-            scratch.work = make_workspace(training.width)
-        solution = training.empty_solution(self._folds if self._solved.maxlen else 1, candidate.C)
-        loss, folds, _ = solve_folds(training.task, candidate, cutoff, start, solution, scratch.storage, scratch.work)
-        return loss, folds, solution
+    def _solve(self, candidates: np.ndarray, cutoffs: np.ndarray, first: int, last: int, outcomes: np.ndarray) -> None:
+        training, own = self._training, self._scratch
+        if not hasattr(own, "space"):
+            own.space = training.make_space(self._folds_kept, CACHE_BYTES // self._workers.count)
+        solve_candidates(
+            training.task, self._kernel, candidates, cutoffs, first, last,
+            self._memory, self._remembered, *own.space, outcomes,
+        )  # fmt: skip

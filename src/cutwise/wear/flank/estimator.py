@@ -29,7 +29,7 @@ class Estimator:
     def __call__(self, inputs: Inputs, parts: Parts) -> np.ndarray:
         """Mm."""
         means = [process.mean(view(inputs, parts)) for view, process in zip(self.views, self.processes, strict=True)]
-        wear = sum(means) / len(means) * self.wear.spread + self.wear.offset
+        wear = self.wear.undo(np.mean(means, axis=0))
         return np.minimum(np.maximum(wear, 0) ** (1 / _WEAR_POWER), MOST_WEAR)
 
 

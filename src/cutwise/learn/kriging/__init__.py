@@ -1,0 +1,1 @@
+"""Kriging averaged over its plausible settings: which logs, which trend, which lengths, how much noise."""

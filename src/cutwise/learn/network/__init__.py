@@ -1,0 +1,1 @@
+"""Small neural networks, trained by any search or by back-propagation."""

@@ -1,0 +1,22 @@
+"""A model file's content as the records that it claims to be."""
+
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pydantic
+
+from cutwise.store.archive import damaged
+
+Record = TypeVar("Record")
+
+
+def checked(record: type[Record], content: Any, path: Path) -> Record:
+    # Inside a list, plain dataclasses take this configuration.
+    adapter: Any = pydantic.TypeAdapter(list[record], config={"arbitrary_types_allowed": True})  # type: ignore[valid-type]
+    try:
+        return adapter.validate_python([content])[0]
+    except pydantic.ValidationError as failure:
+        first = failure.errors()[0]
+        raise damaged(path, f"{'.'.join(map(str, first['loc'][1:]))}: {first['msg']}") from None
+    except TypeError as failure:
+        raise damaged(path, str(failure)) from None
