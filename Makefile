@@ -15,7 +15,7 @@ lint: .venv/.tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: .venv/.tools .venv/.kernels
+benchmark: .venv/.peers .venv/.kernels
 	$(BIN)/python benchmarks/run.py
 
 $(BIN)/python:
@@ -27,6 +27,10 @@ $(BIN)/python:
 
 .venv/.tools: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[test,lint]"
+	touch $@
+
+.venv/.peers: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[benchmark]"
 	touch $@
 
 # numba notices a change to a cached function's own file, but not to the functions that it calls.

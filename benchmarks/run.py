@@ -4,7 +4,10 @@ import importlib
 import os
 import sys
 
-BENCHMARKS = ("features", "large_files", "flank_wear", "wear_ablation", "wear_states", "two_cores", "svm_search")
+BENCHMARKS = (
+    "features", "large_files", "flank_wear", "wear_ablation", "wear_states", "two_cores", "svm_search",
+    "response", "response_methods", "swarms",
+)  # fmt: skip
 
 if __name__ == "__main__":
     # Before any library loads: none may use a second core unless a benchmark asks it to.

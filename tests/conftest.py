@@ -1,8 +1,12 @@
+import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from cutwise.cli import main
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -15,6 +19,21 @@ def data():
     if not folder.is_dir():
         pytest.skip("real data not found: set CUTWISE_DATA")
     return folder
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, code=0):
+        monkeypatch.setattr(sys, "argv", ["cutwise", *map(str, words)])
+        with pytest.raises(SystemExit) as leaving:
+            main()
+        printed = capsys.readouterr()
+        assert leaving.value.code == code, printed.err
+        return json.loads(printed.out) if "--json" in words else printed
+
+    return run
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,5 +1,7 @@
 """Small made-up inputs."""
 
+import json
+import re
 from functools import partial
 
 import numpy as np
@@ -63,3 +65,7 @@ def worn_tool(name, seed, *, cuts=None, most=0.4, offset=0.03, gain=1.0):
 
 def wear_study(tools=6, **options):
     return pl.concat([worn_tool(f"T{tool}", tool, **options) for tool in range(tools)])
+
+
+def figures_of(page):
+    return [json.loads(text) for text in re.findall(r'<script type="application/json">(.*?)</script>', page)]

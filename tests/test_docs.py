@@ -24,7 +24,7 @@ def run(line, monkeypatch):
     assert leaving.value.code == 0, line
 
 
-@pytest.mark.parametrize("page", ["wear.md", "files.md"])
+@pytest.mark.parametrize("page", ["wear.md", "files.md", "response.md"])
 def test_commands(page, folder, monkeypatch):
     monkeypatch.chdir(folder)
     lines = re.findall(r"^cutwise [a-z]+ .*$", "".join((DOCS / page).read_text().split("```")[1::2]), re.MULTILINE)
@@ -36,6 +36,7 @@ def test_commands(page, folder, monkeypatch):
 def test_python(folder, monkeypatch):
     monkeypatch.chdir(folder)
     run("cutwise demo --out demo", monkeypatch)
+    run("cutwise demo forces --out demo", monkeypatch)
     names = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.DOTALL)), names)
     assert names["result"].x == pytest.approx([1, 0], abs=1e-3)

@@ -1,4 +1,4 @@
-"""Tool wear from machining signals, validated on tools that the model has never seen."""
+"""Tool wear from machining signals, and models of cutting trials, with honest error bars."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -6,28 +6,7 @@ import sys
 
 import polars as pl
 import pytest
-from samples import cut_signal, feature_study, wear_study, write_study
-
-from cutwise.cli import main
-
-
-@pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*words, code=0):
-        monkeypatch.setattr(sys, "argv", ["cutwise", *map(str, words)])
-        with pytest.raises(SystemExit) as leaving:
-            main()
-        printed = capsys.readouterr()
-        assert leaving.value.code == code, printed.err
-        return json.loads(printed.out) if "--json" in words else printed
-
-    return run
-
-
-def figures_of(page):
-    return [json.loads(text) for text in re.findall(r'<script type="application/json">(.*?)</script>', page)]
+from samples import cut_signal, feature_study, figures_of, wear_study, write_study
 
 
 def test_titanium_milling_end_to_end(run, data, tmp_path):

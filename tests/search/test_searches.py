@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import rosen
 
-from cutwise import CutwiseError, DifferentialEvolution, GridSearch, minimize
+from cutwise import CutwiseError, DifferentialEvolution, FishSwarm, GridSearch, ParticleSwarm, minimize
 
 
 @pytest.mark.parametrize(
@@ -25,8 +25,48 @@ def test_evolution_finds_known_minima(function, bounds, lowest, tolerance):
     )
 
 
+def rastrigin(x):
+    return np.sum((x - 1) ** 2 - 10 * np.cos(2 * np.pi * (x - 1)) + 10)
+
+
+@pytest.mark.parametrize("search", ["de", "fish", "pso", "ga"])
+@pytest.mark.parametrize(
+    ("function", "bounds", "lowest"),
+    [
+        (lambda x: np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2), [(-2, 2)] * 4, 0),
+        (rastrigin, [(-5, 5)] * 3, 0),
+        (lambda x: np.sum((x - 1e4) ** 2) - 500, [(9990, 10020)] * 5, -500),
+        (np.sum, [(1, 2)] * 4, 4),
+        (lambda x: np.nan if x[0] < 0.5 else np.sum((x - 0.7) ** 2), [(-1, 1)] * 3, 0),
+    ],
+    ids=["rosenbrock", "rastrigin", "negative and far from the origin", "on a bound", "partly NaN"],
+)
+def test_each_search_beats_random_points(search, function, bounds, lowest):
+    seeds, (low, high) = range(11), np.array(bounds).T
+    draws = (np.random.default_rng(seed).uniform(low, high, (1000, len(low))) for seed in seeds)
+    by_chance = np.median([np.nanmin([function(x) for x in points]) for points in draws])
+    found = np.median([minimize(function, bounds, search, 1000, seed).fun for seed in seeds])
+    assert found - lowest < 0.75 * (by_chance - lowest)
+
+
+def test_the_worst_particle_is_put_at_the_best():
+    swarm = ParticleSwarm(particles=4, cognitive=0, social=0)
+    proposals = swarm.propose(np.zeros(2), np.ones(2), np.random.default_rng(0))
+    first = next(proposals).points.copy()
+    np.testing.assert_array_equal(proposals.send(np.array([2.0, 9, 1, 3])).points, first[[0, 2, 2, 3]])
+
+
+def test_a_fish_looks_within_its_view_and_gives_up_after_its_tries():
+    history = minimize(lambda x: 1.0, [(0, 100)], FishSwarm(fish=1, generations=1, tries=5, visual=0.05)).history
+    assert history.height == 1 + 2 * (5 + 1)  # it forages in place of swarming, and of following
+    assert (history["x0"] - history["x0"][0]).abs().max() <= 5
+
+
 @given(
-    search=st.sampled_from(["de", "grid"]), budget=st.integers(8, 300), low=st.floats(-1e3, 1e3), width=st.floats(0, 10)
+    search=st.sampled_from(["de", "grid", "fish", "pso", "ga"]),
+    budget=st.integers(8, 300),
+    low=st.floats(-1e3, 1e3),
+    width=st.floats(0, 10),
 )
 def test_calls_stay_inside_the_box_and_the_budget(search, budget, low, width):
     calls, bounds = [], np.array([(low, low + width), (2, 2), (0, 1)])

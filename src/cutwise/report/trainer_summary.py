@@ -20,7 +20,8 @@ _NAMES = {
 _SETTINGS = (
     "From the paper: one logistic hidden layer, data scaled to [-1, 1], and the swarm's 250 particles, 350 generations "
     "and pulls of 0.8 and 1.6. Ours, since it does not give them: 6 hidden units, the limits on weights and speeds, "
-    "and the other two trainers' settings. Nothing was chosen by looking at the test rows."
+    "and the other two trainers' settings. None of these was chosen by looking at the test rows. The constants of "
+    "cutwise's default were chosen on several tables, the whole Inconel table among them."
 )
 
 
