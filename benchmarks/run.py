@@ -6,7 +6,7 @@ import sys
 
 BENCHMARKS = (
     "features", "large_files", "flank_wear", "wear_ablation", "wear_states", "two_cores", "svm_search",
-    "response", "response_methods", "swarms",
+    "response", "response_methods", "swarms", "design_loop", "refine",
 )  # fmt: skip
 
 if __name__ == "__main__":

@@ -4,6 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cutwise.doe.loop import analyze_runs, refine_design, run_plan
+    from cutwise.doe.plans import plan_runs
+    from cutwise.doe.runs.command import Command
     from cutwise.errors import CutwiseError, CutwiseWarning
     from cutwise.io.formats import Dialect
     from cutwise.io.recordings import Reading, Recording, read_recording
@@ -28,6 +31,7 @@ __version__ = "0.1.0"
 # Each name is imported when first used, so that `cutwise --help` waits for no numerical library.
 _HOMES = {
     "BackPropagation": "learn.network.backprop",
+    "Command": "doe.runs.command",
     "CutwiseError": "errors",
     "CutwiseWarning": "errors",
     "Dialect": "io.formats",
@@ -43,18 +47,22 @@ _HOMES = {
     "SVMClassifier": "learn.svm.classifier",
     "SVMRegressor": "learn.svm.regressor",
     "WearModel": "wear.model",
+    "analyze_runs": "doe.loop",
     "load": "store.models",
     "minimize": "search.minimize",
+    "plan_runs": "doe.plans",
     "read_recording": "io.recordings",
     "read_table": "io.tables",
+    "refine_design": "doe.loop",
+    "run_plan": "doe.loop",
     "save": "store.models",
     "window_features": "signals.windows",
 }
 __all__ = [
-    "BackPropagation", "CutwiseError", "CutwiseWarning", "Dialect", "DifferentialEvolution", "FishSwarm",
+    "BackPropagation", "Command", "CutwiseError", "CutwiseWarning", "Dialect", "DifferentialEvolution", "FishSwarm",
     "GeneticAlgorithm", "GridSearch", "NetworkRegressor", "ParticleSwarm", "Reading", "Recording", "ResponseModel",
-    "SVMClassifier", "SVMRegressor", "WearModel", "load", "minimize", "read_recording", "read_table", "save",
-    "window_features",
+    "SVMClassifier", "SVMRegressor", "WearModel", "analyze_runs", "load", "minimize", "plan_runs", "read_recording",
+    "read_table", "refine_design", "run_plan", "save", "window_features",
 ]  # fmt: skip
 
 

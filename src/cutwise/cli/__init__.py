@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from cutwise.cli import demo, files, paper, response, wear
+from cutwise.cli import demo, doe, files, paper, response, wear
 from cutwise.cli.interrupts import stopping_on_interrupt
 from cutwise.cli.terminal import reporting, say
 from cutwise.errors import CutwiseError
@@ -18,6 +18,7 @@ app.command()(files.inspect)
 app.command()(files.features)
 app.add_typer(wear.app, name="wear")
 app.add_typer(response.app, name="response")
+app.add_typer(doe.app, name="doe")
 app.add_typer(paper.app, name="paper")
 
 _BAD_INPUT = 2
@@ -37,7 +38,7 @@ def _overview(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Tool wear from machining signals, and models of cutting trials. Start with `cutwise demo`."""
+    """Tool wear from machining signals, models of trials, and lighter designs. Start with `cutwise demo`."""
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ from cutwise.errors import CutwiseError
 if TYPE_CHECKING:
     from cutwise.io.formats import Dialect
     from cutwise.io.recordings import Reading
+    from cutwise.response.optimum.problem import Request
     from cutwise.wear.model import WearModel
 
 Command = Callable[..., None]
@@ -25,6 +26,7 @@ Out = Annotated[Path | None, Option("-o", "--out", metavar="FILE", help="Write a
 Report = Annotated[Path | None, Option(metavar="FILE.html", help="Write a self-contained page with plots.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="The same seed gives the same result.")]
 Jobs = Annotated[int, Option(metavar="N", help="Cores to use; -1 is all. It never changes a result.")]
+UnusedJobs = Annotated[int, Option(hidden=True)]  # for work on one core, so that scripts can pass --jobs throughout
 
 Rate = Annotated[float | None, Option(metavar="HZ", help="Sampling rate, where a recording does not say.")]
 Channels = Annotated[list[str] | None, Option(metavar="A,B", help="Use only these channels.")]
@@ -52,6 +54,14 @@ Inputs = Annotated[list[str] | None, Option(metavar="A,B", help="The columns tha
 Outputs = Annotated[list[str] | None, Option(metavar="Y,Z", help="The columns that were measured.")]
 Categorical = Annotated[list[str] | None, Option(metavar="A,B", help="Inputs whose numbers are only labels.")]
 ModelOut = Annotated[Path, Option("-o", "--out", metavar="MODEL", help="The .cutwise file to write.")]
+Minimize = Annotated[list[str] | None, Option(metavar="Y", help="An output, or arithmetic, to make small.")]
+Maximize = Annotated[list[str] | None, Option(metavar="Y", help="An output, or arithmetic, to make large.")]
+SubjectTo = Annotated[list[str] | None, Option(metavar='"Z<=3"', help="A limit. Repeat it for more.")]
+Define = Annotated[list[str] | None, Option(metavar='"MRR=vc*f*ap"', help="Name a quantity for goals and limits.")]
+Factors = Annotated[
+    list[str] | None, Option("--factor", metavar='"A=10:20"', help='A range, or levels as in "B=1,2,5". Repeat it.')
+]
+Fix = Annotated[list[str] | None, Option(metavar="B=2", help="Hold an input at one value.")]
 States = Annotated[list[str] | None, Option(metavar="A,B", help="The study's own states, least worn first.")]
 
 
@@ -132,6 +142,20 @@ def wear_settings(
         hop=hop,
         whole=whole,
     )
+
+
+def request(
+    minimize: Minimize = None,
+    maximize: Maximize = None,
+    subject_to: SubjectTo = None,
+    define: Define = None,
+    factor: Factors = None,
+    fix: Fix = None,
+) -> "Request":
+    from cutwise.response.optimum.problem import Request
+
+    fixed = [item for value in fix or () for item in re.split(r",(?=[^,]*=)", value)]
+    return Request(listed(minimize), listed(maximize), subject_to or (), define or (), factor or (), fixed)
 
 
 def grouped(**builders: Callable[..., Any]) -> Callable[[Command], Command]:

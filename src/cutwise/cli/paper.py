@@ -9,6 +9,7 @@ from typer import Argument, Option, Typer
 
 from cutwise.cli import options as o
 from cutwise.cli.terminal import show, write
+from cutwise.errors import CutwiseError
 
 if TYPE_CHECKING:
     from cutwise.io.formats import Dialect
@@ -86,3 +87,44 @@ def paper_forces(
     if report:
         write({report: trainer_page(comparison)})
     show(trainer_summary(comparison), asdict(comparison), as_json=as_json)
+
+
+@app.command("bed")
+@o.grouped(dialect=o.dialect)
+def paper_bed(
+    table: Annotated[
+        Path | None,
+        Argument(help="Solver runs. Five are held out, or those whose 'set' is 'test'.  [default: the built-in bed]"),
+    ] = None,
+    inputs: o.Inputs = None,
+    outputs: o.Outputs = None,
+    where: o.Where = None,
+    *,
+    dialect: "Dialect",
+    report: o.Report = None,
+    seed: o.Seed = 0,
+    jobs: o.Jobs = -1,
+    as_json: o.Json = False,
+) -> None:
+    """Check a fish-swarm SVR of finite-element runs on five random designs, beside the default model and a constant."""
+    from cutwise.examples.bed import model, study
+    from cutwise.io.output import check_outputs
+    from cutwise.report.surrogate_summary import surrogate_page, surrogate_summary
+    from cutwise.response.surrogates import compare_surrogates, with_checks
+    from cutwise.response.trainers import split_trials
+    from cutwise.response.trials import read_rows
+
+    check_outputs(others=[report], inputs=filter(None, [table]))
+    if table:
+        cells = with_checks(
+            read_rows(table, where=where or (), dialect=dialect), o.listed(inputs) or study.INPUTS, seed
+        )
+        split = split_trials(cells, inputs=o.listed(inputs) or study.INPUTS, outputs=o.listed(outputs) or model.OUTPUTS)
+        comparison = compare_surrogates(split, seed=seed)
+    elif inputs or outputs or where:
+        raise CutwiseError("--inputs, --outputs and --where are for a table of your own. Give one, or leave them out.")
+    else:
+        comparison = study.run_study(seed=seed, jobs=jobs).comparison
+    if report:
+        write({report: surrogate_page(comparison)})
+    show(surrogate_summary(comparison), asdict(comparison), as_json=as_json)

@@ -11,8 +11,11 @@ from cutwise.errors import CutwiseError
 
 if TYPE_CHECKING:
     from cutwise.io.formats import Dialect
+    from cutwise.response.optimum.problem import Request
 
-app = Typer(no_args_is_help=True, help="Learn from a table of trials, and predict new settings.", rich_markup_mode=None)
+app = Typer(
+    no_args_is_help=True, help="Learn from trials, predict new settings and find the best.", rich_markup_mode=None
+)
 
 
 @app.command()
@@ -97,3 +100,35 @@ def predict(
         print(predictions.write_json())
     elif not out:
         print(render_table(prediction_table(fitted, predictions)))
+
+
+@app.command()
+@o.grouped(request=o.request)
+def optimize(
+    model_file: Annotated[Path, Argument(metavar="MODEL", help="From `cutwise response fit`.")],
+    *,
+    request: "Request",
+    cautious: Annotated[bool, Option(help="Hold each limit at the worse end of the 90% interval.")] = True,
+    out: o.Out = None,
+    report: o.Report = None,
+    seed: o.Seed = 0,
+    jobs: o.UnusedJobs = -1,
+    as_json: o.Json = False,
+) -> None:
+    """Find the best settings for one goal, or the Pareto set for several."""
+    from cutwise.io.output import check_outputs, table_bytes
+    from cutwise.report.optimum_summary import optimum_document, optimum_summary
+    from cutwise.response.optimum.optimize import optimize
+    from cutwise.store.responses import load_response
+
+    check_outputs(tables=[out], others=[report], inputs=[model_file])
+    optimum = optimize(load_response(model_file), request, is_cautious=cautious, seed=seed)
+    summary, contents = optimum_summary(optimum), {out: table_bytes(optimum.best, out)} if out else {}
+    if report:
+        from cutwise.report.optimum_page import optimum_page
+
+        contents[report] = optimum_page(optimum, summary)
+    write(contents)
+    if as_json and not summary.is_good:
+        say(summary.conclusion)
+    show(summary, optimum_document(optimum, summary), as_json=as_json)

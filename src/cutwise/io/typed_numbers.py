@@ -110,3 +110,11 @@ def with_units_in_headers(
 def has_number_first(cell: str) -> bool:
     """Whether a cell is a number, with or without a unit after it."""
     return is_number(cell) or ((match := re.fullmatch(_WITH_UNIT, cell[:60])) is not None and is_unit(match[2]))
+
+
+def typed_number(text: str) -> float | None:
+    """A number that stands alone, with either decimal mark. None for anything else, and for `1,234`."""
+    plain = text.strip().replace("\u2212", "-")
+    if not re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", plain, re.ASCII):
+        return None
+    return None if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", plain) else float(plain.replace(",", "."))

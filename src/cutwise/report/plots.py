@@ -12,6 +12,7 @@ Series = Mapping[str, tuple[np.ndarray, np.ndarray]]  # x and y by name
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 _COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555"]
+INK, GREY = "#111111", "#8a949e"
 _SYMBOLS = ["circle", "square", "diamond", "triangle-up", "x"]
 _MOST_IN_LEGEND = 14
 
@@ -45,6 +46,7 @@ def series_plot(
     mode: str,
     colours: Sequence[str] = _COLOURS,
     size: int = 7,
+    width: float = 1.2,
 ) -> Figure:
     traces = [
         {
@@ -52,7 +54,7 @@ def series_plot(
             "y": _values(y),
             "name": plain(name),
             "mode": mode,
-            "line": {"width": 1.2, "color": colours[k % len(colours)]},
+            "line": {"width": width, "color": colours[k % len(colours)]},
         }
         | {"marker": {"size": size, "opacity": 0.85, "symbol": _SYMBOLS[k % len(_SYMBOLS)]}}
         for k, (name, (x, y)) in enumerate(series.items())
@@ -177,6 +179,25 @@ def search_plot(
         points(path[-1:], "chosen", color=_COLOURS[1], symbol="star", size=15),
     ]
     return _figure(traces, *(axis(title, type="log", exponentformat="power", dtick=1) for title in (x_title, y_title)))
+
+
+def solid_plot(
+    points: np.ndarray, faces: np.ndarray, shades: np.ndarray, title: str, *, eye: tuple[float, float, float]
+) -> Figure:
+    """A body to turn with the pointer. `faces` has each one's four points, in order around it."""
+    triangles = np.vstack([faces[:, [0, 1, 2]], faces[:, [0, 2, 3]]])
+    body = dict(zip("xyzijk", [*map(_values, points.T.round(1)), *triangles.T.tolist()], strict=True)) | {
+        "type": "mesh3d",
+        "intensity": _values(shades.round(4)),
+        "colorscale": [[0, "#d5e0ea"], [0.5, _COLOURS[4]], [1, "#c0271a"]],
+        "flatshading": True,
+        "hoverinfo": "skip",
+        "lighting": {"ambient": 0.7, "diffuse": 0.6, "specular": 0},
+        "colorbar": {"title": {"text": plain(title), "side": "right"}, "thickness": 12},
+    }
+    scene = {f"{name}axis": {"visible": False} for name in "xyz"}
+    view = {"aspectmode": "data", "camera": {"eye": dict(zip("xyz", eye, strict=True))}}
+    return {"data": [body], "layout": {"scene": scene | view, "margin": dict.fromkeys("lrtb", 0)}}
 
 
 def _figure(traces: list[dict[str, Any]], x_axis: dict[str, Any], y_axis: dict[str, Any]) -> Figure:

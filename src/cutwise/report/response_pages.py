@@ -8,13 +8,12 @@ import numpy as np
 from cutwise.errors import listing
 from cutwise.report.blocks import Figure, Section, Summary
 from cutwise.report.page import render_page
-from cutwise.report.plots import axis, bar_plot, contour_plot, labelled, overlaid, series_plot, with_ranges
+from cutwise.report.plots import GREY, INK, axis, bar_plot, contour_plot, labelled, overlaid, series_plot, with_ranges
+from cutwise.report.response_summary import setting_words
 from cutwise.response.effects import levels_of, main_effect, surface_over, typical_setting, variance_shares
 from cutwise.response.fitted import FittedResponse
-from cutwise.response.trials import Trials
 
 _SHOWN_OUTPUTS, _SHOWN_EFFECTS, _SHOWN_SHARES, _SHOWN_SURFACES, _SHOWN_ROWS = 12, 6, 15, 2, 2000
-_TRIALS, _GUIDE = "#111111", "#8a949e"
 
 
 def response_page(fitted: FittedResponse, summary: Summary) -> bytes:
@@ -48,17 +47,10 @@ def _sections(fitted: FittedResponse, output: int) -> list[Section]:
         Section(f"{name}: what matters", text, figures=[shares, *effects]),
     ]
     if pairs := list(combinations([k for k in ranked if not trials.factors[k].categories][:3], 2))[:_SHOWN_SURFACES]:
-        typical = ", ".join(_setting_words(trials, typical_setting(trials)))
+        typical = ", ".join(setting_words(trials.factors, typical_setting(trials)))
         text = f"Dots are trials, whatever their other inputs. An input that is not on an axis is held at: {typical}."
         sections.append(Section(f"{name}: surfaces", text, figures=[_surface_plot(fitted, output, *p) for p in pairs]))
     return sections
-
-
-def _setting_words(trials: Trials, setting: np.ndarray) -> list[str]:
-    return [
-        f"{factor.name} = {factor.categories[int(value)] if factor.categories else f'{value:g}'}"
-        for factor, value in zip(trials.factors, setting, strict=True)
-    ]
 
 
 def _thinned(count: int) -> slice:
@@ -74,7 +66,7 @@ def _held_out_plots(fitted: FittedResponse, output: int) -> list[Figure]:
     def plot(x: np.ndarray, y: np.ndarray, x_title: str, y_title: str, slope: int) -> Figure:
         points = series_plot({"held out": (x, y)}, axis(f"{x_title} {header}"), axis(y_title), mode="markers")
         ends = np.array([x.min(), x.max()])
-        guide = series_plot({"no error": (ends, slope * ends)}, {}, {}, mode="lines", colours=[_GUIDE])
+        guide = series_plot({"no error": (ends, slope * ends)}, {}, {}, mode="lines", colours=[GREY])
         return labelled(overlaid(points, guide), labels)
 
     return [
@@ -89,7 +81,7 @@ def _effect_plot(fitted: FittedResponse, output: int, factor: int) -> Figure:
     axes = axis(own.header, names=own.categories), axis(trials.outputs[output])
     tried = {"trials": (trials.settings[rows, factor], trials.values[rows, output])}
     line = series_plot(effect, *axes, mode="markers" if own.categories else "lines", size=14)
-    return overlaid(line | {"data": []}, series_plot(tried, {}, {}, mode="markers", colours=[_GUIDE], size=5), line)
+    return overlaid(line | {"data": []}, series_plot(tried, {}, {}, mode="markers", colours=[GREY], size=5), line)
 
 
 def _surface_plot(fitted: FittedResponse, output: int, across: int, up: int) -> Figure:
@@ -99,4 +91,4 @@ def _surface_plot(fitted: FittedResponse, output: int, across: int, up: int) -> 
     levels = levels_of(trials, across), levels_of(trials, up)
     figure = contour_plot(*levels, heights, x_axis, y_axis, trials.outputs[output])
     x, y = np.unique(trials.settings[trials.measured(output)][:, [across, up]], axis=0).T
-    return overlaid(figure, series_plot({"trials": (x, y)}, {}, {}, mode="markers", colours=[_TRIALS]))
+    return overlaid(figure, series_plot({"trials": (x, y)}, {}, {}, mode="markers", colours=[INK]))

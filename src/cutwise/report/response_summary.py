@@ -1,6 +1,7 @@
 """A response model and its predictions, in words and tables."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 import polars as pl
 
 from cutwise.errors import listing
-from cutwise.report.blocks import Section, Summary, Table, percent
+from cutwise.report.blocks import Section, Summary, Table, counted, percent
 from cutwise.response.equations import EQUATIONS
+from cutwise.response.factors import Factor
 from cutwise.response.fitted import FittedResponse
 from cutwise.response.trials import Trials
 from cutwise.response.validate import Figures
@@ -75,11 +77,16 @@ def conclusion(fitted: FittedResponse) -> str:
         verdicts += filter(None, [doubts(fitted)])
     else:
         verdicts = [_verdict(header, own) for header, own in zip(trials.outputs, figures.values(), strict=True)]
-    return " ".join([*verdicts, *_left_out(trials)])
+    return " ".join([*verdicts, *left_out(trials)])
 
 
-def doubts(fitted: FittedResponse) -> str:
-    names = [name for name, figures in fitted.figures.items() if not figures.has_skill and figures.r2 is not None]
+def doubts(fitted: FittedResponse, outputs: Sequence[str] | None = None) -> str:
+    """About these `outputs`, or all."""
+    names = [
+        name
+        for header, (name, figures) in zip(fitted.trials.outputs, fitted.figures.items(), strict=True)
+        if not figures.has_skill and figures.r2 is not None and (outputs is None or header in outputs)
+    ]
     return f"The model was not shown to predict {listing(names)} better than the mean does." if names else ""
 
 
@@ -92,19 +99,26 @@ def prediction_table(fitted: FittedResponse, predictions: pl.DataFrame) -> Table
     return Table([*predictions.columns[:given], *predictions.columns[given:-1:3], "warning"], rows)
 
 
+def setting_words(factors: Sequence[Factor], setting: np.ndarray) -> list[str]:
+    return [
+        f"{factor.name} = {factor.categories[int(value)] if factor.categories else f'{value:g}'}"
+        for factor, value in zip(factors, setting, strict=True)
+    ]
+
+
 def _with_interval(predicted: float, low: float, high: float) -> str:
     """To the digits that the interval supports."""
     digits = 6 if high == low else min(math.log10(max(abs(predicted) / (high - low), 1)) + 3.5, 9)
-    return "{} ({} to {})".format(*(_rounded(value, int(digits)) for value in (predicted, low, high)))
+    return "{} ({} to {})".format(*(rounded(value, int(digits)) for value in (predicted, low, high)))
 
 
-def _rounded(value: float | None, digits: int = 3) -> str:
+def rounded(value: float | None, digits: int = 3) -> str:
     return "-" if value is None else f"{float(f'{value:.{digits}g}'):.9g}"
 
 
 def _verdict(header: str, figures: Figures) -> str:
     name, unit = split_header(header)
-    error, baseline = (f"{_rounded(value)} {unit or ''}".strip() for value in (figures.rmse, figures.baseline_rmse))
+    error, baseline = (f"{rounded(value)} {unit or ''}".strip() for value in (figures.rmse, figures.baseline_rmse))
     if figures.r2 is None:
         return f"{name} is the same in every trial."
     if figures.has_skill:
@@ -118,10 +132,10 @@ def _verdict(header: str, figures: Figures) -> str:
     return words
 
 
-def _left_out(trials: Trials) -> list[str]:
+def left_out(trials: Trials) -> list[str]:
     reasons = {"that failed": trials.failed_rows, "with no result": trials.unmeasured_rows}
     return [
-        f"Left out: {len(rows)} run{'s' * (len(rows) > 1)} {reason} (data row {listing(rows)})."
+        f"Left out: {counted(len(rows), 'run')} {reason} (data row {listing(rows)})."
         for reason, rows in reasons.items()
         if rows
     ]
@@ -131,13 +145,13 @@ def _errors(header: str, figures: Figures) -> dict[str, object]:
     return {
         "output": header,
         "rows": figures.rows,
-        "error": _rounded(figures.rmse),
-        "of the mean": _rounded(figures.baseline_rmse),
-        "of a line": _rounded(figures.linear_rmse),
-        "of a power law": _rounded(figures.power_rmse),
+        "error": rounded(figures.rmse),
+        "of the mean": rounded(figures.baseline_rmse),
+        "of a line": rounded(figures.linear_rmse),
+        "of a power law": rounded(figures.power_rmse),
         "R2": "-" if figures.r2 is None else f"{figures.r2:.{3 if figures.r2 > 0.99 else 2}f}",
         "in the 90% interval": percent(figures.coverage),
-        "its width": _rounded(figures.width),
+        "its width": rounded(figures.width),
     }
 
 

@@ -37,6 +37,10 @@ class Cells:
         return values
 
 
+def whole_table(table: pl.DataFrame, source: str) -> Cells:
+    return Cells(table, source, np.arange(table.height) + 1)
+
+
 @dataclass(frozen=True)
 class Factor:
     header: str

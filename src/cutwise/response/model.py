@@ -13,8 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 from cutwise.errors import CutwiseError
 from cutwise.io.columns import as_text
 from cutwise.learn.splits import RandomState, draw_seed
-from cutwise.response.factors import Cells
+from cutwise.response.factors import Cells, whole_table
 from cutwise.response.fitted import FittedResponse, fit_response
+from cutwise.response.optimum.optimize import Optimum, optimize
+from cutwise.response.optimum.problem import Request, Texts
 from cutwise.response.surfaces import Recipe
 from cutwise.response.trials import trials_of
 from cutwise.response.validate import Figures
@@ -98,6 +100,23 @@ class ResponseModel(RegressorMixin, BaseEstimator):
         cells = self._new_cells(X)
         return self.fitted_.predict_table(cells)
 
+    def optimize(
+        self,
+        *,
+        minimize: Texts = (),
+        maximize: Texts = (),
+        subject_to: Texts = (),
+        define: Texts = (),
+        factors: Texts = (),
+        fix: Texts = (),
+        cautious: bool = True,
+        seed: int = 0,
+    ) -> Optimum:
+        """The settings of `cutwise response optimize`, in `.best`. Each argument is that option's text, or a list."""
+        check_is_fitted(self, "fitted_")
+        request = Request(minimize, maximize, subject_to, define, factors, fix)
+        return optimize(self.fitted_, request, is_cautious=cautious, seed=seed)
+
     def validated(self) -> FittedResponse:
         check_is_fitted(self, "fitted_")
         if not self.fitted_.validation:
@@ -151,7 +170,7 @@ def _has_names(data: Any) -> bool:
 
 
 def _cells(columns: list[pl.Series], source: str) -> Cells:
-    return Cells(pl.DataFrame(columns), source, np.arange(1, len(columns[0]) + 1))
+    return whole_table(pl.DataFrame(columns), source)
 
 
 def _columns(data: Any, prefix: str, **checks: Any) -> list[pl.Series]:

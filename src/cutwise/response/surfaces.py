@@ -8,7 +8,7 @@ import numpy as np
 
 from cutwise.errors import CutwiseError, listing
 from cutwise.learn.kriging.blend import LOWEST_SHARE, Blend
-from cutwise.learn.kriging.draws import BLEND, PLAIN_KRIGING
+from cutwise.learn.kriging.draws import BLEND, PLAIN_KRIGING, Beliefs
 from cutwise.learn.kriging.sampling import fit_blend
 from cutwise.response.coding import Coding, fit_coding, in_units, unit_of
 from cutwise.response.equations import EQUATIONS, Equation, fit_equation
@@ -24,6 +24,7 @@ class Recipe:
     method: str = "auto"
     search: Any = None  # a name or a configured search; None is the method's paper's
     seed: int = 0
+    beliefs: Beliefs = BLEND  # of the method 'auto'
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -69,5 +70,5 @@ def _fit_core(
         return fit_equation("linear", coding, columns, targets)
     if recipe.method in _SEARCHES:
         return (fit_svr if recipe.method == "svr" else fit_network)(columns, targets, recipe.search, recipe.seed)
-    beliefs = BLEND if recipe.method == "auto" else PLAIN_KRIGING
+    beliefs = recipe.beliefs if recipe.method == "auto" else PLAIN_KRIGING
     return fit_blend(columns, targets, coding.owners, seed=recipe.seed, beliefs=beliefs)

@@ -96,6 +96,13 @@ class Blend:
         parts = [self._predict(rows[start : start + block], with_interval) for start in range(0, len(rows), block)]
         return np.concatenate(parts, axis=1)
 
+    def bands(self, rows: np.ndarray) -> np.ndarray:
+        """(3, draws, rows): each draw's prediction, then one deviation below and above it, noise apart."""
+        inputs, target, posterior = self._parts
+        means, variances = posterior.predict(inputs(rows), with_variance=True)
+        assert variances is not None
+        return target.undo(means[..., None] + np.sqrt(variances)[..., None] * [0, -1, 1]).transpose(2, 0, 1)
+
     def _predict(self, rows: np.ndarray, with_interval: bool) -> np.ndarray:
         inputs, target, posterior = self._parts
         means, variances = posterior.predict(inputs(rows), with_variance=with_interval)

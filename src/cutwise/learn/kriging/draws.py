@@ -32,6 +32,7 @@ class Beliefs:
 
 
 BLEND = Beliefs()
+SOLVER_BLEND = Beliefs(noise=(-12.0, 4.0))  # a solver mostly gives the same answer twice
 PLAIN_KRIGING = Beliefs(
     target_power=(1, 0), input_power=(1, 0), input_follows_target=0, own_power=0, quadratic=(-np.inf, 0)
 )

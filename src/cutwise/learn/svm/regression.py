@@ -1,10 +1,10 @@
-"""An RBF regression at the default ranges, for callers that do without scikit-learn."""
+"""An RBF regression for callers that do without scikit-learn."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from cutwise.learn.scaling import Scaling, fit_scaling
+from cutwise.learn.scaling import Scaling, ScalingMethod, fit_scaling
 from cutwise.learn.svm.kernels import RBF, Kernel
 from cutwise.learn.svm.machine import Machine
 from cutwise.learn.svm.training import make_training_set
@@ -27,11 +27,18 @@ class SupportRegression:
 
 
 def fit_support_regression(
-    rows: np.ndarray, targets: np.ndarray, search: str | Search, *, seed: int
+    rows: np.ndarray,
+    targets: np.ndarray,
+    search: str | Search,
+    *,
+    seed: int,
+    scaling: ScalingMethod = "standard",
+    ranges: tuple[tuple[float, float], ...] = (),
 ) -> SupportRegression:
-    inputs, target = fit_scaling(rows, "standard"), fit_scaling(targets[:, None], "standard")
+    """`ranges` are those of C and gamma."""
+    inputs, target = fit_scaling(rows, scaling), fit_scaling(targets[:, None], scaling)
     folds = group_folds(shuffled_groups(rows, seed), FOLDS)
     training = make_training_set(inputs(rows), target(targets), kind=RBF, folds=folds)
-    ranges = np.array([C_RANGE, gamma_range(RBF, rows.shape[1]), EPSILON_RANGE])
-    machine, _ = tune(training, Kernel(RBF, 1.0, 3, 0.0), ranges, search, seed=seed, jobs=1)
+    box = np.array([*(ranges or (C_RANGE, gamma_range(RBF, rows.shape[1]))), EPSILON_RANGE])
+    machine, _ = tune(training, Kernel(RBF, 1.0, 3, 0.0), box, search, seed=seed, jobs=1)
     return SupportRegression(inputs, target, machine)

@@ -1,0 +1,1 @@
+"""Designed experiments: plans, solver runs, Taguchi analysis and refinement."""

@@ -1,0 +1,1 @@
+"""Running the user's solver for each row of a plan."""

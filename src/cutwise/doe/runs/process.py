@@ -1,0 +1,62 @@
+"""Starting a solver with no shell, under a time limit, so that nothing of it outlives cutwise."""
+
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from cutwise.doe.runs import reaper
+
+PRINTED, COMPLAINTS = "stdout.log", "stderr.log"
+
+
+class Launcher:
+    def __init__(self) -> None:
+        command = [sys.executable, "-I", "-S", reaper.__file__]
+        self._reaper = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True)
+
+    def close(self) -> None:
+        """Ends any solver that is still running."""
+        self._reaper.communicate()
+
+    def run(self, words: Sequence[str], folder: Path, timeout: float) -> str | None:
+        """Why the run failed, or None if it ended well."""
+        with (folder / PRINTED).open("wb") as printed, (folder / COMPLAINTS).open("wb") as complaints:
+            try:
+                process = subprocess.Popen(
+                    words,
+                    cwd=folder,
+                    stdin=subprocess.DEVNULL,
+                    stdout=printed,
+                    stderr=complaints,
+                    start_new_session=True,
+                )
+            except (OSError, ValueError) as failure:
+                return f"it could not be started ({failure})"
+        self._tell(process.pid)
+        is_late = threading.Event()
+
+        def stop() -> None:
+            is_late.set()
+            reaper.end_group(process.pid)
+
+        timer = threading.Timer(min(timeout, threading.TIMEOUT_MAX), stop)
+        timer.daemon = True
+        try:
+            timer.start()
+            code = process.wait()
+        finally:
+            timer.cancel()
+            reaper.end_group(process.pid)
+            process.wait()
+            self._tell(-process.pid)
+        if is_late.is_set():
+            return f"it was stopped at the time limit of {timeout:g} s"
+        return None if code == 0 else f"it exited with code {code}" if code > 0 else f"it was ended by signal {-code}"
+
+    def _tell(self, number: int) -> None:
+        assert self._reaper.stdin
+        with suppress(OSError, ValueError):  # after Ctrl-C it has gone
+            self._reaper.stdin.write(b"%d\n" % number)

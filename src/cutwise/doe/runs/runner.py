@@ -1,0 +1,138 @@
+"""Running rows through a solver, and the table of what came of them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from cutwise.doe.designs import MOST_RUNS
+from cutwise.doe.runs.command import Command, job_of
+from cutwise.doe.runs.command_solver import CommandSolver, check_placeholders
+from cutwise.doe.runs.ledger import Ledger, key_of
+from cutwise.doe.runs.solver import Function, FunctionSolver, Outcome, Row, Solver
+from cutwise.errors import CutwiseError, listing
+from cutwise.io.columns import as_text, find_column, require_column
+from cutwise.io.limits import check_limit
+from cutwise.io.tables import typed
+from cutwise.response.factors import Cells
+from cutwise.runtime import progress
+from cutwise.runtime.parallel import Workers
+from cutwise.units import split_header
+
+RUN, STATUS = "run", "status"
+
+
+@dataclass(frozen=True)
+class Results:
+    table: pl.DataFrame  # the plan's rows, the outputs and `status`
+    outcomes: list[Outcome]  # for each row
+
+    @property
+    def failures(self) -> dict[int, Outcome]:
+        """By row, from 1."""
+        return {row: outcome for row, outcome in enumerate(self.outcomes, 1) if outcome.failure}
+
+
+class Runner:
+    """Runs rows one by one or many at once. A row that comes again is a repeat, and is run again."""
+
+    def __init__(self, solver: Solver, ledger: Ledger) -> None:
+        self.solver, self.ledger, self._seen = solver, ledger, Counter[str]()
+
+    def key_for(self, row: Row) -> str:
+        identity = self.solver.identity(row)
+        self._seen[identity] += 1
+        return key_of(identity, self._seen[identity])
+
+    def run(self, row: Row, key: str, number: int, total: int) -> Outcome:
+        outcome = self.solver.solve(row, key, f"{number:0{len(str(total))}}", self.ledger)
+        if outcome.failure:
+            log = f" Its log is in {outcome.folder}." if outcome.folder else ""
+            progress.note(f"Run {number} of {total} failed: {outcome.failure}.{log}")
+        elif not outcome.is_reused:
+            progress.note(f"Run {number} of {total}: {listing(f'{k} = {v:.6g}' for k, v in outcome.values.items())}")
+        return outcome
+
+
+@contextmanager
+def solver_for(
+    given: Command | Function, inputs: pl.DataFrame, outputs: Sequence[str], needed: Sequence[str], folder: Path | None
+) -> Iterator[Solver]:
+    """A run fails without its `needed` outputs. The others are read where it gives them."""
+    if not isinstance(given, Command):
+        if not callable(given):
+            raise CutwiseError("The solver must be a function or a cutwise.Command.")
+        yield FunctionSolver(given, inputs.columns, outputs, needed)
+        return
+    if folder is None:
+        raise CutwiseError("A command needs a folder for its runs. Give folder=.")
+    job = job_of(given, inputs.columns)
+    check_placeholders(job, [own.name for own in inputs if own.n_unique() > 1 and own.name.strip().lower() != RUN])
+    with closing(CommandSolver(given, job, outputs, needed, folder)) as solver:
+        yield solver
+
+
+def run_cells(
+    plan: Cells,
+    given: Command | Function,
+    *,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str],
+    folder: Path | None,
+    jobs: int | None,
+) -> Results:
+    """`inputs` are the columns that the solver may use: by default, all."""
+    names = [split_header(header)[0] for header in outputs]
+    if not names or len(set(names)) < len(names) or {RUN, STATUS} & {name.lower() for name in names}:
+        raise CutwiseError("Name each result once, as in --outputs mass,stress, and none 'run' or 'status'.")
+    check_limit(plan.table.height, MOST_RUNS, "runs", plan.source, "Split the plan.")
+    table, outputs = _without_results(plan, outputs)
+    chosen = [require_column(table.columns, name, source=plan.source) for name in inputs]
+    offered = pl.DataFrame([_as_given(own) for own in table if not chosen or own.name in (*chosen, RUN)])
+
+    with Workers(jobs) as workers, solver_for(given, offered, outputs, outputs, folder) as solver:
+        for header in (own for own in solver.uses if own in offered.columns):
+            for row in offered[header].is_null().arg_true()[:1]:
+                raise CutwiseError(f"{plan.place(row, header)}: the solver needs a value here. Fill it in.")
+        rows = offered.to_dicts()
+        for row in rows[:1]:
+            solver.identity(row)  # a mistake is refused before any folder is made
+        with closing(Ledger(folder)) as ledger:
+            runner = Runner(solver, ledger)
+            keys = [runner.key_for(row) for row in rows]
+            outcomes = workers.map(lambda k: runner.run(rows[k], keys[k], k + 1, len(rows)), range(len(rows)))
+    return Results(with_outcomes(pl.DataFrame([_as_given(own) for own in table]), outputs, outcomes), outcomes)
+
+
+def with_outcomes(table: pl.DataFrame, outputs: Sequence[str], outcomes: Sequence[Outcome]) -> pl.DataFrame:
+    values = [pl.Series(header, [own.values.get(header) for own in outcomes], pl.Float64) for header in outputs]
+    status = pl.Series(STATUS, ["failed" if own.failure else "ok" for own in outcomes], pl.String)
+    return table.hstack([*values, status])
+
+
+def _without_results(plan: Cells, outputs: Sequence[str]) -> tuple[pl.DataFrame, list[str]]:
+    """A plan may have empty columns for the results, or be an earlier table of them. Their units are kept."""
+    columns, headers = plan.table.columns, []
+    status = find_column(columns, STATUS, source=plan.source)
+    for header in outputs:
+        name, unit = split_header(header)
+        for old in [own for own in columns if split_header(own)[0] == name]:
+            if not status and as_text(plan.table[old]).count():
+                raise CutwiseError(
+                    f"{plan.source}: it has values in a column '{old}' already. Name the output otherwise."
+                )
+            columns.remove(old)
+            header = header if unit else old
+        headers.append(header)
+    if not (columns := [own for own in columns if own != status]):
+        raise CutwiseError(f"{plan.source}: it has no column but the results. Make a plan with `cutwise doe plan`.")
+    return pl.DataFrame([plan.table[own] for own in columns]), headers
+
+
+def _as_given(column: pl.Series) -> pl.Series:
+    """Numbers as numbers, but a code such as 007 as text."""
+    is_code = column.dtype == pl.String and column.str.contains(r"^0\d+$").any()
+    return as_text(column) if is_code else typed(column).fill_nan(None) if column.dtype.is_float() else typed(column)

@@ -1,0 +1,1 @@
+"""A ribbed cast-iron grinder bed, solved by finite elements."""

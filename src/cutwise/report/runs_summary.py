@@ -1,0 +1,44 @@
+"""A plan, and what came of running it."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from cutwise.errors import listing
+from cutwise.report.blocks import Section, Summary, Table, counted, records
+
+if TYPE_CHECKING:  # making a plan loads libraries that running one does not need, and the other way round
+    from cutwise.doe.plans import Plan
+    from cutwise.doe.runs.runner import Results
+
+_SHOWN_ROWS = 100
+
+
+def plan_summary(plan: "Plan", *, with_rows: bool) -> Summary:
+    rows = [Section("Runs", tables=[Table(plan.table.columns, plan.table.rows())])] if with_rows else []
+    return Summary("Plan", f"{plan.design}: {plan.table.height} runs. {plan.reason}", sections=rows)
+
+
+def plan_document(plan: "Plan") -> dict[str, Any]:
+    return {"design": plan.design, "reason": plan.reason, "runs": plan.table.height, "rows": records(plan.table)}
+
+
+def results_summary(results: "Results") -> Summary:
+    total, reused = len(results.outcomes), sum(outcome.is_reused for outcome in results.outcomes)
+    words = [f"{total - len(results.failures)} of {counted(total, 'run')} gave results."]
+    if reused:
+        words.append(f"Finished before, and not run again: {reused}.")
+    if results.failures:
+        words.append(f"Failed: {listing(results.failures)}. The same command tries only those again.")
+    rows = Table(results.table.columns, results.table.rows() if total <= _SHOWN_ROWS else [])
+    return Summary(
+        "Runs", " ".join(words), not results.failures, sections=[Section("Runs", tables=[rows])] * bool(rows.rows)
+    )
+
+
+def results_document(results: "Results") -> dict[str, Any]:
+    return {
+        "runs": len(results.outcomes),
+        "failed": len(results.failures),
+        "rows": records(results.table),
+        "outcomes": [asdict(outcome) for outcome in results.outcomes],
+    }
