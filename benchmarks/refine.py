@@ -25,7 +25,11 @@ def our_costs(design, seed, _target):
 def optuna_costs(name):
     def costs(design, seed, target):
         samplers, found = optuna.samplers, []
-        sampler = samplers.GPSampler(seed=seed, deterministic_objective=True) if name == "gp" else samplers.TPESampler(seed=seed)
+        sampler = (
+            samplers.GPSampler(seed=seed, deterministic_objective=True)
+            if name == "gp"
+            else samplers.TPESampler(seed=seed)
+        )
         study = optuna.create_study(sampler=sampler)
         while len(found) < MOST_RUNS[name] and min(found, default=np.inf) > target:
             trial = study.ask()

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cutwise.doe.designs import MOST_RUNS, Design, factorial, latin_hypercube, orthogonal_designs, three_level_design
+from cutwise.doe.designs import Design, factorial, latin_hypercube, orthogonal_designs, three_level_design
 from cutwise.errors import CutwiseError, listing
+from cutwise.io.limits import RUNS
 from cutwise.response.optimum.choices import Choice
 
 _RUNS_PER_FACTOR, _FEWEST_RUNS = 5, 9  # for a model of ranges
@@ -97,7 +98,7 @@ def _impossible(what: str, wanted: Sequence[int | None], runs: int) -> CutwiseEr
     designs = orthogonal_designs(wanted)
     nearest = [own for own in designs if own.runs < runs][-1:] + [own for own in designs if own.runs >= runs][:1]
     plans = [f"{own.name} in {own.runs} runs (--design L{own.runs})" for own in nearest]
-    if (combinations := math.prod(count or 2 for count in wanted)) <= MOST_RUNS:
+    if (combinations := math.prod(count or 2 for count in wanted)) <= RUNS:
         plans.append(f"every combination in {combinations} runs (--design factorial)")
     plans.append("a Latin hypercube of any size, less balanced (--design lhs --runs N)")
     levels = listing((count or "any" for count in wanted), 12)

@@ -10,10 +10,9 @@ import pydoe
 
 from cutwise.doe.arrays import assign, catalogue, name_of
 from cutwise.errors import CutwiseError
-from cutwise.io.limits import check_limit
+from cutwise.io.limits import RUNS, check_limit
 from cutwise.response.optimum.choices import Choice
 
-MOST_RUNS = 100_000
 _CENTRE_RUNS, _MOST_CENTRE_RUNS = 3, 12
 _MOST_CELLS_TO_SPREAD = 2_000
 
@@ -42,7 +41,7 @@ def orthogonal_designs(wanted: Sequence[int | None]) -> list[Design]:
 
 
 def factorial(counts: Sequence[int]) -> Design:
-    check_limit(math.prod(counts), MOST_RUNS, "runs", "The factorial plan", "Use an orthogonal array, or lhs.")
+    check_limit(math.prod(counts), RUNS, "runs", "The factorial plan", "Use an orthogonal array, or lhs.")
     return Design("factorial", np.array(list(product(*map(range, counts)))))
 
 
@@ -76,7 +75,7 @@ def three_level_design(name: str, choices: Sequence[Choice], runs: int | None) -
             "Ask for that, or use --design lhs."
         )
     size = runs or sizes[_CENTRE_RUNS - 1]
-    check_limit(size, MOST_RUNS, "runs", f"The {name} plan", "Use fewer factors.")
+    check_limit(size, RUNS, "runs", f"The {name} plan", "Use fewer factors.")
     block = np.vstack([edge + 1, np.ones((size // len(groups) - len(edge), len(numeric)))])
     levels = np.empty((size, len(choices)), int)
     levels[:, numeric], levels[:, others] = np.tile(block, (len(groups), 1)), np.repeat(groups, len(block), axis=0)

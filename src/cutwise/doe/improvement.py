@@ -1,17 +1,17 @@
 """Where one more run is expected to gain most: the constrained expected improvement."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import erfcx, log_ndtr, ndtr
 
+from cutwise.doe.history import History
 from cutwise.learn.kriging.blend import Blend
 from cutwise.learn.kriging.draws import SOLVER_BLEND
 from cutwise.response.optimum.formula import Values
 from cutwise.response.optimum.problem import Problem
-from cutwise.response.optimum.seek import misses_of, seek, spreads_of
-from cutwise.response.optimum.space import Space
+from cutwise.response.optimum.seek import seek, spreads_of
 from cutwise.response.surfaces import Recipe, fit_surface
 
 _DRAWS = 8
@@ -22,39 +22,6 @@ _SUREST = 1e-6  # the least deviation, in a quantity's spread
 _HOPELESS = 1e30
 
 Bands = Callable[[np.ndarray], np.ndarray]
-
-
-@dataclass(frozen=True)
-class History:
-    """Every run so far. `values` has the problem's needed outputs, and NaN where a run failed."""
-
-    problem: Problem
-    space: Space
-    settings: np.ndarray
-    values: np.ndarray
-
-    @property
-    def is_solved(self) -> np.ndarray:
-        return ~np.isnan(self.values).any(axis=1)
-
-    @property
-    def scores(self) -> np.ndarray:
-        """A row for each run: its loss, then the amount by which it misses each limit."""
-        problem = self.problem
-        known = problem.inputs_at(self.settings) | dict(zip(problem.needed_outputs, self.values.T, strict=True))
-        columns = [problem.goals[0].loss(known), *(limit.excess(known) for limit in problem.limits)]
-        return np.column_stack([np.broadcast_to(own, len(self.settings)) for own in columns])
-
-    def ranked(self) -> tuple[np.ndarray, np.ndarray]:
-        """The solved runs inside the space, the best first, and whether each meets every limit."""
-        scores = self.scores
-        misses = misses_of(np.column_stack([(scores / spreads_of(scores))[:, 1:], 0 * scores[:, 0]]))
-        order = np.lexsort([scores[:, 0], misses])
-        order = order[(self.is_solved & self.space.holds(self.settings))[order]]
-        return order, misses[order] == 0
-
-    def extended(self, setting: np.ndarray, values: np.ndarray) -> "History":
-        return replace(self, settings=np.vstack([self.settings, setting]), values=np.vstack([self.values, values]))
 
 
 def propose(history: History, *, seed: int) -> np.ndarray | None:

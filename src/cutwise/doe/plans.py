@@ -8,9 +8,8 @@ import polars as pl
 
 from cutwise.doe.arrays import spread_out
 from cutwise.doe.choose import choose_design
-from cutwise.doe.designs import MOST_RUNS
 from cutwise.errors import CutwiseError, listing
-from cutwise.io.limits import check_limit
+from cutwise.io.limits import RUNS, check_limit
 from cutwise.response.optimum.choices import Choice, parse_choice
 from cutwise.response.optimum.problem import Texts, as_tuple
 from cutwise.response.optimum.space import between
@@ -44,14 +43,14 @@ def plan_runs(
     _check(choices)
     if min(2 if runs is None else runs, 2 if levels is None else levels, repeats + 1) < 2:
         raise CutwiseError("A plan needs at least 2 runs, 2 levels and 1 repeat.")
-    check_limit(max(runs or 0, levels or 0), MOST_RUNS, "runs", "The plan", "Ask for fewer.")
+    check_limit(max(runs or 0, levels or 0), RUNS, "runs", "The plan", "Ask for fewer.")
     is_fixed = [len(choice.texts) == 1 for choice in choices]
     varied = [choice for choice, fixed in zip(choices, is_fixed, strict=True) if not fixed]
     if not varied:
         raise CutwiseError('No factor varies. Give at least one, like --factor "A=10:20".')
 
     chosen, reason = choose_design(design, varied, runs=runs, levels=levels, seed=seed)
-    check_limit(chosen.runs * repeats, MOST_RUNS, "runs", "The plan", "Ask for fewer repeats.")
+    check_limit(chosen.runs * repeats, RUNS, "runs", "The plan", "Ask for fewer repeats.")
     order = np.random.default_rng(seed).permutation(chosen.runs * repeats) % chosen.runs
     places = np.zeros((len(order), len(choices)), int)
     places[:, np.logical_not(is_fixed)] = (spread_out(chosen.levels) if chosen.is_array else chosen.levels)[order]

@@ -1,4 +1,4 @@
-"""The largest inputs that are read. docs/files.md states them."""
+"""The largest inputs that are read. The manual states them."""
 
 from cutwise.errors import CutwiseError
 
@@ -6,6 +6,7 @@ COLUMNS = 16_384
 CHANNELS = 2_048
 LINE_BYTES = 2**20
 UNPACKED_BYTES = 2**30  # of a workbook, a model, or any file that is read whole
+RUNS = 100_000  # of a plan
 SHEET_CELLS = 50_000_000
 
 

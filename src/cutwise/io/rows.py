@@ -21,7 +21,7 @@ def select_rows(table: pl.DataFrame, where: Sequence[str] | str, *, source: str)
     """The rows that are not empty and meet every condition, and their numbers from 1."""
     keep = np.zeros(table.height, bool)
     for column in table:
-        keep |= as_text(column).is_not_null().to_numpy()
+        keep |= as_text(column).ne("-").fill_null(False).to_numpy()  # a row of dashes says "no units"
         if keep.all():
             break
     if not keep.any():

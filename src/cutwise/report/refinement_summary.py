@@ -21,12 +21,12 @@ def refinement_summary(refined: Refinement) -> Summary:
         losses = np.where(refined.is_feasible_run, goal.sign * refined.goal_values, np.inf)
         before, after = goal.sign * losses[:-made].min(), goal.sign * losses[-made:].min()
         words = f"After {runs}, the solver confirmed a design with {goal.text} = {after:.6g} that meets every limit. "
-        words += f"The best of the given runs had {before:.6g}." if np.isfinite(before) else "No given run met them."
+        words += f"Before, the best was {before:.6g}." if np.isfinite(before) else ""
     else:
-        words = f"After {runs}, no feasible design is confirmed. {missed_words(refined.missed)}".strip()
+        words = f"After {runs}, no feasible design is confirmed. {missed_words(refined.missed)}"
     title = "The confirmed design" if refined.is_feasible else "Nearest miss"
     sections = [Section(title, tables=[Table(rows.columns, rows.rows()).turned()])] * rows.height
-    return Summary(f"Refining {goal.text}", words, refined.is_feasible, sections=sections)
+    return Summary(f"Refining {goal.text}", words.strip(), refined.is_feasible, sections=sections)
 
 
 def refinement_document(refined: Refinement) -> dict[str, Any]:

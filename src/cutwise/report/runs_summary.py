@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from cutwise.errors import listing
 from cutwise.report.blocks import Section, Summary, Table, counted, records
 
-if TYPE_CHECKING:  # making a plan loads libraries that running one does not need, and the other way round
+if TYPE_CHECKING:  # making a plan loads libraries that running one does not need
     from cutwise.doe.plans import Plan
     from cutwise.doe.runs.runner import Results
 

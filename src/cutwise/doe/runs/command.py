@@ -20,21 +20,8 @@ from cutwise.response.optimum.problem import Texts
 DECK, JOB = "deck", "job"
 _TEMPLATE_SUFFIXES = (".template", ".tmpl", ".tpl")
 _SCRIPT_SUFFIXES = (
-    ".py",
-    ".sh",
-    ".bat",
-    ".cmd",
-    ".ps1",
-    ".m",
-    ".jl",
-    ".js",
-    ".r",
-    ".pl",
-    ".rb",
-    ".tcl",
-    ".jar",
-    ".exe",
-)
+    ".py", ".sh", ".bat", ".cmd", ".ps1", ".m", ".jl", ".js", ".r", ".pl", ".rb", ".tcl", ".jar", ".exe",
+)  # fmt: skip
 _SHELL_WORD = re.compile(r"\|\|?|&&?|;|<|\d?>.*")
 _SCRIPT_OPTION = re.compile(r"-[a-z]{0,2}c|-e|/c|-command", re.IGNORECASE)
 
@@ -51,6 +38,8 @@ class Command:
     fail_on: str | None = None  # a regular expression for a printed line that means failure
 
     def __post_init__(self) -> None:
+        if isinstance(self.copy, str | os.PathLike):
+            object.__setattr__(self, "copy", [self.copy])
         if not self.timeout > 0:
             raise CutwiseError(f"--timeout must be above 0 seconds, not {self.timeout:g}.")
 
@@ -97,6 +86,8 @@ def job_of(command: Command, headers: Sequence[str]) -> Job:
     job = Job([form_of(word, columns, "--command") for word in _split(command.line)], deck, name, columns)
     if deck is None and any(DECK in word.unknown for word in job.words):
         raise CutwiseError("--command has {deck}, which is the filled template. Give --template FILE.")
+    for word in (word for word in job.words if word.unknown and not word.parts[0] and word.parts[2:] == ("",)):
+        raise CutwiseError(f"--command has {word.parts[1]}, which names no column. Use one of: {listing(headers, 12)}.")
     return job
 
 
@@ -121,9 +112,8 @@ def check_words(job: Job, texts: dict[str, str]) -> None:
         fix = "Make it executable, or put its interpreter first." if is_file(program) else "Check its name and PATH."
         raise CutwiseError(f"--command: the program '{program[:80]}' cannot be run. {fix}")
     for option, script in zip(job.words, job.words[1:], strict=False):
-        if _SCRIPT_OPTION.fullmatch(option.fill(texts)) and any(
-            " " in part for part in script.parts if isinstance(part, str)
-        ):
+        has_spaces = any(" " in part for part in script.parts if isinstance(part, str))
+        if has_spaces and _SCRIPT_OPTION.fullmatch(option.fill(texts)):
             for header in script.uses - {DECK}:
                 if not re.fullmatch(r"[\w.+-]*", texts[header]):
                     raise CutwiseError(

@@ -8,14 +8,13 @@ from pathlib import Path
 
 import polars as pl
 
-from cutwise.doe.designs import MOST_RUNS
 from cutwise.doe.runs.command import Command, job_of
 from cutwise.doe.runs.command_solver import CommandSolver, check_placeholders
 from cutwise.doe.runs.ledger import Ledger, key_of
 from cutwise.doe.runs.solver import Function, FunctionSolver, Outcome, Row, Solver
 from cutwise.errors import CutwiseError, listing
-from cutwise.io.columns import as_text, find_column, require_column
-from cutwise.io.limits import check_limit
+from cutwise.io.columns import as_text, find_column, parse_numbers, require_column
+from cutwise.io.limits import RUNS, check_limit
 from cutwise.io.tables import typed
 from cutwise.response.factors import Cells
 from cutwise.runtime import progress
@@ -88,15 +87,14 @@ def run_cells(
     names = [split_header(header)[0] for header in outputs]
     if not names or len(set(names)) < len(names) or {RUN, STATUS} & {name.lower() for name in names}:
         raise CutwiseError("Name each result once, as in --outputs mass,stress, and none 'run' or 'status'.")
-    check_limit(plan.table.height, MOST_RUNS, "runs", plan.source, "Split the plan.")
+    check_limit(plan.table.height, RUNS, "runs", plan.source, "Split the plan.")
     table, outputs = _without_results(plan, outputs)
     chosen = [require_column(table.columns, name, source=plan.source) for name in inputs]
     offered = pl.DataFrame([_as_given(own) for own in table if not chosen or own.name in (*chosen, RUN)])
 
     with Workers(jobs) as workers, solver_for(given, offered, outputs, outputs, folder) as solver:
         for header in (own for own in solver.uses if own in offered.columns):
-            for row in offered[header].is_null().arg_true()[:1]:
-                raise CutwiseError(f"{plan.place(row, header)}: the solver needs a value here. Fill it in.")
+            _check_values(plan, offered[header])
         rows = offered.to_dicts()
         for row in rows[:1]:
             solver.identity(row)  # a mistake is refused before any folder is made
@@ -105,6 +103,15 @@ def run_cells(
             keys = [runner.key_for(row) for row in rows]
             outcomes = workers.map(lambda k: runner.run(rows[k], keys[k], k + 1, len(rows)), range(len(rows)))
     return Results(with_outcomes(pl.DataFrame([_as_given(own) for own in table]), outputs, outcomes), outcomes)
+
+
+def _check_values(plan: Cells, column: pl.Series) -> None:
+    """A solver may take an empty cell, or one stray word among numbers, for 0."""
+    for row in column.is_null().arg_true()[:1]:
+        raise CutwiseError(f"{plan.place(row, column.name)}: the solver needs a value here. Fill it in.")
+    values, is_text = parse_numbers(column)
+    if is_text.sum() == 1 < values.count() or values.is_infinite().any():
+        plan.numbers(column.name)
 
 
 def with_outcomes(table: pl.DataFrame, outputs: Sequence[str], outcomes: Sequence[Outcome]) -> pl.DataFrame:
