@@ -18,7 +18,7 @@ from cutwise.response.surrogates import SURROGATES
 
 def bed():
     print_header("brick [mm]", "nodes", *model.OUTPUTS, "s")
-    for size in (130, 100, model.BRICK_SIZE, 55, 40):
+    for size in (100, model.BRICK_SIZE, 55, 40):
         made = model.make_bed(model.MID_RANGE, size)
         seconds, results = timed(lambda: model.solve_bed(model.MID_RANGE, size))  # noqa: B023
         print_row(f"{size:g}", len(made.bricks.nodes), *(f"{results[k]:.4g}" for k in model.OUTPUTS), f"{seconds:.1f}")

@@ -47,7 +47,7 @@ def main():
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
     searches = {"cutwise": our_costs, "default": optuna_costs("default"), "gp": optuna_costs("gp")}
-    print_header("problem", "search", "median runs to 1%", "seeds that got there", "median gap at 40 runs", "s a run")
+    print_header("problem", "search", "median runs to 1%", "seeds that got there", "s a run")
     for design in STANDARD:
         optimum = design.optimum()
         for name, search in searches.items():
@@ -55,5 +55,5 @@ def main():
             gaps = [np.array(trail) / optimum - 1 for trail in trails]
             needed = np.array([np.argmax(gap <= 0.01) + 1 if gap.min() <= 0.01 else np.inf for gap in gaps])
             median = f"{np.median(needed):g}".replace("inf", f"over {MOST_RUNS[name]}")
-            at_40, each = np.median([gap[:40].min() for gap in gaps]), sum(seconds) / sum(map(len, gaps))
-            print_row(design.name, name, median, np.isfinite(needed).sum(), f"{at_40:.2%}", f"{each:.3f}")
+            each = sum(seconds) / sum(map(len, gaps))
+            print_row(design.name, name, median, np.isfinite(needed).sum(), f"{each:.3f}")

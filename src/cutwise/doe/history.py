@@ -38,8 +38,7 @@ class History:
         """A row for each run: its loss, then the amount by which it misses each limit."""
         problem = self.problem
         known = problem.inputs_at(self.settings) | dict(zip(problem.needed_outputs, self.values.T, strict=True))
-        columns = [problem.goals[0].loss(known), *(limit.excess(known) for limit in problem.limits)]
-        return np.column_stack([np.broadcast_to(own, len(self.settings)) for own in columns])
+        return problem.scores(known, len(self.settings))
 
     def ranked(self) -> tuple[np.ndarray, np.ndarray]:
         """The solved runs inside the space, the best first, and whether each meets every limit."""
@@ -65,10 +64,8 @@ def history_of(
     labels = [require_column(inputs, name, source=f"the inputs of {cells.source}") for name in categorical]
     # Failed rows count too: they show the plan's range, and where the solver gives up.
     factors = [describe_factor(cells, header, is_categorical=header in labels) for header in inputs]
-    problem, settings = (
-        problem_of(request, factors, outputs),
-        np.column_stack([factor.read(cells, factor.header) for factor in factors]),
-    )
+    problem = problem_of(request, factors, outputs)
+    settings = np.column_stack([factor.read(cells, factor.header) for factor in factors])
     if len(problem.goals) > 1:
         raise CutwiseError("Refining takes one goal. Turn the others into limits with --subject-to.")
     if not problem.needed_outputs:

@@ -16,7 +16,7 @@ from cutwise.response.surfaces import Recipe, fit_surface
 
 _DRAWS = 8
 _MOST_MODELLED = 80
-_CLOUD, _CLOUD_SIZES = 64, (0.2, 0.05, 0.01, 0.002)
+_CLOUD, _CLOUD_SIZES = 24, (0.2, 0.05, 0.01, 0.002)
 _SAME_POINT = 1e-4  # of the box
 _SUREST = 1e-6  # the least deviation, in a quantity's spread
 _HOPELESS = 1e30
@@ -58,8 +58,15 @@ def propose(history: History, *, seed: int) -> np.ndarray | None:
         # Far from any gain the merit falls as a square, which would swamp the rest.
         return np.column_stack([np.arcsinh(np.where(is_new & (merit > -_HOPELESS), -merit, _HOPELESS)), *certain])
 
-    cloud = centre + np.concatenate([size * random.normal(size=(_CLOUD, len(centre))) for size in _CLOUD_SIZES])
-    setting = space.settings_at(seek(score, space, np.clip(cloud, 0, 1), seed=seed)[None])
+    def predicted(settings: np.ndarray) -> np.ndarray:
+        centres = {header: model(settings)[0].mean(axis=0) for header, model in models.items()}
+        return problem.scores(problem.inputs_at(settings) | centres, len(settings))
+
+    # The merit is a thin ridge along the limits, which is easiest to find from the models' own optimum.
+    hoped = seek(predicted, space, centre[None], seed=seed, is_rough=True)
+    offsets = np.concatenate([size * random.normal(size=(_CLOUD, len(centre))) for size in _CLOUD_SIZES])
+    starts = np.clip(np.vstack([hoped, hoped + offsets, np.linspace(centre, hoped, _CLOUD), centre + offsets]), 0, 1)
+    setting = space.settings_at(seek(score, space, starts, seed=seed, is_rough=True)[None])
     loss, *excesses = score(setting)[0]
     return setting[0] if loss < np.arcsinh(_HOPELESS) and all(excess <= 0 for excess in excesses) else None
 

@@ -67,6 +67,11 @@ class Problem:
     def inputs_at(self, settings: np.ndarray) -> dict[str, np.ndarray]:
         return {factor.header: own for factor, own in zip(self.factors, settings.T, strict=True)}
 
+    def scores(self, values: Values, rows: int) -> np.ndarray:
+        """For each row: each goal's loss, then the amount by which each limit is missed."""
+        columns = [*(goal.loss(values) for goal in self.goals), *(limit.excess(values) for limit in self.limits)]
+        return np.column_stack([np.broadcast_to(own, rows) for own in columns])
+
     def defined_columns(self, values: Values, rows: int) -> list[pl.Series]:
         return [
             pl.Series(header, np.broadcast_to(formula(values), rows), nan_to_null=True)

@@ -16,6 +16,7 @@ _SCANNED, _MOST_CORNERS, _MOST_LISTED = 512, 1024, 20_000
 _GENERATIONS = 40
 _BEYOND_WALLS = 0.1  # the evolution's box is this much wider, so that it often lands on a wall
 _MOST_ROUNDS, _MOST_POLISHED_NEIGHBOURS = 8, 12
+_ROUGH_STEPS, _MOST_STEPS = 20, 30
 _STEP = 1e-4  # for slopes
 _CLEARANCE = 1e-6  # the polish stays this far inside a limit, in that limit's spread
 _MISSED = 1e3  # above the arcsinh of any number
@@ -42,13 +43,14 @@ def misses_of(excesses: np.ndarray) -> np.ndarray:
     return np.nan_to_num(np.maximum(excesses, 0), nan=1e100, posinf=1e100).sum(axis=1)
 
 
-def seek(score: Score, space: Space, starts: np.ndarray, *, seed: int, evolve: bool = True) -> np.ndarray:
-    """The best point, or the nearest miss. `starts` are points worth a look."""
+def seek(score: Score, space: Space, starts: np.ndarray, *, seed: int, is_rough: bool = False) -> np.ndarray:
+    """The best point, or the nearest miss. `starts` are points worth a look. A rough search only polishes the best."""
     seeker = _Seeker(score, space, np.vstack([starts, scan_points(space, np.random.default_rng(seed))]))
-    if space.size > _MOST_LISTED:
-        if evolve:
-            seeker.evolve(seed)
-        seeker.settle()
+    if space.size > _MOST_LISTED and is_rough:
+        seeker.settle(rounds=1, steps=_ROUGH_STEPS, tolerance=1e-4)
+    elif space.size > _MOST_LISTED:
+        seeker.evolve(seed)
+        seeker.settle(rounds=_MOST_ROUNDS, steps=_MOST_STEPS, tolerance=1e-8)
     return seeker.best
 
 
@@ -75,17 +77,18 @@ class _Seeker:
         )
         run_search(search, objective, [0, 1] + np.outer(self._space.is_range, [-1, 1]) * _BEYOND_WALLS, seed=seed)
 
-    def settle(self) -> None:
+    def settle(self, *, rounds: int, steps: int, tolerance: float) -> None:
         """Polish the ranges, and try each other level and each wall, until nothing gains."""
-        for _ in range(_MOST_ROUNDS):
-            self._polish(self.best)
+        options = {"maxiter": steps, "ftol": tolerance}
+        for _ in range(rounds):
+            self._polish(self.best, options)
             if self._lowest >= _MISSED:
-                self._polish(self.best, for_miss=True)
+                self._polish(self.best, options, for_miss=True)
             before, (neighbours, is_level) = self._lowest, self._neighbours()
             ranks = self._rank(neighbours, self._scores(neighbours))
             # Another level may be better only once the ranges have made room for it.
             for point in neighbours[is_level][np.argsort(ranks[is_level])[:_MOST_POLISHED_NEIGHBOURS]]:
-                self._polish(point)
+                self._polish(point, options)
             if self._lowest > before - 1e-6:
                 return
 
@@ -109,7 +112,7 @@ class _Seeker:
                 is_level.append(not is_range)
         return np.array(points), np.array(is_level)
 
-    def _polish(self, start: np.ndarray, *, for_miss: bool = False) -> None:
+    def _polish(self, start: np.ndarray, options: dict[str, float], *, for_miss: bool = False) -> None:
         from scipy.optimize import minimize
 
         free = np.flatnonzero(self._space.is_range)
@@ -141,5 +144,5 @@ class _Seeker:
                 method="SLSQP",
                 bounds=[(0, 1)] * len(free),
                 constraints=[limits] if len(self._spreads) > 1 and not for_miss else [],
-                options={"maxiter": 30, "ftol": 1e-8},
+                options=options,
             )
