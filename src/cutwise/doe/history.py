@@ -7,8 +7,7 @@ import numpy as np
 
 from cutwise.doe.runs.command import Command, job_of
 from cutwise.doe.runs.command_solver import check_placeholders
-from cutwise.doe.runs.runner import RUN, STATUS
-from cutwise.doe.runs.solver import Function
+from cutwise.doe.runs.solver import RUN, STATUS, Function
 from cutwise.errors import CutwiseError, listing
 from cutwise.io.columns import require_column
 from cutwise.io.variables import holds_numbers
@@ -43,7 +42,7 @@ class History:
     def ranked(self) -> tuple[np.ndarray, np.ndarray]:
         """The solved runs inside the space, the best first, and whether each meets every limit."""
         scores = self.scores
-        misses = misses_of(np.column_stack([(scores / spreads_of(scores))[:, 1:], 0 * scores[:, 0]]))
+        misses = misses_of((scores / spreads_of(scores))[:, 1:], scores[:, 0])
         order = np.lexsort([scores[:, 0], misses])
         order = order[(self.is_solved & self.space.holds(self.settings))[order]]
         return order, misses[order] == 0

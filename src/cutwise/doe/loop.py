@@ -12,9 +12,10 @@ from cutwise.doe.runs.runner import Results, run_cells
 from cutwise.doe.runs.solver import Function
 from cutwise.doe.taguchi import Analysis, analyze_cells
 from cutwise.errors import CutwiseError
+from cutwise.io.columns import Texts, as_tuple
 from cutwise.io.paths import PathLike
 from cutwise.response.factors import Cells, whole_table
-from cutwise.response.optimum.problem import Request, Texts, as_tuple
+from cutwise.response.optimum.problem import Request
 from cutwise.response.trials import read_rows
 
 

@@ -9,9 +9,9 @@ import polars as pl
 from cutwise.doe.arrays import spread_out
 from cutwise.doe.choose import choose_design
 from cutwise.errors import CutwiseError, listing
+from cutwise.io.columns import Texts, as_tuple
 from cutwise.io.limits import RUNS, check_limit
 from cutwise.response.optimum.choices import Choice, parse_choice
-from cutwise.response.optimum.problem import Texts, as_tuple
 from cutwise.response.optimum.space import between
 from cutwise.units import split_header
 

@@ -12,8 +12,8 @@ from cutwise.doe.history import History, history_of
 from cutwise.doe.improvement import propose
 from cutwise.doe.runs.command import Command
 from cutwise.doe.runs.ledger import Ledger, key_of
-from cutwise.doe.runs.runner import RUN, STATUS, Runner, solver_for, with_outcomes
-from cutwise.doe.runs.solver import Function, Outcome
+from cutwise.doe.runs.runner import Runner, solver_for, with_outcomes
+from cutwise.doe.runs.solver import RUN, STATUS, Function, Outcome
 from cutwise.errors import CutwiseError
 from cutwise.io.columns import as_text, find_column, parse_numbers
 from cutwise.io.tables import typed

@@ -25,6 +25,12 @@ EMPTY_WORDS = (
     "null",
 )  # what people type for "no number"
 
+Texts = Sequence[str] | str
+
+
+def as_tuple(texts: Texts) -> tuple[str, ...]:
+    return (texts,) if isinstance(texts, str) else tuple(texts)
+
 
 def find_column(headers: Iterable[str], *names: str, source: str) -> str | None:
     """The header that the first matching name means, with or without its unit; the exact spelling wins."""

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from cutwise.errors import CutwiseError
-from cutwise.io.columns import as_text, parse_numbers, require_column
+from cutwise.io.columns import as_text, as_tuple, parse_numbers, require_column
 
 _CONDITION = re.compile(r"(.+?)(==|!=|<=|>=|<|>|=)(.*)")
 _COMPARISONS = {
@@ -26,7 +26,7 @@ def select_rows(table: pl.DataFrame, where: Sequence[str] | str, *, source: str)
             break
     if not keep.any():
         raise CutwiseError(f"{source}: there are no rows under the header. Check that the file was saved whole.")
-    for condition in [where] if isinstance(where, str) else where:
+    for condition in as_tuple(where):
         keep &= _meets(table, condition, source).fill_null(False).to_numpy()
         if not keep.any():
             raise CutwiseError(f"{source}: no row meets '{condition}'. Check the value's spelling.")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cutwise.report.blocks import Figure, Section, Summary, Table
+from cutwise.report.blocks import Figure, Section, Summary, Table, counted
 from cutwise.report.contents import Contents
 from cutwise.report.plots import axis, series_plot, shaded
 from cutwise.signals.survey import Survey
@@ -20,9 +20,7 @@ def recording_contents(survey: Survey) -> Contents:
     has_air = any(cut.zero for cut in survey.cuts)
     if stream.rate:
         timing = f"{survey.length / stream.rate:g} s at {stream.rate:g} Hz ({stream.rate_origin})."
-        found = (
-            f"{len(cuts)} cut{'s' * (len(cuts) != 1)} found." if has_air else "No air found: it is one cut, not zeroed."
-        )
+        found = f"{counted(len(cuts), 'cut')} found." if has_air else "No air found: it is one cut, not zeroed."
     else:
         timing, found = stream.fault or "its rate is not in the file, so give --rate.", ""
     document = {

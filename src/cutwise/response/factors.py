@@ -12,7 +12,7 @@ from cutwise.io.variables import category_keys, conversion, holds_numbers
 from cutwise.units import join_header, split_header
 
 _MOST_CATEGORIES = 50
-_LARGEST = 1e100
+LARGEST = 1e100
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Cells:
     def numbers(self, header: str) -> np.ndarray:
         """NaN where a cell is empty."""
         values = numbers(self.table[header], source=self.source, rows=self.rows)
-        for row in np.flatnonzero(np.abs(values) > _LARGEST)[:1]:
-            raise CutwiseError(f"{self.place(row, header)}: {values[row]:g} is past {_LARGEST:g}. Correct the cell.")
+        for row in np.flatnonzero(np.abs(values) > LARGEST)[:1]:
+            raise CutwiseError(f"{self.place(row, header)}: {values[row]:g} is past {LARGEST:g}. Correct the cell.")
         return values
 
 

@@ -11,12 +11,12 @@ from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
 from cutwise.errors import CutwiseError
-from cutwise.io.columns import as_text
+from cutwise.io.columns import Texts, as_text
 from cutwise.learn.splits import RandomState, draw_seed
 from cutwise.response.factors import Cells, whole_table
 from cutwise.response.fitted import FittedResponse, fit_response
 from cutwise.response.optimum.optimize import Optimum, optimize
-from cutwise.response.optimum.problem import Request, Texts
+from cutwise.response.optimum.problem import Request
 from cutwise.response.surfaces import Recipe
 from cutwise.response.trials import trials_of
 from cutwise.response.validate import Figures

@@ -7,7 +7,7 @@ from typing import Self
 import polars as pl
 
 from cutwise.errors import CutwiseError, listing
-from cutwise.io.columns import require_column
+from cutwise.io.columns import as_tuple, require_column
 from cutwise.io.formats import Dialect
 from cutwise.io.paths import PathLike, expand
 from cutwise.io.recordings import Reading
@@ -71,9 +71,9 @@ class WearModel:
             study = read_study(study, tool=self.tool, dialect=self.reading.dialect)
         fix = "Correct --ignore."
         study = study.without(
-            [require_column(study.headers, name, source=study.source, fix=fix) for name in _names(self.ignore)]
+            [require_column(study.headers, name, source=study.source, fix=fix) for name in as_tuple(self.ignore)]
         )
-        labels = read_labels(study, wear=_names(self.wear), wear_unit=self.wear_unit, edges=edges, states=self.states)
+        labels = read_labels(study, wear=as_tuple(self.wear), wear_unit=self.wear_unit, edges=edges, states=self.states)
         is_classified = self.method == "paper" or not labels.edges
         return measure_cuts(study, labels, self.reading, windowing, is_classified=is_classified, jobs=self.n_jobs)
 
@@ -108,7 +108,7 @@ class WearModel:
         """Take cuts one at a time, with the same results as `predict`."""
         if not hasattr(self, "fitted_"):
             raise CutwiseError("This model is not fitted yet. Call `fit` with a study first.")
-        options = StudyOptions(self.tool, _names(self.wear), self.wear_unit, _names(self.ignore))
+        options = StudyOptions(self.tool, as_tuple(self.wear), self.wear_unit, as_tuple(self.ignore))
         reading = reading or Reading()
         return WearStream(self.fitted_, options, reading=reading, use_measured=use_measured, jobs=self.n_jobs)
 
@@ -145,7 +145,3 @@ class WearModel:
         if self.fitted_.origin.is_simulated:
             progress.note("The model was fitted on simulated data, and says nothing about a real tool.")
         return predictions
-
-
-def _names(names: Sequence[str] | str) -> Sequence[str]:
-    return [names] if isinstance(names, str) else names

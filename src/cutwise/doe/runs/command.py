@@ -13,9 +13,8 @@ from cutwise.doe.runs.process import COMPLAINTS, PRINTED
 from cutwise.doe.runs.solver import Row
 from cutwise.errors import CutwiseError, listing
 from cutwise.io import limits
-from cutwise.io.columns import find_column
+from cutwise.io.columns import Texts, find_column
 from cutwise.io.paths import PathLike, open_input
-from cutwise.response.optimum.problem import Texts
 
 DECK, JOB = "deck", "job"
 _TEMPLATE_SUFFIXES = (".template", ".tmpl", ".tpl")

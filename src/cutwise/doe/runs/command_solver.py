@@ -14,7 +14,7 @@ from cutwise.doe.runs.process import Launcher
 from cutwise.doe.runs.readings import readings_of
 from cutwise.doe.runs.solver import Outcome, Row
 from cutwise.errors import CutwiseError, listing, warn
-from cutwise.response.optimum.problem import as_tuple
+from cutwise.io.columns import as_tuple
 
 _FAILURE_FILE = "failure.txt"
 

@@ -33,7 +33,8 @@ class Readings:
 
     def read(self, folder: Path, row: Mapping[str, str]) -> tuple[dict[str, float], dict[str, str]]:
         """The outputs that were found, and why each other one was not."""
-        printed, values, reasons = self._printed(folder), {}, {}
+        printed = self._printed(folder) if len(self.extracts) < len(self.outputs) else {}
+        values, reasons = {}, {}
         for header in self.outputs:
             try:
                 if extract := self.extracts.get(header):

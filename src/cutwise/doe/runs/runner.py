@@ -11,7 +11,7 @@ import polars as pl
 from cutwise.doe.runs.command import Command, job_of
 from cutwise.doe.runs.command_solver import CommandSolver, check_placeholders
 from cutwise.doe.runs.ledger import Ledger, key_of
-from cutwise.doe.runs.solver import Function, FunctionSolver, Outcome, Row, Solver
+from cutwise.doe.runs.solver import RUN, STATUS, Function, FunctionSolver, Outcome, Row, Solver
 from cutwise.errors import CutwiseError, listing
 from cutwise.io.columns import as_text, find_column, parse_numbers, require_column
 from cutwise.io.limits import RUNS, check_limit
@@ -20,8 +20,6 @@ from cutwise.response.factors import Cells
 from cutwise.runtime import progress
 from cutwise.runtime.parallel import Workers
 from cutwise.units import split_header
-
-RUN, STATUS = "run", "status"
 
 
 @dataclass(frozen=True)
@@ -90,7 +88,7 @@ def run_cells(
     check_limit(plan.table.height, RUNS, "runs", plan.source, "Split the plan.")
     table, outputs = _without_results(plan, outputs)
     chosen = [require_column(table.columns, name, source=plan.source) for name in inputs]
-    offered = pl.DataFrame([_as_given(own) for own in table if not chosen or own.name in (*chosen, RUN)])
+    offered = pl.DataFrame([own for own in table if not chosen or own.name in (*chosen, RUN)])
 
     with Workers(jobs) as workers, solver_for(given, offered, outputs, outputs, folder) as solver:
         for header in (own for own in solver.uses if own in offered.columns):
@@ -102,7 +100,7 @@ def run_cells(
             runner = Runner(solver, ledger)
             keys = [runner.key_for(row) for row in rows]
             outcomes = workers.map(lambda k: runner.run(rows[k], keys[k], k + 1, len(rows)), range(len(rows)))
-    return Results(with_outcomes(pl.DataFrame([_as_given(own) for own in table]), outputs, outcomes), outcomes)
+    return Results(with_outcomes(table, outputs, outcomes), outcomes)
 
 
 def _check_values(plan: Cells, column: pl.Series) -> None:
@@ -136,7 +134,7 @@ def _without_results(plan: Cells, outputs: Sequence[str]) -> tuple[pl.DataFrame,
         headers.append(header)
     if not (columns := [own for own in columns if own != status]):
         raise CutwiseError(f"{plan.source}: it has no column but the results. Make a plan with `cutwise doe plan`.")
-    return pl.DataFrame([plan.table[own] for own in columns]), headers
+    return pl.DataFrame([_as_given(plan.table[own]) for own in columns]), headers
 
 
 def _as_given(column: pl.Series) -> pl.Series:

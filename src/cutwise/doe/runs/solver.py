@@ -4,12 +4,14 @@ import inspect
 import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from cutwise.doe.runs.ledger import Ledger, key_of
 from cutwise.io.columns import find_column
 from cutwise.units import split_header
+
+RUN, STATUS = "run", "status"
 
 Row = Mapping[str, Any]  # by header
 Function = Callable[[dict[str, Any]], Mapping[str, float] | float]
@@ -34,8 +36,6 @@ class Solver(Protocol):
         """The run's outcome: from the ledger if it was finished, else made now and recorded."""
         ...
 
-    def close(self) -> None: ...
-
 
 class FunctionSolver:
     """Calls a function with a dict of the row's values, by name without the unit."""
@@ -44,7 +44,7 @@ class FunctionSolver:
         self, function: Function, columns: Sequence[str], outputs: Sequence[str], needed: Sequence[str]
     ) -> None:
         self._function, self._outputs, self._needed = function, outputs, needed
-        self.uses = [header for header in columns if header.strip().lower() != "run"]
+        self.uses = [header for header in columns if header.strip().lower() != RUN]
         try:
             self._source = inspect.getsource(function)
         except (OSError, TypeError):
@@ -60,9 +60,6 @@ class FunctionSolver:
         ledger.put(key, outcome.values)
         return outcome
 
-    def close(self) -> None:
-        pass
-
     def _call(self, setting: dict[str, Any]) -> Outcome:
         try:
             result = self._function(setting)
@@ -76,5 +73,5 @@ class FunctionSolver:
             if isinstance(value, numbers.Real) and math.isfinite(value):
                 outcome.values[header] = float(value)
             elif header in self._needed:
-                return replace(outcome, values={}, failure=f"it gave {value!r} for {header}")
+                return Outcome({}, f"it gave {value!r} for {header}")
         return outcome

@@ -9,8 +9,7 @@ import polars as pl
 from cutwise.errors import CutwiseError
 from cutwise.io.typed_numbers import has_number_first, is_number, typed_number
 from cutwise.io.variables import category_keys
-
-_LARGEST = 1e100
+from cutwise.response.factors import LARGEST
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ def parse_choice(text: str, option: str = "--factor") -> Choice:
 
 def _number(text: str, source: str) -> float:
     number = typed_number(text)
-    if number is None or not math.isfinite(number) or abs(number) > _LARGEST:
+    if number is None or not math.isfinite(number) or abs(number) > LARGEST:
         raise CutwiseError(
             f"{source}: '{text[:40]}' is not a plain number. Use a decimal point, and put a unit with the name, "
             'as in "A [mm]=10:20".'

@@ -36,14 +36,12 @@ class Landscape:
             results = surface(settings, with_interval=header in limited)
             values[header], low, high = results[0], results.min(axis=0), results.max(axis=0)
             ends[header] = low - self.clearance * np.abs(low), high + self.clearance * np.abs(high)
-        columns = [goal.loss(values) for goal in problem.goals]
-        for limit in problem.limits:
+        scores = problem.scores(values, len(settings))
+        for limit, worst in zip(problem.limits, scores.T[len(problem.goals) :], strict=True):
             used = problem.outputs_in(limit.excess)
-            worst = limit.excess(values)
             for corner in product(*(ends[header] for header in used)):
-                worst = np.maximum(worst, limit.excess(values | dict(zip(used, corner, strict=True))))
-            columns.append(worst)
-        return np.column_stack([np.broadcast_to(own, len(settings)) for own in columns])
+                np.maximum(worst, limit.excess(values | dict(zip(used, corner, strict=True))), out=worst)
+        return scores
 
     def table(self, settings: np.ndarray) -> pl.DataFrame:
         """The inputs, the defined quantities, and the columns of `response predict`."""
@@ -76,10 +74,8 @@ def optimize(fitted: FittedResponse, request: Request, *, is_cautious: bool, see
 
 def _optimize(fitted: FittedResponse, request: Request, is_cautious: bool, seed: int) -> Optimum:
     trials = fitted.trials
-    problem, space = (
-        problem_of(request, trials.factors, trials.outputs),
-        space_of(request, trials.factors, trials.settings),
-    )
+    problem = problem_of(request, trials.factors, trials.outputs)
+    space = space_of(request, trials.factors, trials.settings)
     landscape, goals = Landscape(fitted, problem, is_cautious), len(problem.goals)
     searched = replace(landscape, clearance=_ROUNDING)
     starts = space.points_at(trials.settings[:: 1 + len(trials.rows) // _MOST_STARTS])

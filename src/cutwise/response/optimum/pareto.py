@@ -13,7 +13,6 @@ from cutwise.response.optimum.seek import Score, misses_of, scan_points, spreads
 from cutwise.response.optimum.space import Space
 
 _MEMBERS, _GENERATIONS = 60, 80
-_BEYOND_WALLS = 0.1
 
 
 def pareto_settings(score: Score, goals: int, space: Space, extremes: np.ndarray, *, seed: int) -> np.ndarray:
@@ -24,7 +23,7 @@ def pareto_settings(score: Score, goals: int, space: Space, extremes: np.ndarray
 
     def judged(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         losses, excesses = np.split(scores / spreads, [goals], axis=1)
-        return np.nan_to_num(losses, nan=1e100), misses_of(np.column_stack([excesses, 0 * losses]))
+        return np.nan_to_num(losses, nan=1e100), misses_of(excesses, losses)
 
     def front(points: np.ndarray, losses: np.ndarray, misses: np.ndarray) -> np.ndarray:
         if misses.all():
@@ -41,9 +40,9 @@ def pareto_settings(score: Score, goals: int, space: Space, extremes: np.ndarray
     if not len(found):
         return space.settings_at(extremes[:1])  # the limits leave no room
     if len(points) < space.size:
-        walls, spaced = _BEYOND_WALLS * space.is_range, np.linspace(0, len(found) - 1, _MEMBERS).astype(int)
+        (low, high), spaced = space.search_box.T, np.linspace(0, len(found) - 1, _MEMBERS).astype(int)
         first = np.vstack([extremes, found[spaced], points[-_MEMBERS:]])
-        problem = Scored(n_var=len(walls), n_obj=goals, n_ieq_constr=1, xl=-walls, xu=1 + walls)
+        problem = Scored(n_var=len(low), n_obj=goals, n_ieq_constr=1, xl=low, xu=high)
         search = NSGA2(_MEMBERS, sampling=first, survival=RankAndCrowding(crowding_func="pcd" if goals < 3 else "mnn"))
         points = np.vstack([extremes, minimize(problem, search, ("n_gen", _GENERATIONS), seed=seed).pop.get("X")])
         found = front(points, *judged(score(space.settings_at(points))))

@@ -7,18 +7,13 @@ import numpy as np
 import polars as pl
 
 from cutwise.errors import CutwiseError
+from cutwise.io.columns import Texts, as_tuple
 from cutwise.io.limits import check_limit
 from cutwise.response.factors import Factor
 from cutwise.response.optimum.formula import Formula, Values, column, parse_formula, parse_limits
 from cutwise.units import split_header
 
-Texts = Sequence[str] | str
-
 _MOST_GOALS, _MOST_TEXTS, _MOST_OUTPUTS_IN_A_LIMIT = 8, 200, 10
-
-
-def as_tuple(texts: Texts) -> tuple[str, ...]:
-    return (texts,) if isinstance(texts, str) else tuple(texts)
 
 
 @dataclass(frozen=True)

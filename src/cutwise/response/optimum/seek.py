@@ -14,7 +14,6 @@ Score = Callable[[np.ndarray], np.ndarray]
 
 _SCANNED, _MOST_CORNERS, _MOST_LISTED = 512, 1024, 20_000
 _GENERATIONS = 40
-_BEYOND_WALLS = 0.1  # the evolution's box is this much wider, so that it often lands on a wall
 _MOST_ROUNDS, _MOST_POLISHED_NEIGHBOURS = 8, 12
 _ROUGH_STEPS, _MOST_STEPS = 20, 30
 _STEP = 1e-4  # for slopes
@@ -38,8 +37,9 @@ def spreads_of(scores: np.ndarray) -> np.ndarray:
     return np.array(spreads)
 
 
-def misses_of(excesses: np.ndarray) -> np.ndarray:
-    """For each row, 0 if it meets every limit. Where a formula has no value, the miss is vast."""
+def misses_of(excesses: np.ndarray, *losses: np.ndarray) -> np.ndarray:
+    """For each row, 0 if it meets every limit. Where a limit or a loss has no value, the miss is vast."""
+    excesses = np.column_stack([excesses, *(0 * own for own in losses)])
     return np.nan_to_num(np.maximum(excesses, 0), nan=1e100, posinf=1e100).sum(axis=1)
 
 
@@ -75,7 +75,7 @@ class _Seeker:
             crossover=0.8,
             first=tuple(self.best),
         )
-        run_search(search, objective, [0, 1] + np.outer(self._space.is_range, [-1, 1]) * _BEYOND_WALLS, seed=seed)
+        run_search(search, objective, self._space.search_box, seed=seed)
 
     def settle(self, *, rounds: int, steps: int, tolerance: float) -> None:
         """Polish the ranges, and try each other level and each wall, until nothing gains."""
@@ -97,7 +97,7 @@ class _Seeker:
 
     def _rank(self, points: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """One number for each point: any that meets the limits comes before any that does not."""
-        misses = misses_of(np.column_stack([scores[:, 1:], 0 * scores[:, 0]]))
+        misses = misses_of(scores[:, 1:], scores[:, 0])
         ranks = np.where(misses > 0, _MISSED + np.arcsinh(misses), np.arcsinh(scores[:, 0]))
         if ranks.min() < self._lowest:
             self._lowest, self.best = ranks.min(), np.clip(points[ranks.argmin()], 0, 1)

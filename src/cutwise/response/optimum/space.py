@@ -9,14 +9,15 @@ import numpy as np
 import polars as pl
 
 from cutwise.errors import CutwiseError
-from cutwise.io.columns import require_column
+from cutwise.io.columns import as_tuple, require_column
 from cutwise.io.variables import conversion
 from cutwise.response.factors import Factor, whole_table
 from cutwise.response.optimum.choices import Choice, parse_choice
-from cutwise.response.optimum.problem import Request, as_tuple
+from cutwise.response.optimum.problem import Request
 from cutwise.units import split_header
 
 _DIGITS = 7
+_BEYOND_WALLS = 0.1
 
 
 def between(low: float, high: float, shares: np.ndarray, *, digits: int) -> np.ndarray:
@@ -39,6 +40,11 @@ class Space:
     @property
     def size(self) -> float:
         return math.inf if self.is_range.any() else math.prod(self.counts.tolist())
+
+    @property
+    def search_box(self) -> np.ndarray:
+        """(factors, 2): wider than the box along each range, so that an evolution often lands on a wall."""
+        return [0, 1] + np.outer(self.is_range, [-1, 1]) * _BEYOND_WALLS
 
     def settings_at(self, points: np.ndarray) -> np.ndarray:
         """Points beyond the box land on its walls."""
