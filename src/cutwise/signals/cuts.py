@@ -81,6 +81,14 @@ class CutFinder:
         return [anchor for anchor in anchors if anchor is not None]
 
     @property
+    def phase(self) -> int:
+        return int(self._marks[air.PHASE])
+
+    @property
+    def has_cut_waiting(self) -> bool:
+        return self._ended is not None
+
+    @property
     def horizon(self) -> int:
         """No anchor that is still to come lies before this sample."""
         is_searching = self._open and self._anchor(self._open) is None

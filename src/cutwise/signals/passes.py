@@ -8,11 +8,13 @@ import numpy as np
 from cutwise.errors import CutwiseError, warn
 from cutwise.io.recordings import Signals, Stream
 from cutwise.io.source import Block
+from cutwise.signals.air import OPENING
 from cutwise.signals.cuts import Cut, CutFinder, is_faint, whole_cut
 from cutwise.signals.moments import MEAN, RMS, VARIANCE
 from cutwise.signals.windows import Windowing, Windows, measure_windows
 
-_GATHERED_SECONDS = 0.25  # of small blocks, so that the held samples are not copied for each
+_GATHERED_SECONDS = 0.25  # of small blocks, which are then looked at together
+_ROOM = 2  # for the samples still needed, so that they are seldom moved
 
 
 @dataclass(frozen=True)
@@ -41,44 +43,79 @@ class PassMeter:
     """Push blocks of any size, and get each pass soon after it ends."""
 
     def __init__(self, signals: Signals, windowing: Windowing) -> None:
-        self._signals, self._rate = signals, signals.known_rate()
+        self._signals, self._rate, self._window = signals, signals.known_rate(), windowing.window
         self._length, self._hop = windowing.in_samples(self._rate, signals.source)
         self._finder = None if windowing.whole else CutFinder(signals)
-        self._waiting: list[Block] = []
-        self._held: Block = [np.empty(0)] * len(signals.channels)
-        self._first = 0  # of the held samples
+        self._held = np.empty((len(signals.channels), 0))
+        self._first = self._needed = self._seen = 0  # samples: the first held, the first of use, and those looked at
         self._runs: dict[int, _Run] = {}
         self.samples = 0
 
-    def push(self, block: Block) -> list[Pass]:
-        self._waiting.append(block)
-        self.samples += len(block[0])
-        is_enough = self.samples - self._first - len(self._held[0]) >= _GATHERED_SECONDS * self._rate
-        return self._advance(is_last=False) if is_enough else []
+    def push(self, block: Block | np.ndarray) -> list[Pass]:
+        count, used = len(block[0]), self.samples - self._first
+        if used + count > self._held.shape[1]:
+            kept = self._held[:, self._needed - self._first : used]
+            size, used, self._first = _ROOM * kept.shape[1] + count, kept.shape[1], self._needed
+            self._held = self._held if size <= self._held.shape[1] else np.empty((len(kept), size))
+            self._held[:, :used] = kept
+        if isinstance(block, np.ndarray):
+            self._held[:, used : used + count] = block
+        else:
+            np.stack(block, out=self._held[:, used : used + count])
+        self.samples += count
+        return self._advance(is_last=False) if self.samples - self._seen >= _GATHERED_SECONDS * self._rate else []
+
+    @property
+    def phase(self) -> int:
+        return self._finder.phase if self._finder else OPENING
+
+    @property
+    def has_cut_waiting(self) -> bool:
+        """One has left the work, and the air after it has yet to settle."""
+        return self._finder is not None and self._finder.has_cut_waiting
+
+    def catch_up(self) -> list[Pass]:
+        """Look at every sample so far, without waiting for more."""
+        return self._advance(is_last=False)
 
     def finish(self) -> list[Pass]:
         return self._advance(is_last=True)
 
+    def usable(self, passes: list[Pass]) -> list[Pass]:
+        """Of all the passes of one recording, those that count. Each has at least one window."""
+        faint = is_faint([found.cut for found in passes])
+        passes = [found for found, is_left_out in zip(passes, faint, strict=True) if not is_left_out]
+        kept, source = [found for found in passes if len(found.raw.starts)], self._signals.source
+        if not kept:
+            steady = max((found.cut.steady_end - found.cut.steady_start for found in passes), default=0)
+            what, fix = ("it", "a longer recording") if steady == self.samples else ("its steady cutting", "--whole")
+            raise CutwiseError(
+                f"{source}: {what} lasts {steady / self._rate:g} s, less than one window of {self._window:g} s. "
+                f"Use a shorter --window, or {fix}."
+            )
+        if len(kept) < len(passes):
+            warn(f"{source}: {len(passes) - len(kept)} of {len(passes)} cuts are shorter than --window, and left out.")
+        return kept
+
     def _advance(self, *, is_last: bool) -> list[Pass]:
-        old, finder = len(self._held[0]), self._finder
-        self._held = [np.concatenate(parts) for parts in zip(self._held, *self._waiting, strict=True)]
-        self._waiting = []
-        cuts = finder.push([values[old:] for values in self._held]) if finder else []
+        new, finder = self._held[:, self._seen - self._first : self.samples - self._first], self._finder
+        cuts, self._seen = finder.push(list(new)) if finder else [], self.samples
         if is_last:
             cuts += finder.finish() if finder else [whole_cut(self.samples)]
         passes = [self._pass(cut) for cut in cuts]
         anchors = [] if is_last else finder.anchors if finder else [0]
         self._runs = {anchor: self._extended(anchor, self.samples) for anchor in anchors}
         needed = min([finder.horizon if finder else self.samples, *(run.following for run in self._runs.values())])
-        needed = max(needed, self._first)
-        self._held, self._first = [values[needed - self._first :] for values in self._held], needed
+        self._needed = max(needed, self._needed)
         return passes
 
     def _extended(self, anchor: int, end: int) -> _Run:
         run = self._runs.get(anchor) or _Run(anchor)
         starts = np.arange(run.following, end - self._length + 1, self._hop, dtype=np.int64)
         if len(starts) or not run.parts:
-            run.parts.append((starts, *measure_windows(self._held, starts - self._first, self._length, self._rate)))
+            run.parts.append(
+                (starts, *measure_windows(list(self._held), starts - self._first, self._length, self._rate))
+            )
         run.following += len(starts) * self._hop
         return run
 
@@ -103,26 +140,8 @@ class PassMeter:
 
 
 def measure_passes(stream: Stream, windowing: Windowing) -> list[Pass]:
-    """A whole recording's passes. Each has at least one window."""
     meter = PassMeter(stream, windowing)
-    passes = [found for block in stream.blocks for found in meter.push(block)] + meter.finish()
-    passes = [
-        found for found, faint in zip(passes, is_faint([found.cut for found in passes]), strict=True) if not faint
-    ]
-    kept = [found for found in passes if len(found.raw.starts)]
-    if not kept:
-        rate = stream.known_rate()
-        steady = max((found.cut.steady_end - found.cut.steady_start for found in passes), default=0)
-        what, fix = ("it", "a longer recording") if steady == meter.samples else ("its steady cutting", "--whole")
-        raise CutwiseError(
-            f"{stream.source}: {what} lasts {steady / rate:g} s, less than one window of {windowing.window:g} s. "
-            f"Use a shorter --window, or {fix}."
-        )
-    if len(kept) < len(passes):
-        warn(
-            f"{stream.source}: {len(passes) - len(kept)} of {len(passes)} cuts are shorter than --window, and left out."
-        )
-    return kept
+    return meter.usable([found for block in stream.blocks for found in meter.push(block)] + meter.finish())
 
 
 def joined(parts: Sequence[Windows]) -> Windows:
