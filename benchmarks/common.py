@@ -14,6 +14,8 @@ import cutwise
 from cutwise.examples import milling
 from cutwise.signals.moments import PAPER_FEATURES
 
+sys.path.append(str(Path(__file__).parents[1] / "tests"))  # for the real servers that the tests start too
+
 DATA = Path(os.environ.get("CUTWISE_DATA", Path(__file__).parents[2] / "shared" / "data"))
 STUDIES = {"NUAA": "nuaa/study.csv", "PHM 2010": "phm2010.csv", "Vicomtech": "vicomtech.csv"}
 

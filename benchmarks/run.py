@@ -6,7 +6,8 @@ import sys
 
 BENCHMARKS = (
     "features", "large_files", "flank_wear", "wear_ablation", "wear_states", "two_cores", "svm_search",
-    "response", "response_methods", "swarms", "design_loop", "refine",
+    "response", "response_methods", "swarms", "design_loop", "refine", "monitor_alarms", "monitor_load",
+    "monitor_restarts",
 )  # fmt: skip
 
 if __name__ == "__main__":

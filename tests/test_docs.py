@@ -24,12 +24,16 @@ def run(line, monkeypatch):
     assert leaving.value.code == 0, line
 
 
-@pytest.mark.parametrize("page", ["wear.md", "files.md", "response.md", "design.md"])
+@pytest.mark.parametrize("page", ["wear.md", "files.md", "response.md", "design.md", "live.md"])
 def test_commands(page, folder, monkeypatch):
     monkeypatch.chdir(folder)
     lines = re.findall(r"^cutwise [a-z]+ .*$", "".join((DOCS / page).read_text().split("```")[1::2]), re.MULTILINE)
     assert lines
     for line in lines:
+        if "monitor" in line and "--speed" not in line:
+            if "next_tool.csv" not in line:
+                continue  # it needs a machine; tests/monitor has one for each kind of source
+            line += " --speed 100"
         run(line, monkeypatch)
 
 

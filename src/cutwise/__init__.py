@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from cutwise.learn.network.regressor import NetworkRegressor
     from cutwise.learn.svm.classifier import SVMClassifier
     from cutwise.learn.svm.regressor import SVMRegressor
+    from cutwise.monitor.monitor import Monitor
+    from cutwise.monitor.tables import export_study
     from cutwise.response.model import ResponseModel
     from cutwise.search.evolution import DifferentialEvolution
     from cutwise.search.fish_swarm import FishSwarm
@@ -39,6 +41,7 @@ _HOMES = {
     "FishSwarm": "search.fish_swarm",
     "GeneticAlgorithm": "search.genetic",
     "GridSearch": "search.grid",
+    "Monitor": "monitor.monitor",
     "NetworkRegressor": "learn.network.regressor",
     "ParticleSwarm": "search.particle_swarm",
     "Reading": "io.recordings",
@@ -48,6 +51,7 @@ _HOMES = {
     "SVMRegressor": "learn.svm.regressor",
     "WearModel": "wear.model",
     "analyze_runs": "doe.loop",
+    "export_study": "monitor.tables",
     "load": "store.models",
     "minimize": "search.minimize",
     "plan_runs": "doe.plans",
@@ -60,9 +64,9 @@ _HOMES = {
 }
 __all__ = [
     "BackPropagation", "Command", "CutwiseError", "CutwiseWarning", "Dialect", "DifferentialEvolution", "FishSwarm",
-    "GeneticAlgorithm", "GridSearch", "NetworkRegressor", "ParticleSwarm", "Reading", "Recording", "ResponseModel",
-    "SVMClassifier", "SVMRegressor", "WearModel", "analyze_runs", "load", "minimize", "plan_runs", "read_recording",
-    "read_table", "refine_design", "run_plan", "save", "window_features",
+    "GeneticAlgorithm", "GridSearch", "Monitor", "NetworkRegressor", "ParticleSwarm", "Reading", "Recording",
+    "ResponseModel", "SVMClassifier", "SVMRegressor", "WearModel", "analyze_runs", "export_study", "load", "minimize",
+    "plan_runs", "read_recording", "read_table", "refine_design", "run_plan", "save", "window_features",
 ]  # fmt: skip
 
 

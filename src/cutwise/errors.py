@@ -1,7 +1,8 @@
 """What cutwise raises and warns."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class CutwiseError(ValueError):
@@ -14,6 +15,18 @@ class CutwiseWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, CutwiseWarning, stacklevel=3)
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Around the imports of an extra's libraries."""
+    try:
+        yield
+    except ModuleNotFoundError as failure:
+        raise CutwiseError(
+            f"This needs {failure.name}, which comes with the '{extra}' extra. "
+            f'In a clone of cutwise, run: pip install ".[{extra}]"'
+        ) from None
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -6,12 +6,12 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from cutwise.cli.terminal import say
 
-_INTERRUPTED = 130
+INTERRUPTED = 130
 _SECONDS_TO_TIDY_UP = 1.0
 
 
@@ -52,6 +52,29 @@ def stopping_on_interrupt() -> Iterator[None]:
         sender.close()
 
 
+@contextmanager
+def asking_to_stop(stop: Callable[[], None]) -> Iterator[None]:
+    """For a command that runs until it is told to end: the first Ctrl-C or SIGTERM lets it finish its record."""
+    earlier = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    watcher = signal.set_wakeup_fd(-1)
+
+    def restore() -> None:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+        signal.set_wakeup_fd(watcher)
+
+    def ask(*_: object) -> None:
+        restore()
+        stop()
+
+    for number in earlier:
+        signal.signal(number, ask)
+    try:
+        yield
+    finally:
+        restore()
+
+
 def _stop() -> None:
     say("Stopped. No file was left half-written.")
-    os._exit(_INTERRUPTED)  # a normal exit would wait for threads that are inside compiled code
+    os._exit(INTERRUPTED)  # a normal exit would wait for threads that are inside compiled code

@@ -50,6 +50,9 @@ Ignore = Annotated[list[str] | None, Option(metavar="A,B", help="Columns to leav
 Limit = Annotated[float | None, Option(metavar="MM", help="Flank wear at which a tool is changed.  [default: 0.3]")]
 Edges = Annotated[str | None, Option(metavar="MM,MM,MM", help="Wear at which small, middle and severe begin.")]
 At = Annotated[list[str] | None, Option(metavar="ap=3,fz=0.05", help="Conditions, by name.")]
+NewTool = Annotated[bool, Option("--new-tool", help="The first cut is a fresh tool's.")]
+AlreadyCut = Annotated[float | None, Option(min=0, metavar="MIN", help="The tool's age before the first cut.")]
+UseMeasured = Annotated[bool, Option("--use-measured", help="Let the study's measured wear correct the cuts after it.")]
 Inputs = Annotated[list[str] | None, Option(metavar="A,B", help="The columns that were set.")]
 Outputs = Annotated[list[str] | None, Option(metavar="Y,Z", help="The columns that were measured.")]
 Categorical = Annotated[list[str] | None, Option(metavar="A,B", help="Inputs whose numbers are only labels.")]
@@ -71,11 +74,11 @@ def listed(values: Sequence[str] | None) -> tuple[str, ...]:
     return tuple(filter(None, items))
 
 
-def settings_of(values: Sequence[str] | None) -> dict[str, str]:
+def settings_of(values: Sequence[str] | None, option: str = "--at", example: str = "ap=3,fz=0.05") -> dict[str, str]:
     pairs = [[part.strip() for part in item.split("=", 1)] for item in listed(values)]
     if not all(len(pair) == 2 and all(pair) for pair in pairs) or len({pair[0] for pair in pairs}) < len(pairs):
         raise CutwiseError(
-            f"--at '{','.join(values or ())}' is not NAME=VALUE, each name once. Write it like ap=3,fz=0.05."
+            f"{option} '{','.join(values or ())}' is not NAME=VALUE, each name once. Write it like {example}."
         )
     return dict(pairs)
 

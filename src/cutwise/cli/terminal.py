@@ -28,7 +28,7 @@ class _Progress:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._last_line = time.monotonic()
+        self._last_line, self._last_note = time.monotonic(), ""
 
     def advance(self, label: str, done: int, total: int) -> None:
         with self._lock:
@@ -43,7 +43,9 @@ class _Progress:
 
     def note(self, message: str) -> None:
         with self._lock:
-            say(message)
+            if message != self._last_note:  # a live monitor meets the same thing at every cut
+                self._last_note = message
+                say(message)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
+from cutwise.cli import live
 from cutwise.cli import options as o
 from cutwise.cli.terminal import show, write
 
@@ -63,14 +64,10 @@ def predict(
         list[Path], Argument(metavar="STUDY | RECORDING...", help="A study, or one tool's cuts in order.")
     ],
     out: o.Out = None,
-    new_tool: Annotated[bool, Option("--new-tool", help="The recordings start with a fresh tool.")] = False,
-    already_cut: Annotated[
-        float | None, Option(min=0, metavar="MIN", help="The tool's age before the recordings.")
-    ] = None,
+    new_tool: o.NewTool = False,
+    already_cut: o.AlreadyCut = None,
     at: o.At = None,
-    use_measured: Annotated[
-        bool, Option("--use-measured", help="Let the study's measured wear correct the cuts after it.")
-    ] = False,
+    use_measured: o.UseMeasured = False,
     tool: o.Tool = None,
     where: o.Where = None,
     *,
@@ -108,3 +105,7 @@ def predict(
         print(predictions.write_json())
     else:
         print(render_table(summary.sections[0].tables[0] if out else prediction_table(predictions)))
+
+
+app.command()(live.monitor)
+app.command()(live.export)

@@ -26,6 +26,7 @@ recordings/     three seconds of force from each cut, with air before and after,
 
     cutwise wear fit study.csv -o wear.cutwise --report report.html
     cutwise wear predict wear.cutwise next_tool.csv
+    cutwise wear monitor wear.cutwise --source next_tool.csv
 
 Models and reports are labelled simulated as long as every tool's name starts with "simulated".
 """

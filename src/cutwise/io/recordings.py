@@ -121,13 +121,15 @@ class Reading:
     def open(self, path: PathLike, *, with_settings: bool = False) -> Iterator[Stream]:
         """`with_settings` also takes arrays far too short to be channels."""
         with open_source(path, self.names, self.dialect) as file:
-            stream = self._stream(file, choose_channels(file, self.channels, str(path), with_settings), str(path))
-            gains = scales_of(file, stream.tracks, self.scale, str(path))
-            units = [
-                unit if gain is None else unit_after_scaling(unit)
-                for unit, gain in zip(stream.units, gains, strict=True)
-            ]
-            yield stream.scaled([gain or 1.0 for gain in gains], units).trimmed(self.start, self.stop)
+            yield self.stream(file, str(path), with_settings=with_settings)
+
+    def stream(self, file: Source, source: str, *, with_settings: bool = False) -> Stream:
+        stream = self._stream(file, choose_channels(file, self.channels, source, with_settings), source)
+        gains = scales_of(file, stream.tracks, self.scale, source)
+        units = [
+            unit if gain is None else unit_after_scaling(unit) for unit, gain in zip(stream.units, gains, strict=True)
+        ]
+        return stream.scaled([gain or 1.0 for gain in gains], units).trimmed(self.start, self.stop)
 
     def _stream(self, file: Source, chosen: list[int], source: str) -> Stream:
         tracks, fault = [file.tracks[k] for k in chosen], mismatch(file, chosen, source)

@@ -78,11 +78,13 @@ def band_plot(
     }
     line = series_plot({"estimate": (x, y[:, 0])}, {}, {}, mode="lines" if len(x) > 1 else "markers")
     figure = _figure([band, *line["data"]], x_axis, y_axis)
-    if limit is not None:
-        style = {"dash": "dash", "width": 1, "color": "#c0271a"}
-        shape = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": limit, "y1": limit, "line": style}
-        figure["layout"]["shapes"] = [shape]
-    return figure
+    return figure if limit is None else with_limits(figure, limit)
+
+
+def with_limits(figure: Figure, *limits: float) -> Figure:
+    """The figure with a dashed line across it at each of these heights."""
+    line = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "line": {"dash": "dash", "width": 1, "color": "#c0271a"}}
+    return figure | {"layout": figure["layout"] | {"shapes": [line | {"y0": limit, "y1": limit} for limit in limits]}}
 
 
 def overlaid(figure: Figure, *others: Figure) -> Figure:

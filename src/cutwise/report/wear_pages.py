@@ -38,7 +38,7 @@ def fit_page(model: WearModel, measured: MeasuredCuts, *more: Section) -> bytes:
         held_out = [held_out_section(fitted.validation, fitted.states)] if fitted.validation.tools else []
         correlations, closing = known.wear_correlations(), [search_section(model.history_)]
     study = [features_section(known, correlations)] if len(correlations) else []
-    if isinstance(known.inputs, Sensors):
+    if isinstance(known.inputs, Sensors) and known.study.files:
         study.append(signals_section(known, known.inputs))
     summary = model_summary(fitted)
     *results, facts = summary.sections

@@ -50,7 +50,8 @@ class Clock:
         elif self.per_recorded_second and not np.isnan(moment.recorded):
             age = hands.age + max(cuts, 1) * moment.recorded * self.per_recorded_second
         else:
-            age = hands.age + cuts * self.per_cut
+            recorded = moment.recorded * (factor("s", self.unit) or 0.0)  # a cut lasts at least as long as this
+            age = hands.age + cuts * float(np.fmax(self.per_cut, recorded))
         hands.age, hands.number, hands.cuts = max(age, hands.age), number, hands.cuts + 1
         return hands.age
 
@@ -78,7 +79,7 @@ class Clock:
     def moments(self, study: Study, recorded: Sequence[float]) -> list[Moment]:
         scale = self.scale_of(study.time_header, study.source)
         if scale is None and self.source == "time":
-            if not study.files:
+            if np.isnan(recorded).all():
                 raise CutwiseError(f"{study.source}: the model was fitted with a 'time' column. Add one.")
             length = "as its recording" if self.per_recorded_second else f"{self.per_cut:g} {self.unit or ''}".strip()
             progress.note(f"No times are given, so each cut is taken to last {length}, as in training.")
@@ -92,7 +93,7 @@ def learn_clock(study: Study, recorded: np.ndarray) -> Clock:
     if runs_on:
         progress.note("The cut numbers run on from tool to tool, so each tool is taken as new at its first row.")
     if study.time_header is None:
-        if study.files:
+        if not np.isnan(recorded).all():
             return Clock("recordings", "s", float(np.median(recorded)), 1.0, not runs_on)
         return Clock("cuts", "cuts", is_numbered_by_tool=not runs_on)
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -19,7 +19,7 @@ _IDLE_SHARE = 1 / 3  # of the lightest training cut
 _SHAPES = r"sk|skew\w*|kurt\w*|spectral_\w+|\w*freq\w*|centroid|cf|crest\w*|entropy|rms_ratio"
 _PEAKS = r"max\w*|min(?:imum)?|peak\w*|p2p|ptp|pp|range"
 _SIZES = r"mean|avg|average|median|rms|std\w*|sd|var|variance|energy|abs_?mean"
-_STATISTIC = rf"(?:(?P<shape>{_SHAPES})|(?P<peak>{_PEAKS})|{_SIZES})"
+_STATISTIC = rf"(?P<statistic>(?P<shape>{_SHAPES})|(?P<peak>{_PEAKS})|{_SIZES})"
 _NAMINGS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (rf"(?P<channel>.+?)[\s._-]+{_STATISTIC}", rf"{_STATISTIC}[\s._-]+(?P<channel>.+)", _STATISTIC)
@@ -31,13 +31,15 @@ class FeatureName:
     channel: str
     is_shape: bool = False  # it does not change with the signal's size
     is_peak: bool = False
+    statistic: str = field(default="", compare=False)  # as spelled, in lower case
 
 
 def parse_feature(name: str) -> FeatureName:
     """`Fx_rms`, `rms Fx` and `Fx.kurtosis` are of one channel. Any other name is a channel by itself."""
     for naming in _NAMINGS:
         if match := naming.fullmatch(name[:200]):
-            return FeatureName(match.groupdict().get("channel", name), bool(match["shape"]), bool(match["peak"]))
+            channel = match.groupdict().get("channel", name)
+            return FeatureName(channel, bool(match["shape"]), bool(match["peak"]), match["statistic"].lower())
     return FeatureName(name)
 
 

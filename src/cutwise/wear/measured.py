@@ -10,6 +10,7 @@ from cutwise.errors import CutwiseError, listing
 from cutwise.io.recordings import Reading
 from cutwise.runtime import progress
 from cutwise.signals.windows import Windowing
+from cutwise.wear.cut_columns import cut_columns, has_cut_columns
 from cutwise.wear.evidence import Evidence, evenly
 from cutwise.wear.ready_features import ReadyFeatures, split_conditions, usable_columns
 from cutwise.wear.sensors import Sensors, learn_sensors
@@ -93,13 +94,19 @@ def measure_cuts(
         progress.note(f"Left out, because their wear was never measured: {listing(names)}.")
     study, labels = study.keep(chosen), labels.keep(chosen)
 
-    columns = [] if is_classified and study.files else usable_columns(study, leave_out=labels.headers)
+    is_recorded = bool(study.files) or (has_cut_columns(study) and not is_classified)
+    leave_out = [*labels.headers, *(cut_columns(study.headers) if is_recorded else ())]
+    columns = [] if is_classified and is_recorded else usable_columns(study, leave_out=leave_out)
+    if not columns and not is_recorded:
+        raise CutwiseError(
+            f"{study.source}: there is nothing to learn from. Add a 'file' column, or columns of features."
+        )
     inputs: Sensors | ReadyFeatures
     if is_classified:
         inputs, conditions = ReadyFeatures(tuple(columns)), ReadyFeatures(())
     else:
-        inputs, conditions = split_conditions(study, columns)
-    if study.files:
+        inputs, conditions = split_conditions(study, columns, is_recorded=is_recorded)
+    if is_recorded:
         inputs, evidence = learn_sensors(study, reading, windowing, keeps_windows=is_classified, jobs=jobs)
     else:
         evidence = inputs.gather(study, reading, jobs=jobs)

@@ -121,21 +121,16 @@ def usable_columns(study: Study, *, leave_out: Collection[str]) -> list[Column]:
         raise CutwiseError(f"{study.source}: it has over {_MOST_FEATURES:,} columns of features. Keep fewer.")
     if answers := [header for header in headers if is_about_wear(header)]:
         progress.note(f"Not used as inputs, because their names say that they hold the answer: {listing(answers)}.")
-    columns = [
+    return [
         _describe(study, header)
         for header in headers
         if header not in answers
         and split_header(header)[0] not in _NOT_FEATURES
         and as_text(study.others[header]).count()
     ]
-    if not columns and not study.files:
-        raise CutwiseError(
-            f"{study.source}: there is nothing to learn from. Add a 'file' column, or columns of features."
-        )
-    return columns
 
 
-def split_conditions(study: Study, columns: list[Column]) -> tuple[ReadyFeatures, ReadyFeatures]:
+def split_conditions(study: Study, columns: list[Column], *, is_recorded: bool) -> tuple[ReadyFeatures, ReadyFeatures]:
     """The features, which are measured, and the conditions, which someone set."""
     features, conditions = [], []
     for column in columns:
@@ -144,7 +139,7 @@ def split_conditions(study: Study, columns: list[Column]) -> tuple[ReadyFeatures
             continue
         values = study.numbers(column.header)
         levels = len(np.unique(values[~np.isnan(values)]))
-        if study.files or _is_setting(study, column.header, values, levels):
+        if is_recorded or _is_setting(study, column.header, values, levels):
             conditions.append(Column(column.header, (), levels <= 1))
         else:
             features.append(column)

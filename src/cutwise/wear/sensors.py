@@ -21,13 +21,20 @@ from cutwise.signals.moments import FEATURES, MEAN, PAPER_FEATURES, PINNED, RMS
 from cutwise.signals.passes import Pass, joined, measure_passes
 from cutwise.signals.windows import Windowing, column_medians
 from cutwise.units import factor, split_header
+from cutwise.wear.cut_columns import (
+    WEAR_FEATURES,
+    Measuring,
+    Units,
+    columns_described,
+    evidence_from_columns,
+    has_cut_columns,
+)
 from cutwise.wear.evidence import Evidence
 from cutwise.wear.health import Health, Load, dead_deviations, pinned_levels
-from cutwise.wear.states import NOT_ZEROED
+from cutwise.wear.states import GAP, NOT_ZEROED
 from cutwise.wear.study import Study
 
 _FROM_TRAINING = "as in training"
-_WEAR_FEATURES = ("mean", "rms", "variance", "peak_to_peak", "skewness", "kurtosis", "mean_frequency")
 
 Result = TypeVar("Result")
 
@@ -58,11 +65,19 @@ class Sensors:
     @property
     def features(self) -> tuple[str, ...]:
         """Of each channel."""
-        return PAPER_FEATURES if self.keeps_windows else _WEAR_FEATURES
+        return PAPER_FEATURES if self.keeps_windows else WEAR_FEATURES
 
     @property
     def feature_names(self) -> list[str]:
         return [f"{channel.name}.{feature}" for channel in self.channels for feature in self.features]
+
+    @property
+    def units(self) -> dict[str, str | None]:
+        return {channel.name: channel.unit for channel in self.channels}
+
+    @property
+    def measuring(self) -> Measuring:
+        return Measuring(self.rate, self.windowing, self.is_zeroed)
 
     def health(self, typical: np.ndarray, pinned: np.ndarray, tools: np.ndarray) -> Health:
         """From the training cuts, a row for each."""
@@ -85,8 +100,8 @@ class Sensors:
 
     def gather(self, study: Study, reading: Reading, *, jobs: int | None) -> list[Evidence]:
         """The features of every cut's steady cutting. Options in `reading` replace the stored ones."""
-        if self.is_zeroed and reading.zero == NONE:
-            raise CutwiseError("The model's training cuts were zeroed, so these must be too. Leave --zero out.")
+        if has_cut_columns(study) and not self.keeps_windows:
+            return evidence_from_columns(study, self.units, self.measuring)
         return self.read(study, reading, self.evidence, jobs=jobs)
 
     def read(
@@ -97,9 +112,6 @@ class Sensors:
             raise CutwiseError(
                 f"{study.source}: the model was fitted on recordings. Add a 'file' column that names them."
             )
-        lacking = [channel.name for channel in self.channels if not channel.is_among(reading.channels)]
-        if reading.channels and lacking:
-            raise CutwiseError(f"The model needs {listing(lacking)}, which --channels leaves out. Drop the option.")
         assumed = []
 
         def of_cut(cut: int) -> Result:
@@ -116,33 +128,44 @@ class Sensors:
     @contextmanager
     def open(self, study: Study, cut: int, given: Reading) -> Iterator[Stream]:
         """One cut's recording, in the model's channels and units."""
-        stored, is_trimmed = self.reading, given.start is not None or given.stop is not None
-        reading = replace(
+        part = self.reading if given.start is None and given.stop is None else given
+        with open_whole(study, cut, self.reading_for(given)) as stream:
+            yield self.conformed(stream, given).trimmed(part.start, part.stop)
+
+    def conformed(self, stream: Stream, given: Reading) -> Stream:
+        """A stream of the model's channels, under its names and in its units."""
+        if stream.rate is None and self.is_rate_given and not stream.fault:
+            stream = replace(stream, rate=self.rate, rate_origin=_FROM_TRAINING)
+        if not same_rate(stream.known_rate(), self.rate):
+            raise CutwiseError(
+                f"{stream.source}: its rate is {stream.rate:g} Hz, but the model's is {self.rate:g} Hz. "
+                "Features depend on the rate: record every cut at one rate."
+            )
+        if len(stream.channels) < len(self.channels):
+            raise CutwiseError(
+                f"{stream.source}: one column stands for two of the model's channels. Check their letter case."
+            )
+        gains = [
+            _gain(channel, unit, channel.is_among(given.scale), stream.source)
+            for channel, unit in zip(self.channels, stream.units, strict=True)
+        ]
+        # A window must hold as many samples as in training, even where the rate differs in its last digit.
+        stream = replace(stream, rate=self.rate, channels=[channel.name for channel in self.channels])
+        return stream.scaled(gains, [channel.unit for channel in self.channels])
+
+    def reading_for(self, given: Reading) -> Reading:
+        """The options given, over those stored. They may not undo what the model needs."""
+        if self.is_zeroed and given.zero == NONE:
+            raise CutwiseError("The model's training cuts were zeroed, so these must be too. Leave --zero out.")
+        lacking = [channel.name for channel in self.channels if not channel.is_among(given.channels)]
+        if given.channels and lacking:
+            raise CutwiseError(f"The model needs {listing(lacking)}, which --channels leaves out. Drop the option.")
+        return replace(
             given,
             channels=tuple(channel.name for channel in self.channels),
-            names=given.names or stored.names,
-            dialect=stored.dialect if given.dialect == Dialect() else given.dialect,
+            names=given.names or self.reading.names,
+            dialect=self.reading.dialect if given.dialect == Dialect() else given.dialect,
         )
-        with _open_whole(study, cut, reading) as stream:
-            if stream.rate is None and self.is_rate_given and not stream.fault:
-                stream = replace(stream, rate=self.rate, rate_origin=_FROM_TRAINING)
-            if not same_rate(stream.known_rate(), self.rate):
-                raise CutwiseError(
-                    f"{stream.source}: its rate is {stream.rate:g} Hz, but the model's is {self.rate:g} Hz. "
-                    "Features depend on the rate: record every cut at one rate."
-                )
-            if len(stream.channels) < len(self.channels):
-                raise CutwiseError(
-                    f"{stream.source}: one column stands for two of the model's channels. Check their letter case."
-                )
-            gains = [
-                _gain(channel, unit, channel.is_among(given.scale), stream.source)
-                for channel, unit in zip(self.channels, stream.units, strict=True)
-            ]
-            part = given if is_trimmed else stored
-            # A window must hold as many samples as in training, even where the rate differs in its last digit.
-            stream = replace(stream, rate=self.rate, channels=list(reading.channels))
-            yield stream.scaled(gains, [channel.unit for channel in self.channels]).trimmed(part.start, part.stop)
 
     def evidence(self, passes: Sequence[Pass]) -> Evidence:
         """All the passes of a recording are one cut."""
@@ -159,20 +182,29 @@ class Sensors:
         return Evidence(
             rows,
             np.repeat(np.nan_to_num(windows.features[:, :, PINNED]).mean(axis=0), len(self.features)),
-            (NOT_ZEROED,) * lacks_zero + ("gap",) * (not is_whole.all()),
+            (NOT_ZEROED,) * lacks_zero + (GAP,) * (not is_whole.all()),
             is_trusted=bool(is_whole.mean() >= 0.5) and not lacks_zero,
             middle=float(windows.starts[len(windows.starts) // 2]),
             seconds=sum(found.end - found.start for found in passes),
         )
 
 
+def plain_sensors(units: Units, how: Measuring) -> Sensors:
+    """For a wear model's features of channels that come as they are."""
+    channels = tuple(Channel(name, unit, unit, 1.0) for name, unit in units.items())
+    return Sensors(channels, how.rate, False, how.is_zeroed, how.windowing, Reading(), keeps_windows=False)
+
+
 def learn_sensors(
     study: Study, reading: Reading, windowing: Windowing, *, keeps_windows: bool, jobs: int | None
 ) -> tuple[Sensors, list[Evidence]]:
     """The channels, units and rate of the study's first recording, which all others must have; and each cut."""
+    if has_cut_columns(study):
+        sensors = plain_sensors(*columns_described(study))
+        return sensors, sensors.gather(study, reading, jobs=jobs)
     # The sensors hold the scale, and apply it only to files in the first one's unit.
     unscaled = replace(reading, scale={})
-    with warnings.catch_warnings(action="ignore"), _open_whole(study, 0, unscaled) as first:
+    with warnings.catch_warnings(action="ignore"), open_whole(study, 0, unscaled) as first:
         gains = scales_of(first.file, first.tracks, reading.scale, first.source)
     channels = tuple(
         Channel(name, unit_after_scaling(unit) if gain else unit, unit, gain or 1.0)
@@ -192,7 +224,7 @@ def learn_sensors(
     return sensors, [ways[sensors.is_zeroed] for ways in cuts]
 
 
-def _open_whole(study: Study, cut: int, reading: Reading) -> AbstractContextManager[Stream]:
+def open_whole(study: Study, cut: int, reading: Reading) -> AbstractContextManager[Stream]:
     files: list[Path] = study.files or []
     rate = reading.rate if np.isnan(study.rates[cut]) else float(study.rates[cut])
     if rate and reading.rate and not same_rate(rate, reading.rate):

@@ -14,7 +14,7 @@ STATES = ("new", "small", "middle", "severe")
 CONTINUE, INSPECT, CHANGE, UNKNOWN = "continue", "inspect", "change", "unknown"
 
 # Warnings that an action rests on.
-OUTSIDE, STEP, NOT_ZEROED = "outside_training", "step_change", "not_zeroed"
+OUTSIDE, STEP, NOT_ZEROED, GAP = "outside_training", "step_change", "not_zeroed", "gap"
 
 UNVALIDATED = (
     "Unvalidated: the study has one tool, so nothing shows how the model does on another. "

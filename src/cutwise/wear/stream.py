@@ -1,7 +1,7 @@
 """A fitted model taking cuts as they come. `predict` is a stream that is given a whole study at once."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,11 @@ from cutwise.wear.study import ONE_TOOL, Study, read_study, study_of_recordings,
 
 Conditions = Mapping[str, float | str]
 Columns = dict[str, list[Any]]
+_WEARS, _LIVES = (
+    ("wear_predicted [mm]", "wear_low [mm]", "wear_high [mm]"),
+    ("life_left", "life_left_low", "life_left_high"),
+)
+WEAR_COLUMNS = (*_WEARS, *_LIVES, "life_unit")
 
 
 @dataclass(frozen=True)
@@ -91,22 +96,47 @@ class WearStream:
             study = study_of_recordings([cut], str(tool))
         return {name: values[0] for name, values in self._follow(study, at, evidence).items()}
 
+    def push_gathered(
+        self, settings: Sequence[Mapping[str, Any]], evidence: list[Evidence], *, tool: str
+    ) -> dict[str, Any]:
+        """One tool's next cuts, whose features are at hand. `settings` has their other cells. Gives the last row."""
+        table = pl.DataFrame([{**cells, "tool": tool} for cells in settings], infer_schema_length=None)
+        return {name: values[-1] for name, values in self._follow(read_study(table), None, evidence).items()}
+
+    def checked(self, study: Study, at: Conditions) -> tuple[Study, list[Evidence] | None, np.ndarray]:
+        """The study as it would be followed, its evidence unless that is in files, and the wear that would be read."""
+        study, fitted = self._prepared(study, at), self._fitted
+        is_in_files = bool(study.files) and not isinstance(fitted.inputs, ReadyFeatures)
+        evidence = None if is_in_files else fitted.inputs.gather(study, self._reading, jobs=self._jobs)
+        wear = self._wear(study)
+        if isinstance(fitted, FittedWear):
+            cuts = evidence or [Evidence(np.empty((1, 0)), np.empty(0), seconds=0.0)] * len(wear)
+            cuts_by_tool(study, cuts, wear, fitted.conditions, fitted.clock, [Hands() for _ in study.tool_rows])
+        return study, evidence, wear
+
     def push_study(self, study: Study, *, at: Conditions | None = None) -> pl.DataFrame:
         """The rows of `predict`, going on from where each tool stands."""
         table = pl.DataFrame(self._follow(study, at), schema_overrides={"state": pl.String, "life_unit": pl.String})
         return table.with_columns(whole_if_possible(study.tools))
 
-    def _follow(self, study: Study, at: Conditions | None, evidence: list[Evidence] | None = None) -> Columns:
+    def _prepared(self, study: Study, at: Conditions) -> Study:
         ignored = [find_column(study.headers, name, source=study.source) for name in self._options.ignore]
         study = study.without([header for header in ignored if header])
+        return with_conditions(study, at, self._fitted.conditions) if isinstance(self._fitted, FittedWear) else study
+
+    def _wear(self, study: Study) -> np.ndarray:
+        if self._use_measured:
+            return read_wear(study, self._options.wear, self._options.wear_unit)
+        return np.full(len(study.rows), np.nan)
+
+    def _follow(self, study: Study, at: Conditions | None, evidence: list[Evidence] | None = None) -> Columns:
         fitted, keys = self._fitted, [tool_key(study.tools[int(rows[0])]) for rows in study.tool_rows]
-        if isinstance(fitted, FittedWear):
-            if not study.headers and keys[0] not in self._tools:
-                raise CutwiseError(
-                    f"{study.source}: the tool's age is not known, and a worn tool must not set its own fresh level. "
-                    "Give --new-tool or --already-cut MIN (in Python: new_tool or already_cut)."
-                )
-            study = _with_conditions(study, at or {}, fitted.conditions)
+        if isinstance(fitted, FittedWear) and not study.headers and keys[0] not in self._tools:
+            raise CutwiseError(
+                f"{study.source}: the tool's age is not known, and a worn tool must not set its own fresh level. "
+                "Give --new-tool or --already-cut MIN (in Python: new_tool or already_cut)."
+            )
+        study = self._prepared(study, at or {})
         evidence = evidence or fitted.inputs.gather(study, self._reading, jobs=self._jobs)
         tools = [self._tools.get(key) or self._started() for key in keys]
         if isinstance(fitted, FittedWear):
@@ -127,10 +157,8 @@ class WearStream:
     def _estimates(
         self, fitted: FittedWear, study: Study, evidence: list[Evidence], tools: list[_Tool]
     ) -> tuple[Columns, list[tuple[str, ...]]]:
-        options, wear = self._options, np.full(len(evidence), np.nan)
-        if self._use_measured:
-            wear = read_wear(study, options.wear, options.wear_unit)
-        by_tool = cuts_by_tool(study, evidence, wear, fitted.conditions, fitted.clock, [tool.hands for tool in tools])
+        hands = [tool.hands for tool in tools]
+        by_tool = cuts_by_tool(study, evidence, self._wear(study), fitted.conditions, fitted.clock, hands)
         by_row: dict[int, Estimate] = {}
         for tool, rows, cuts in zip(tools, study.tool_rows, by_tool, strict=True):
             by_row.update(zip(rows.tolist(), tool.tracker.advance(cuts) if tool.tracker else (), strict=True))
@@ -141,11 +169,10 @@ class WearStream:
         columns: Columns = {
             "state": [STATES[state] for state in np.searchsorted(fitted.edges, [row.wear for row in found], "right")],
             "action": [row.action for row in found],
-            "wear_predicted [mm]": [row.wear for row in found],
-            "wear_low [mm]": [row.wear_low for row in found],
-            "wear_high [mm]": [row.wear_high for row in found],
         }
-        for name in ("life_left", "life_left_low", "life_left_high"):
+        for header, name in zip(_WEARS, ("wear", "wear_low", "wear_high"), strict=True):
+            columns[header] = [getattr(row, name) for row in found]
+        for name in _LIVES:
             columns[name] = [float(f"{getattr(row, name) / (scale or 1):.4g}") for row in found]
         return columns | {"life_unit": [unit] * len(found)}, [row.warnings for row in found]
 
@@ -160,7 +187,7 @@ def _verdicts(fitted: FittedClassifier, evidence: list[Evidence]) -> tuple[Colum
     return columns, [verdict.warnings for verdict in verdicts]
 
 
-def _with_conditions(study: Study, at: Conditions, conditions: ReadyFeatures) -> Study:
+def with_conditions(study: Study, at: Conditions, conditions: ReadyFeatures, *, may_lack: bool = False) -> Study:
     """A value given with no unit is in the model's."""
     headers, added = [column.header for column in conditions.columns], {}
     for given, value in at.items():
@@ -174,7 +201,7 @@ def _with_conditions(study: Study, at: Conditions, conditions: ReadyFeatures) ->
         if not conditions.columns[headers.index(header)].categories and not parse_numbers(added[header])[0].count():
             raise CutwiseError(f"--at: '{given}' needs a number, not '{value}'.")
     lacking = [column.header for column in conditions.columns if not column.is_optional and column.header not in added]
-    if lacking and not study.headers:
+    if lacking and not study.headers and not may_lack:
         example = ",".join(f"{split_header(header)[0]}=VALUE" for header in lacking)
         raise CutwiseError(f"{study.source}: the model needs their {listing(lacking)}. Give --at {example}")
-    return replace(study, others=pl.DataFrame([*study.others, *added.values()])) if added else study
+    return study.with_columns(list(added.values()))

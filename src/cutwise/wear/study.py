@@ -84,6 +84,9 @@ class Study:
             others=others,
         )
 
+    def with_columns(self, columns: Sequence[pl.Series]) -> "Study":
+        return replace(self, others=pl.DataFrame([*self.others, *columns])) if columns else self
+
     def without(self, headers: Collection[str]) -> "Study":
         """The study as if it did not have these columns."""
         return replace(

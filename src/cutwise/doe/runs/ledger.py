@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cutwise.errors import CutwiseError
+from cutwise.io.database import check_format, connect, is_busy
 
 _FORMAT = 1
 _FILE = "runs.sqlite"
@@ -31,19 +32,13 @@ class Ledger:
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
         with self._explained():
-            self._database = sqlite3.connect(self._path, timeout=0, isolation_level=None, check_same_thread=False)
-            try:
-                self._open()
-            except BaseException:
-                self._database.close()
-                raise
+            self._database = connect(self._path, self._prepare)
 
-    def _open(self) -> None:
-        run = self._database.execute
+    def _prepare(self, database: sqlite3.Connection) -> None:
+        run = database.execute
         run("PRAGMA locking_mode = EXCLUSIVE")
         run("PRAGMA journal_mode = WAL")
-        if run("PRAGMA user_version").fetchone()[0] > _FORMAT:
-            raise CutwiseError(f"{self._path}: a later cutwise wrote it. Upgrade cutwise.")
+        check_format(database, _FORMAT, self._path)
         run("CREATE TABLE IF NOT EXISTS records (key TEXT PRIMARY KEY, record TEXT NOT NULL)")
         run(f"PRAGMA user_version = {_FORMAT}")
 
@@ -66,7 +61,7 @@ class Ledger:
             with self._lock:
                 yield
         except sqlite3.Error as failure:
-            if getattr(failure, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+            if is_busy(failure):
                 raise CutwiseError(f"{self._path}: another cutwise is making these runs. Wait for it to end.") from None
             raise CutwiseError(
                 f"{self._path}: runs cannot be recorded ({failure}). Check the disk, or write the results elsewhere."

@@ -23,15 +23,10 @@ class TextFile:
             head = file.read(head_bytes)
             is_whole = not file.read(1)
         head = head if is_whole else head.rstrip(_NOT_ASCII)  # half a character fits no encoding
-        fitting = (
-            [encoding] if encoding else [m.encoding for m in from_bytes(head, cp_isolation=_ENCODINGS, threshold=1.0)]
-        )
-        if not fitting:
-            raise self._not_text()
-        self.encoding = encoding or min(fitting, key=_ENCODINGS.index)
+        self.encoding = encoding or encoding_of(head, path)
         text = head.decode(self.encoding, "replace").removeprefix("\ufeff")
         if text[:1000].count("\0") > 50:
-            raise self._not_text()
+            raise _not_text(self.path)
         self._needs_no_decoding = self.encoding == "utf_8" and text.count("\r") <= text.count("\r\n") + 1
         self.head = io.StringIO(text[: 2**22], newline=None).read().split("\n")
         limits.check_limit(max(map(len, self.head)), limits.LINE_BYTES, "characters in a line", path)
@@ -49,13 +44,13 @@ class TextFile:
                 with io.TextIOWrapper(file, self.encoding) as text:
                     yield from (piece.removeprefix("\ufeff").encode() for piece in self._pieces(text, skip))
             except UnicodeError:
-                raise self._not_text() from None
+                raise _not_text(self.path) from None
 
     def decode(self, piece: bytes) -> str:
         try:
             return piece.decode().replace("\r\n", "\n").replace("\0", "")
         except UnicodeError:
-            raise self._not_text() from None
+            raise _not_text(self.path) from None
 
     def _pieces(self, file: IO[AnyStr], skip: int) -> Iterator[AnyStr]:
         list(islice(file, skip))
@@ -64,8 +59,16 @@ class TextFile:
             limits.check_limit(len(rest), limits.LINE_BYTES, "characters in a line", self.path)
             yield piece + rest
 
-    def _not_text(self) -> CutwiseError:
-        return CutwiseError(
-            f"{self.path}: it is neither a known format nor text in one encoding (UTF-8, UTF-16 or Windows-1252). "
-            "Export it as CSV, or name its encoding with --encoding."
-        )
+
+def encoding_of(head: bytes, source: object) -> str:
+    fitting = [match.encoding for match in from_bytes(head, cp_isolation=_ENCODINGS, threshold=1.0)]
+    if not fitting:
+        raise _not_text(source)
+    return min(fitting, key=_ENCODINGS.index)
+
+
+def _not_text(source: object) -> CutwiseError:
+    return CutwiseError(
+        f"{source}: it is neither a known format nor text in one encoding (UTF-8, UTF-16 or Windows-1252). "
+        "Export it as CSV, or name its encoding with --encoding."
+    )

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-import numpy as np
 import polars as pl
 
 from cutwise.errors import CutwiseError, warn
@@ -37,22 +36,27 @@ class TextSamples:
                 piece += end
                 if torn.strip(b" \t\r\0\x1a`"):
                     warn(f"{path}: the last line has no line end, so it may be cut short, and is left out.")
-            if (table := self._directly(piece)) is not None:
-                lines, count = None, table.height
-            else:
-                (table, lines), count = (
-                    split_cells(self._file.decode(piece), self._layout, line, path),
-                    piece.count(b"\n"),
-                )
-                table = without_totals(table, path) if is_last else table
-
-            def place(row: int, lines: np.ndarray | None = lines, line: int = line) -> str:
-                return f"{path}, line {line + row + 1 if lines is None else lines[row]}"
-
-            table = table.select(str(k) for k in chosen)
-            table = table if lines is None else self._style.plain(table, place)
-            yield [as_floats(column, tracks[k].name, place) for k, column in zip(chosen, table, strict=True)]
+            block, count = self.parse(piece, line, tracks, chosen, is_last=is_last)
+            yield block
             line += count
+
+    def parse(
+        self, piece: bytes, line: int, tracks: Sequence[Track], chosen: Sequence[int], *, is_last: bool = False
+    ) -> tuple[Block, int]:
+        """The samples in some whole lines, the first of which is `line`; and the number of lines."""
+        path, lines = self._file.path, None
+        if (table := self._directly(piece)) is not None:
+            count = table.height
+        else:
+            (table, lines), count = split_cells(self._file.decode(piece), self._layout, line, path), piece.count(b"\n")
+            table = without_totals(table, path) if is_last else table
+
+        def place(row: int) -> str:
+            return f"{path}, line {line + row + 1 if lines is None else lines[row]}"
+
+        table = table.select(str(k) for k in chosen)
+        table = table if lines is None else self._style.plain(table, place)
+        return [as_floats(column, tracks[k].name, place) for k, column in zip(chosen, table, strict=True)], count
 
     def _directly(self, piece: bytes) -> pl.DataFrame | None:
         layout, mark = self._layout, self._style.mark

@@ -1,0 +1,109 @@
+"""Alarms. One stands until it is acknowledged, and its cause must stay away for some cuts before it can come again."""
+
+from collections.abc import Callable
+from typing import Any
+
+from cutwise.monitor.journal import Journal, now
+from cutwise.monitor.judges.by_level import FALL, RISE
+from cutwise.monitor.judges.judge import Row
+from cutwise.monitor.tools import Tool
+from cutwise.signals import sudden
+from cutwise.wear.states import CHANGE, INSPECT, UNKNOWN
+
+BREAKAGE, OVERLOAD, DEAD_CHANNEL = "breakage", "overload", "dead_channel"
+HELD_ACTIONS = {CHANGE: CHANGE} | dict.fromkeys((INSPECT, RISE, FALL, BREAKAGE, OVERLOAD), INSPECT)
+_CUTS_TO_CLEAR, _SHOWN = 3, 20
+_SUDDEN = {
+    sudden.JUMP: "The load jumped to {:.1f} times this cut's highest: a broken tool, or an overload.",
+    sudden.TOOTH: "The load drops out again and again, and peaks at {:.1f} times its highest: a broken tooth.",
+    sudden.FALL: "The load fell at once to {:.0%} of its level, and stayed there.",
+    sudden.SNAP: "The load vanished at once, far faster than it came on at the entry.",
+    sudden.OVERLOAD: "The load is {:.1f} times the highest in this tool's earlier cuts.",
+}
+
+Alarm = dict[str, Any]
+
+
+def kind_of(change: sudden.Sudden) -> str:
+    return OVERLOAD if change.kind == sudden.OVERLOAD else BREAKAGE
+
+
+class Alarms:
+    def __init__(self, machine: str, journal: Journal, tell: Callable[[Alarm], None]) -> None:
+        self._machine, self._journal, self._tell = machine, journal, tell
+        self._seen: tuple[int, list[Alarm], int, set[str]] | None = None
+
+    def sound(self, tool: Tool, kind: str, message: str) -> None:
+        """A second break is news as soon as the first is acknowledged."""
+        self._seen = None
+        with self._journal.transaction():
+            standing = self._journal.first(
+                "SELECT id FROM alarms WHERE tool = ? AND kind = ? AND (acknowledged IS NULL OR cuts_to_clear > ?)",
+                tool.id, kind, _CUTS_TO_CLEAR if kind in (BREAKAGE, OVERLOAD) else 0,
+            )  # fmt: skip
+            if standing:
+                self._journal.rows("UPDATE alarms SET cuts_to_clear = ? WHERE id = ?", _CUTS_TO_CLEAR, standing["id"])
+                return
+            cells = {"machine": self._machine, "kind": kind, "message": message, "raised": now()}
+            number = self._journal.add("alarms", tool=tool.id, cuts_to_clear=_CUTS_TO_CLEAR, **cells)
+            self._tell({"id": number, "tool": tool.name, **cells})  # before the wait for the disk
+
+    def after_change(self, tool: Tool, change: sudden.Sudden) -> None:
+        self.sound(tool, kind_of(change), _SUDDEN[change.kind].format(change.ratio))
+
+    def after_cut(self, tool: Tool, row: Row, is_told_of: bool) -> None:
+        """`is_told_of`: a breakage or overload alarm already stands for this cut."""
+        self._seen, codes, action = None, row["warning"].split(), row["action"]
+        self._journal.rows(
+            "UPDATE alarms SET cuts_to_clear = cuts_to_clear - 1 WHERE tool = ? AND cuts_to_clear", tool.id
+        )
+        figures = figures_of(row)
+        if action == CHANGE:
+            self.sound(tool, CHANGE, f"Change the tool. {figures}")
+        elif kind := next((code for code in (RISE, FALL) if code in codes), None):
+            self.sound(tool, kind, f"The load has {'risen' if kind == RISE else 'fallen'}. {figures}")
+        elif action == INSPECT and not is_told_of:
+            self.sound(tool, INSPECT, f"Inspect the tool. {figures}")
+        if dead := [code.partition(":")[2] for code in codes if code.startswith(f"{DEAD_CHANNEL}:")]:
+            self.sound(tool, DEAD_CHANNEL, f"Channel {', '.join(dead)} is dead.")
+        elif action == UNKNOWN:
+            self.sound(tool, UNKNOWN, f"The tool cannot be judged. {figures}")
+
+    def after_measurement(self, tool: Tool, wear: float, limit: float | None) -> None:
+        self._seen = None
+        self._journal.rows("UPDATE alarms SET cuts_to_clear = 0 WHERE tool = ?", tool.id)
+        if limit is not None and wear >= limit:
+            self.sound(tool, CHANGE, f"Change the tool. Its measured wear is {wear:g} mm.")
+
+    def acknowledge(self, up_to: int) -> None:
+        self._seen = None
+        self._journal.rows(
+            "UPDATE alarms SET acknowledged = ? WHERE machine = ? AND acknowledged IS NULL AND id <= ?",
+            now(), self._machine, up_to,
+        )  # fmt: skip
+
+    def standing(self, tool: Tool) -> tuple[list[Alarm], int, set[str]]:
+        """The latest that are not acknowledged, the number of all such, and the kinds that still hold for this tool."""
+        if self._seen is None or self._seen[0] != tool.id:
+            shown = self._journal.rows(
+                "SELECT alarms.id, kind, message, raised, name AS tool, count(*) OVER () AS open FROM alarms "
+                "JOIN tools ON tools.id = tool WHERE alarms.machine = ? AND acknowledged IS NULL "
+                "ORDER BY alarms.id DESC LIMIT ?",
+                self._machine, _SHOWN,
+            )  # fmt: skip
+            held = self._journal.rows(
+                "SELECT kind FROM alarms WHERE tool = ? AND (acknowledged IS NULL OR cuts_to_clear)", tool.id
+            )
+            alarms = [{key: row[key] for key in row.keys()[:-1]} for row in shown]
+            self._seen = tool.id, alarms, shown[0]["open"] if shown else 0, {row["kind"] for row in held}
+        return self._seen[1:]
+
+
+def figures_of(row: Row) -> str:
+    if row.get("wear_predicted [mm]") is not None:
+        told = f"wear is {row['wear_predicted [mm]']:.3f} mm, at most {row['wear_high [mm]']:.3f}"
+    elif row.get("level") is not None:
+        told = f"the load is {row['level']:.0%} of its normal level"
+    else:
+        told = f"the state is {row['state']}" if row["state"] else "nothing can be said"
+    return f"After cut {row['cut']}, {told}" + (f" ({row['warning']})." if row["warning"] else ".")

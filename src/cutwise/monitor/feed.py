@@ -1,0 +1,175 @@
+"""One machine's samples on their way to finished cuts: split at the air, at events and at breaks in the stream."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from cutwise.io.recordings import Signals
+from cutwise.monitor.scope import Scope
+from cutwise.signals.air import IN_AIR
+from cutwise.signals.moments import MEAN, VARIANCE
+from cutwise.signals.passes import Pass, PassMeter
+from cutwise.signals.sudden import Sudden, SuddenWatch
+from cutwise.signals.windows import Windowing, column_medians
+
+LONGEST_CUT = 600.0  # s; a longer one is judged in parts
+_LONGEST_FILL, _MOST_FILLED = 30.0, 2**24  # s, and values: a longer gap ends the cut
+_LATEST_FINDING = 2.0  # s after its cut's end
+_REMEMBERED_OPERATIONS = 256
+_SHAKE_OF_AIR = 0.25  # of the variance in the cut before
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """A finished cut's passes."""
+
+    signals: Signals
+    passes: list[Pass]
+    end: int = 0  # in samples since the feed began
+    has_gap: bool = False
+    suddens: tuple[Sudden, ...] = ()
+    short_seconds: float = 0.0  # of the passes before it that were too short to judge
+    may_be_air: bool = False  # it has no entry and no exit, and nobody said that it was a cut
+
+
+class Feed:
+    def __init__(
+        self,
+        windowing: Windowing,
+        factor: float,
+        on_cut: Callable[[Stretch], None],
+        on_sudden: Callable[[Sudden], None],
+    ) -> None:
+        self._windowing, self._factor, self._on_cut, self._on_sudden = windowing, factor, on_cut, on_sudden
+        self._habits = lru_cache(_REMEMBERED_OPERATIONS)(lambda *key: [None])
+        self._parts: tuple[Signals, PassMeter, SuddenWatch] | None = None
+        self._file: list[Pass] | None = None  # its passes so far, while a file is being read as one cut
+        self._suddens: list[Sudden] = []
+        self._last: Pass | None = None
+        self._samples = self._first = self._in_air = 0  # all so far, those before the meter's, and the latest in air
+        self._short_seconds = 0.0
+        self.scope: Scope | None = None
+        self.operation = ""  # the tool and its conditions: cuts are compared within one
+        self.gap_end: int | None = None  # cuts are marked until one ends after this sample
+        self.done = 0  # samples whose cuts an earlier run has recorded
+        self.short_passes = 0  # since the last cut
+
+    @property
+    def is_cutting(self) -> bool:
+        return self._parts is not None and self._parts[2].is_cutting
+
+    def push(self, signals: Signals, block: np.ndarray) -> None:
+        """`block` is (channels, samples)."""
+        if self._parts and self._parts[0] is not signals and self._parts[0] != signals:
+            self.lose(None)
+        _, meter, watch = self._parts or self._begin(signals)
+        for sudden in watch.push(block):  # first of all: the rest can wait
+            if self._first + sudden.sample > self.done + bool(self.done) * _LATEST_FINDING * signals.known_rate():
+                self._suddens.append(sudden)
+                self._on_sudden(sudden)
+        if self.scope:
+            self.scope.push(block)
+        self._samples += block.shape[1]
+        passes = meter.push(block)
+        if self._file is not None:
+            self._file += passes
+            return
+        self._give(signals, passes)
+        if passes or meter.phase == IN_AIR:
+            self._in_air = self._samples
+        elif self._samples - self._in_air > LONGEST_CUT * signals.known_rate():
+            self.close()
+
+    def lose(self, count: int | None) -> None:
+        """Samples are missing here: `count` of each channel, or nobody knows how many."""
+        self.gap_end = self._samples + (count or 0)
+        if self._parts is None:
+            self.gap_end = self._samples
+            return
+        signals = self._parts[0]
+        channels, second = len(signals.channels), int(signals.known_rate()) + 1
+        if count is None or count > min(_LONGEST_FILL * second, _MOST_FILLED / channels):
+            self.gap_end = self._samples
+            self.close()
+            return
+        for first in range(0, count, second):
+            self.push(signals, np.full((channels, min(second, count - first)), np.nan))
+
+    def settle(self) -> None:
+        """Give out a cut that has left the work, without waiting for the air after it."""
+        if self._parts and self._file is None:
+            signals, meter, _ = self._parts
+            self._give(signals, meter.catch_up())
+            if meter.has_cut_waiting:
+                self.close()
+
+    def close(self, *, is_cut: bool = False, is_end: bool = False) -> None:
+        """End the stretch here. With no air in it, it is a cut if the caller says so, or if it is like the last one."""
+        if self._parts is None or self._file is not None:
+            return
+        (signals, meter, watch), self._parts = self._parts, None
+        passes = meter.finish()
+        is_doubtful = bool(passes) and passes[-1].cut.zero is None and not is_cut and not watch.is_cutting
+        if is_doubtful and (not len(passes[-1].raw.starts) or self._is_air(passes[-1])):
+            passes = []
+        if passes:
+            watch.end_cut()
+        self._give(signals, passes, may_be_air=is_doubtful and self._last is None and not is_end)
+        self._suddens.clear()
+
+    def begin_file(self) -> None:
+        self._parts, self._file, self._suddens = None, [], []
+
+    def end_file(self) -> Stretch:
+        """All the passes since `begin_file`, as one cut."""
+        parts, passes, self._parts, self._file = self._parts, self._file, None, None
+        assert parts is not None and passes is not None
+        signals, meter, watch = parts
+        watch.end_cut()
+        return Stretch(signals, meter.usable(passes + meter.finish()), suddens=tuple(self._suddens))
+
+    def _begin(self, signals: Signals) -> tuple[Signals, PassMeter, SuddenWatch]:
+        meter, habit = (
+            PassMeter(signals, self._windowing),
+            self._habits(self.operation, *signals.channels, *signals.units),
+        )
+        watch = SuddenWatch(signals.known_rate(), signals.channels, signals.units, self._factor, habit[0])
+        habit[0], self._first, self._in_air = watch.habit, self._samples, self._samples
+        shown = self.scope and self.scope.signals
+        if not shown or (shown.channels, shown.units, shown.rate) != (signals.channels, signals.units, signals.rate):
+            self.scope, self._last = Scope(signals), None
+        self._parts = signals, meter, watch
+        return self._parts
+
+    def _give(self, signals: Signals, passes: list[Pass], *, may_be_air: bool = False) -> None:
+        for found in passes:
+            cut, latest = found.cut, found.cut.end + _LATEST_FINDING * signals.known_rate()
+            if not len(found.raw.starts):
+                if cut.zero:
+                    self.short_passes += 1
+                    self._short_seconds += found.end - found.start
+                continue
+            own = tuple(sudden for sudden in self._suddens if sudden.sample <= latest)
+            self._suddens, end, has_gap = self._suddens[len(own) :], self._first + cut.end, self.gap_end is not None
+            stretch = Stretch(signals, [found], end, has_gap, own, self._short_seconds, may_be_air)
+            if not may_be_air:
+                self._last, self.short_passes, self._short_seconds = found, 0, 0.0
+                self.gap_end = None if self.gap_end is None or end > self.gap_end else self.gap_end
+            if self._first + (cut.start + cut.end) / 2 > self.done:
+                self._on_cut(stretch)
+
+    def _is_air(self, found: Pass) -> bool:
+        """Whether it shakes far less than the last cut, or lies nearer to that cut's air than to its level."""
+        if self._last is None:
+            return False
+        (mean, shake), (last_mean, last_shake) = (
+            [column_medians(each.raw.features[:, :, kind]) for kind in (MEAN, VARIANCE)] for each in (found, self._last)
+        )
+        is_live, zero = (last_shake > 0) & (shake >= 0), self._last.cut.zero
+        if not is_live.any() or np.median(shake[is_live] / last_shake[is_live]) < _SHAKE_OF_AIR:
+            return True
+        return zero is not None and bool(
+            np.nansum(((mean - zero.level) ** 2 - (mean - last_mean) ** 2)[is_live] / last_shake[is_live]) < 0
+        )

@@ -1,0 +1,59 @@
+"""The last seconds of a machine's signals, for the page and for telling a dead channel at once."""
+
+import numpy as np
+
+from cutwise.io.recordings import Signals
+from cutwise.runtime.compiled import compiled
+from cutwise.signals.frames import FRAME_SECONDS
+from cutwise.signals.loads import load_groups
+
+_FRAMES = 400
+_DEAD_SECONDS, _DEAD_SAMPLES = 2.0, 200  # a coarse, slow reading may well stay the same for a while
+
+
+class Scope:
+    def __init__(self, signals: Signals) -> None:
+        self.signals, rate, count = signals, signals.known_rate(), len(signals.channels)
+        self._size, self._samples = max(1, round(rate * FRAME_SECONDS)), 0
+        self._patience = max(_DEAD_SECONDS * rate, _DEAD_SAMPLES)
+        self._ranges = np.full((2, count, _FRAMES), np.nan)
+        self._latest, self._moved = np.full(count, np.nan), np.zeros(count, np.int64)
+        groups, has_forces = load_groups(signals.channels, signals.units)
+        self._is_force = groups.any(axis=0) & has_forces
+
+    def push(self, block: np.ndarray) -> None:
+        _outline(block, self._samples, self._size, self._ranges, self._latest, self._moved)
+        self._samples += block.shape[1]
+
+    def dead(self) -> list[str]:
+        """The channels that are flat or missing. One that has never moved may be a setting, unless it is a force."""
+        is_still = self._samples - self._moved > self._patience
+        is_dead = is_still & (self._is_force | (self._moved > 0) | is_still.all())
+        return [self.signals.channels[k] for k in np.flatnonzero(is_dead)]
+
+    def outline(self) -> tuple[np.ndarray, np.ndarray]:
+        """Seconds before now, and (2, channels, frames): the lowest and highest sample."""
+        ranges = np.roll(self._ranges, -(self._samples // self._size + 1), axis=2)[:, :, :-1]
+        return np.arange(1 - _FRAMES, 0) * self._size / self.signals.known_rate(), ranges
+
+
+@compiled
+def _outline(
+    block: np.ndarray, seen: int, size: int, ranges: np.ndarray, latest: np.ndarray, moved: np.ndarray
+) -> None:
+    for k in range(len(block)):
+        first = 0
+        while first < block.shape[1]:
+            frame, offset = (seen + first) // size % _FRAMES, (seen + first) % size
+            values = block[k, first : first + size - offset]
+            low, high = np.inf, -np.inf
+            for value in values:
+                low, high = value if value < low else low, value if value > high else high
+            if low <= high:
+                if low < high or abs(low - latest[k]) > 0:
+                    moved[k] = seen + first + len(values)
+                latest[k] = low
+            if offset == 0:
+                ranges[0, k, frame], ranges[1, k, frame] = np.inf, -np.inf
+            ranges[0, k, frame], ranges[1, k, frame] = min(ranges[0, k, frame], low), max(ranges[1, k, frame], high)
+            first += len(values)

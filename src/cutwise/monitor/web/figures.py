@@ -1,0 +1,78 @@
+"""The plots of one machine."""
+
+import base64
+import json
+
+import numpy as np
+
+from cutwise.monitor.journal import Journal
+from cutwise.monitor.judges.by_level import LevelJudge
+from cutwise.monitor.judges.by_model import ModelJudge
+from cutwise.monitor.scope import Scope
+from cutwise.report.blocks import Figure
+from cutwise.report.plots import INK, axis, band_plot, overlaid, series_plot, with_limits
+from cutwise.units import join_header
+
+_SHOWN_CHANNELS, _SHOWN_CUTS = 8, 500
+
+
+def signal_figures(scope: Scope | None) -> list[Figure]:
+    """A figure for each unit, with each frame's lowest and highest sample."""
+    if scope is None:
+        return []
+    (times, ranges), signals, figures = scope.outline(), scope.signals, []
+    units = signals.units[:_SHOWN_CHANNELS]
+    for unit in dict.fromkeys(units):
+        chosen = [k for k, own in enumerate(units) if own == unit]
+        title = join_header(signals.channels[chosen[0]] if len(chosen) == 1 else "signal", unit)
+        empty = {signals.channels[k]: (times[:0], times[:0]) for k in chosen}
+        figure = series_plot(empty, axis("time [s]", range=[times[0], 0]), axis(title), mode="lines", width=0.8)
+        for trace, k in zip(figure["data"], chosen, strict=True):
+            trace |= {"x": _packed(np.repeat(times, 2)), "y": _packed(ranges[:, k].T)}
+        widths = np.nansum((ranges[1, chosen] - ranges[0, chosen]).clip(0), axis=1)
+        for layer, k in enumerate(np.argsort(-widths).tolist()):  # so that a large signal hides no small one
+            figure["data"][k]["zorder"] = layer
+        figures.append(figure)
+    return figures
+
+
+def tool_figures(journal: Journal, tool: int, judge: ModelJudge | LevelJudge) -> list[Figure]:
+    """The tool's cuts so far, as the model or the normal level judged them."""
+    cuts = journal.rows(
+        "SELECT result, measured_mm FROM cuts WHERE tool = ? ORDER BY id DESC LIMIT ?", tool, _SHOWN_CUTS
+    )[::-1]
+    count = journal.first("SELECT cuts FROM tools WHERE id = ?", tool)[0]
+    rows, x = [json.loads(cut["result"]) for cut in cuts], np.arange(count - len(cuts), count) + 1.0
+    x_axis = axis("cut", tickformat="d", dtick=1 if len(cuts) < 8 else None)
+
+    def columns(*names: str) -> np.ndarray:
+        return np.array([[row.get(name) for name in names] for row in rows], np.float64).reshape(-1, len(names))
+
+    if isinstance(judge, LevelJudge):
+        rise = judge.rise
+        level = series_plot(
+            {"load": (x, 100 * columns("level")[:, 0])}, x_axis, axis("load [% of normal]"), mode="lines+markers"
+        )
+        return [with_limits(level, 100 + rise, 100 + 2 * rise, 1e4 / (100 + rise))]
+    if (limit := judge.limit) is None:
+        states = judge.states
+        y = np.array([states.index(row["state"]) if row["state"] in states else np.nan for row in rows])
+        return [series_plot({"state": (x, y)}, x_axis, axis("", names=states), mode="markers")]
+    wear = columns("wear_predicted [mm]", "wear_low [mm]", "wear_high [mm]")
+    life, is_known = columns("life_left", "life_left_low", "life_left_high"), ~np.isnan(wear[:, 0])
+    measured = {"measured": (x, np.array([cut["measured_mm"] for cut in cuts], np.float64))}
+    top = 1.1 * max(limit, np.nanmax(np.r_[wear.ravel(), measured["measured"][1], 0]))
+    band = band_plot(x[is_known], wear[is_known], x_axis, axis("flank wear [mm]", range=[0, top]), limit=limit)
+    life_axis = axis(join_header("life left", rows[-1].get("life_unit") if rows else None), rangemode="tozero")
+    return [
+        overlaid(band, series_plot(measured, {}, {}, mode="markers", colours=[INK])),
+        band_plot(x[is_known], life[is_known], x_axis, life_axis),
+    ]
+
+
+def _packed(values: np.ndarray) -> dict[str, str]:
+    """As plotly's typed array: writing thousands of numbers as text would hold up an alarm."""
+    return {
+        "dtype": "f4",
+        "bdata": base64.b64encode(np.where(np.isinf(values), np.nan, values).astype("<f4").tobytes()).decode(),
+    }
