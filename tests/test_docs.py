@@ -27,7 +27,7 @@ def run(line, monkeypatch):
 @pytest.mark.parametrize("page", ["wear.md", "files.md", "response.md", "design.md", "live.md"])
 def test_commands(page, folder, monkeypatch):
     monkeypatch.chdir(folder)
-    lines = re.findall(r"^cutwise [a-z]+ .*$", "".join((DOCS / page).read_text().split("```")[1::2]), re.MULTILINE)
+    lines = re.findall(r"^cutwise [a-z].*$", "".join((DOCS / page).read_text().split("```")[1::2]), re.MULTILINE)
     assert lines
     for line in lines:
         if "monitor" in line and "--speed" not in line:
