@@ -12,13 +12,13 @@ from cutwise.wear.health import FeatureName, dead_level, parse_feature
 @pytest.mark.parametrize(
     ("name", "parsed"),
     [
-        ("Fx.rms", FeatureName("Fx")),
-        ("force_x__peak2peak", FeatureName("force_x", is_peak=True)),
-        ("F_c_KURT", FeatureName("F_c", is_shape=True)),
-        ("max spindle current", FeatureName("spindle current", is_peak=True)),
-        ("vib_1.mean_frequency", FeatureName("vib_1", is_shape=True)),
-        ("Fx.peak_to_peak", FeatureName("Fx", is_peak=True)),
-        ("Fx.rms_ratio", FeatureName("Fx", is_shape=True)),
+        ("Fx.rms", FeatureName("Fx", statistic="rms")),
+        ("force_x__peak2peak", FeatureName("force_x", is_peak=True, statistic="peak2peak")),
+        ("F_c_KURT", FeatureName("F_c", is_shape=True, statistic="kurt")),
+        ("max spindle current", FeatureName("spindle current", is_peak=True, statistic="max")),
+        ("vib_1.mean_frequency", FeatureName("vib_1", is_shape=True, statistic="mean_frequency")),
+        ("Fx.peak_to_peak", FeatureName("Fx", is_peak=True, statistic="peak_to_peak")),
+        ("Fx.rms_ratio", FeatureName("Fx", is_shape=True, statistic="rms_ratio")),
         ("power", FeatureName("power")),
     ],
 )

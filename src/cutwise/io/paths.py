@@ -1,6 +1,7 @@
 """Finding and opening the user's files."""
 
 import glob
+import hashlib
 import io
 import os
 import re
@@ -22,6 +23,16 @@ def open_input(path: PathLike) -> io.BufferedReader:
         return Path(path).open("rb")
     except OSError as failure:
         raise CutwiseError(f"{path}: cannot be opened ({failure.strerror}). Check the path.") from None
+
+
+def file_digest(path: PathLike, size: int = 2**63) -> str:
+    """Of the whole file, or of its first `size` bytes."""
+    digest = hashlib.sha256()
+    with open_input(path) as file:
+        while piece := file.read(min(size, 2**20)):
+            digest.update(piece)
+            size -= len(piece)
+    return digest.hexdigest()
 
 
 def expand(paths: Iterable[PathLike]) -> list[Path]:

@@ -63,7 +63,12 @@ class Stream(Signals):
         samples = np.empty((sum(len(block[0]) for block in blocks), len(self.channels)), order="F")
         for k, column in enumerate(samples.T):
             np.concatenate([block[k] for block in blocks], out=column)
-        return Recording(samples=samples, **{name: getattr(self, name) for name in Signals.__dataclass_fields__})
+        return Recording(samples=samples, **vars(self.signals))
+
+    @property
+    def signals(self) -> Signals:
+        """Without the hold on the file."""
+        return Signals(**{name: getattr(self, name) for name in Signals.__dataclass_fields__})
 
     def scaled(self, gains: Sequence[float], units: Sequence[str | None]) -> "Stream":
         blocks = (

@@ -84,16 +84,15 @@ class Feed:
 
     def lose(self, count: int | None) -> None:
         """Samples are missing here: `count` of each channel, or nobody knows how many."""
-        self.gap_end = self._samples + (count or 0)
+        self.gap_end = self._samples
         if self._parts is None:
-            self.gap_end = self._samples
             return
         signals = self._parts[0]
         channels, second = len(signals.channels), int(signals.known_rate()) + 1
         if count is None or count > min(_LONGEST_FILL * second, _MOST_FILLED / channels):
-            self.gap_end = self._samples
             self.close()
             return
+        self.gap_end += count
         for first in range(0, count, second):
             self.push(signals, np.full((channels, min(second, count - first)), np.nan))
 

@@ -64,7 +64,7 @@ class Intake:
         """Found by reading one sample of ones, so that names, rates and units follow the rules for files."""
         tracks = [Track(*split_header(header), rate) for header in headers]
         stream = self.stream(Source(tracks, lambda chosen: iter([[np.ones(1)] * len(chosen)])), source)
-        return Wiring(signals_of(stream), stream.tracks, np.ravel(next(stream.blocks)))
+        return Wiring(stream.signals, stream.tracks, np.ravel(next(stream.blocks)))
 
     def measured(self, signals: Signals, passes: Sequence[Pass]) -> tuple[Evidence, dict[str, Any]]:
         """A cut's evidence, and the cells that the journal keeps of it."""
@@ -72,14 +72,9 @@ class Intake:
         is_zeroed = bool(passes[0].zeroed) and (self.sensors.is_zeroed if self.sensors else self.given.zero == AUTO)
         how = Measuring(rate, self.windowing, is_zeroed)
         kept = plain_sensors(units, how).evidence(passes)
-        return self.sensors.evidence(passes) if self.sensors else kept, cells_of(kept, units, how)
-
-
-def signals_of(stream: Stream) -> Signals:
-    """Without its hold on the file."""
-    return Signals(
-        channels=stream.channels, units=stream.units, rate=stream.rate, source=stream.source, start=stream.start
-    )
+        sensors = self.sensors
+        is_same = sensors is None or (sensors.is_zeroed == is_zeroed and not sensors.keeps_windows)
+        return sensors.evidence(passes) if sensors and not is_same else kept, cells_of(kept, units, how)
 
 
 def as_array(block: Block) -> np.ndarray:

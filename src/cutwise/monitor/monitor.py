@@ -87,14 +87,13 @@ class Monitor(Settings):
                 shop.note(f"The journal is {path}.")
             serve(shop)
             self._watch(shop, source)
+            cuts = results_table(journal, judge.blank())
             if results:
                 results.close()
-                results.write()
+                results.write(cuts)
             if self._failure:
                 raise self._failure
-            return Record(
-                results_table(journal, judge.blank()), alarm_rows(journal), self._is_stopped and not source.is_live
-            )
+            return Record(cuts, alarm_rows(journal), self._is_stopped and not source.is_live)
 
     def stop(self) -> None:
         self._is_stopped = True

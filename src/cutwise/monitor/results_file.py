@@ -4,6 +4,8 @@ import threading
 import time
 from pathlib import Path
 
+import polars as pl
+
 from cutwise.errors import CutwiseError, warn
 from cutwise.io.output import table_bytes, write_files
 from cutwise.monitor.journal import reading
@@ -25,9 +27,7 @@ class ResultsFile:
     def note_cut(self) -> None:
         self._is_behind.set()
 
-    def write(self) -> None:
-        with reading(self._journal) as journal:
-            table = results_table(journal, self._blank)
+    def write(self, table: pl.DataFrame) -> None:
         write_files({self._path: table_bytes(table, self._path)})
 
     def close(self) -> None:
@@ -42,7 +42,8 @@ class ResultsFile:
             self._is_behind.clear()
             start = time.thread_time()
             try:
-                self.write()
+                with reading(self._journal) as journal:
+                    self.write(results_table(journal, self._blank))
                 has_failed = False
             except CutwiseError as failure:  # a spreadsheet may have it open
                 if not has_failed:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -31,7 +31,7 @@ class FeatureName:
     channel: str
     is_shape: bool = False  # it does not change with the signal's size
     is_peak: bool = False
-    statistic: str = field(default="", compare=False)  # as spelled, in lower case
+    statistic: str = ""  # as spelled, in lower case
 
 
 def parse_feature(name: str) -> FeatureName:

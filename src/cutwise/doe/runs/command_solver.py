@@ -1,6 +1,5 @@
 """A command as a solver: a fresh folder for each run, and a record of all that its result rests on."""
 
-import hashlib
 import shutil
 from collections.abc import Sequence
 from functools import lru_cache
@@ -15,6 +14,7 @@ from cutwise.doe.runs.readings import readings_of
 from cutwise.doe.runs.solver import Outcome, Row
 from cutwise.errors import CutwiseError, listing, warn
 from cutwise.io.columns import as_tuple
+from cutwise.io.paths import file_digest
 
 _FAILURE_FILE = "failure.txt"
 
@@ -127,5 +127,4 @@ def _digest(name: str) -> str | None:
 
 @lru_cache(maxsize=1024)
 def _digest_at(path: Path, *_state: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return file_digest(path)

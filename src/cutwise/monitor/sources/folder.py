@@ -1,6 +1,5 @@
 """A watched folder: each recording that is finished there is one cut, and each .json file an event."""
 
-import hashlib
 import os
 import time
 from collections.abc import Collection
@@ -10,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from cutwise.errors import CutwiseError
-from cutwise.io.paths import is_recording_name, natural_order, open_input
+from cutwise.io.paths import file_digest, is_recording_name, natural_order, open_input
 from cutwise.monitor.events import read_event
 from cutwise.monitor.inbox import Stopped, Work
-from cutwise.monitor.intake import signals_of
 from cutwise.monitor.journal import Journal, reading
 from cutwise.monitor.machine import ONE_MACHINE, Origin
 from cutwise.monitor.shop import raise_
@@ -112,12 +110,14 @@ class Folder(Source):
     def _take(self, journal: Journal, path: Path, stamp: Stamp) -> None:
         machine, origin = self.shop.machine(), Origin(_key(path.name), "", *stamp)
         try:
-            origin = replace(origin, digest=_digest(path, stamp.size))
+            origin = replace(origin, digest=file_digest(path, stamp.size))
             if _is_event(path.name):
                 self._take_event(path, origin)
                 return
             earlier = journal.first("SELECT * FROM inputs WHERE name = ?", origin.name)
-            is_same = earlier and earlier["size"] <= stamp.size and earlier["digest"] == _digest(path, earlier["size"])
+            is_same = (
+                earlier and earlier["size"] <= stamp.size and earlier["digest"] == file_digest(path, earlier["size"])
+            )
             known = earlier if is_same else self._renamed(journal, origin)
             has_grown = bool(known and known["size"] < stamp.size)
             if known and not (has_grown and known["cut"] in (None, journal.first("SELECT max(id) FROM cuts")[0])):
@@ -127,7 +127,7 @@ class Folder(Source):
                 return
             self.post(machine.feed.begin_file)
             with self.shop.setup.intake.open(study_of_recordings([path]), 0) as stream:
-                signals = signals_of(stream)
+                signals = stream.signals
                 for block in chunks(stream, 10.0):
                     self.post(partial(machine.take, signals, block, is_live=False), block.nbytes)
             self._finish(partial(machine.end_file, origin, replaced=known["cut"] if known else None), origin)
@@ -164,13 +164,3 @@ def _is_event(name: str) -> bool:
 
 def _key(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
-
-
-def _digest(path: Path, size: int) -> str:
-    """Of the file's first bytes."""
-    digest = hashlib.sha256()
-    with open_input(path) as file:
-        while size > 0 and (piece := file.read(min(size, 2**20))):
-            digest.update(piece)
-            size -= len(piece)
-    return digest.hexdigest()

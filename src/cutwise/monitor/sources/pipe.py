@@ -25,7 +25,6 @@ from cutwise.io.text.samples import TextSamples
 from cutwise.io.typed_numbers import NumberStyle
 from cutwise.monitor.events import read_event
 from cutwise.monitor.inbox import Stopped
-from cutwise.monitor.intake import signals_of
 from cutwise.monitor.machine import ONE_MACHINE
 from cutwise.monitor.sources.source import Source, chunks
 
@@ -71,7 +70,7 @@ class Pipe(Source):
             has_ended = True
 
         first = intake.stream(File(tracks, blocks), _NAME)
-        signals, again = signals_of(first), replace(intake, given=replace(intake.given, rate=first.rate))
+        signals, again = first.signals, replace(intake, given=replace(intake.given, rate=first.rate))
         stream: Stream | None = first
         while not has_ended:
             try:

@@ -11,9 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from cutwise.errors import CutwiseError
-from cutwise.io.paths import open_input
+from cutwise.io.paths import file_digest
 from cutwise.monitor.inbox import Stopped
-from cutwise.monitor.intake import signals_of
 from cutwise.monitor.journal import reading
 from cutwise.monitor.machine import Origin
 from cutwise.monitor.sources.source import Source, chunks
@@ -33,7 +32,7 @@ class Replay(Source):
     def _play(self, study: Study, cut: int, skipped: int = 0) -> None:
         machine, seen = self.shop.machine(), 0
         with self.shop.setup.intake.open(study, cut) as stream:
-            signals = signals_of(stream)
+            signals = stream.signals
             for block in chunks(stream, _PACED * max(self._speed, 1) if self._speed else _FLAT_OUT):
                 if (seen := seen + block.shape[1]) > skipped:
                     self._wait(block.shape[1] / stream.known_rate())
@@ -54,8 +53,7 @@ class RecordingReplay(Replay):
         self._path = path
 
     def read(self) -> None:
-        with open_input(self._path) as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        digest = file_digest(self._path)
         with reading(self.shop.setup.journal.path) as journal:
             earlier = journal.first("SELECT size FROM inputs WHERE name = ?", digest)
         machine = self.shop.machine()
