@@ -3,10 +3,10 @@ BIN := .venv/bin
 
 .PHONY: demo test lint benchmark
 
-demo: .venv/.product .venv/.kernels
+demo: .venv/.product
 	$(BIN)/cutwise demo
 
-test: .venv/.tools .venv/.kernels
+test: .venv/.tools
 	$(BIN)/python -m pytest
 
 lint: .venv/.tools
@@ -15,7 +15,7 @@ lint: .venv/.tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: .venv/.peers .venv/.kernels
+benchmark: .venv/.peers
 	$(BIN)/python benchmarks/run.py
 
 $(BIN)/python:
@@ -31,9 +31,4 @@ $(BIN)/python:
 
 .venv/.peers: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[benchmark]"
-	touch $@
-
-# numba notices a change to a cached function's own file, but not to the functions that it calls.
-.venv/.kernels: $(shell grep -rl --include='*.py' -e @compiled -e numba src) | $(BIN)/python
-	find src -name '*.nb[ci]' -delete
 	touch $@

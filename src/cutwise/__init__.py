@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from cutwise.monitor.monitor import Monitor
     from cutwise.monitor.tables import export_study
     from cutwise.response.model import ResponseModel
+    from cutwise.runtime.cluster import use_cluster
     from cutwise.search.evolution import DifferentialEvolution
     from cutwise.search.fish_swarm import FishSwarm
     from cutwise.search.genetic import GeneticAlgorithm
@@ -60,13 +61,15 @@ _HOMES = {
     "refine_design": "doe.loop",
     "run_plan": "doe.loop",
     "save": "store.models",
+    "use_cluster": "runtime.cluster",
     "window_features": "signals.windows",
 }
 __all__ = [
     "BackPropagation", "Command", "CutwiseError", "CutwiseWarning", "Dialect", "DifferentialEvolution", "FishSwarm",
     "GeneticAlgorithm", "GridSearch", "Monitor", "NetworkRegressor", "ParticleSwarm", "Reading", "Recording",
     "ResponseModel", "SVMClassifier", "SVMRegressor", "WearModel", "analyze_runs", "export_study", "load", "minimize",
-    "plan_runs", "read_recording", "read_table", "refine_design", "run_plan", "save", "window_features",
+    "plan_runs", "read_recording", "read_table", "refine_design", "run_plan", "save", "use_cluster",
+    "window_features",
 ]  # fmt: skip
 
 

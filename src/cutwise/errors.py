@@ -3,6 +3,9 @@
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+
+_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
 class CutwiseError(ValueError):
@@ -14,7 +17,21 @@ class CutwiseWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, CutwiseWarning, stacklevel=3)
+    if (collected := _collected.get()) is None:
+        warnings.warn(message, CutwiseWarning, stacklevel=3)
+    else:
+        collected.append(message)
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """Holds back this thread's warnings, to drop them or to give them later or elsewhere."""
+    collected: list[str] = []
+    token = _collected.set(collected)
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)
 
 
 @contextmanager

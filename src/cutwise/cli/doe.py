@@ -79,7 +79,11 @@ def run(
     folder: Folder = None,
     where: o.Where = None,
     dialect: "Dialect",
-    jobs: Annotated[int, Option(metavar="N", help="Runs at a time. Mind the solver's licences.")] = 1,
+    jobs: Annotated[
+        int | None,
+        Option(metavar="N", help="Runs at a time. Mind the solver's licences.  [default: 1, or a cluster's threads]"),
+    ] = None,
+    cluster: o.Cluster = None,
     as_json: o.Json = False,
 ) -> None:
     """Run a solver for each row of a plan. Started again, it goes on where it stopped."""
@@ -88,10 +92,14 @@ def run(
     from cutwise.io.output import check_outputs, table_bytes
     from cutwise.report.runs_summary import results_document, results_summary
     from cutwise.response.trials import read_rows
+    from cutwise.runtime.cluster import use_cluster
 
     check_outputs(tables=[out], inputs=[plan, *_files_of(command)])
     cells, folder = read_rows(plan, where=where or (), dialect=dialect), folder or folder_for(out)
-    results = run_cells(cells, command, inputs=o.listed(inputs), outputs=o.listed(outputs), folder=folder, jobs=jobs)
+    with use_cluster(cluster):
+        results = run_cells(
+            cells, command, inputs=o.listed(inputs), outputs=o.listed(outputs), folder=folder, jobs=jobs
+        )
     write({out: table_bytes(results.table, out)})
     show(results_summary(results), results_document(results), as_json=as_json)
     if results.failures:
@@ -151,6 +159,7 @@ def refine(
     report: o.Report = None,
     seed: o.Seed = 0,
     jobs: o.UnusedJobs = 1,
+    cluster: o.Cluster = None,
     as_json: o.Json = False,
 ) -> None:
     """Make further runs where they help most, and give the best design that the solver confirmed."""
@@ -159,6 +168,7 @@ def refine(
     from cutwise.io.output import TABLE_SUFFIXES, check_outputs, table_bytes
     from cutwise.report.refinement_summary import refinement_document, refinement_page, refinement_summary
     from cutwise.response.trials import read_rows
+    from cutwise.runtime.cluster import use_cluster
 
     cells = read_rows(results, where=where or (), dialect=dialect)
     if out is None:
@@ -168,17 +178,18 @@ def refine(
         if out.exists() and not (folder or folder_for(out)).is_dir():
             raise CutwiseError(f"{out}: a file is already there, and would be lost. Name the output with -o.")
     check_outputs(tables=[out], others=[report], inputs=[results, *_files_of(command)])
-    refined = refine_cells(
-        cells,
-        command,
-        request,
-        budget=budget,
-        inputs=o.listed(inputs),
-        outputs=o.listed(outputs),
-        categorical=o.listed(categorical),
-        folder=folder or folder_for(out),
-        seed=seed,
-    )
+    with use_cluster(cluster):
+        refined = refine_cells(
+            cells,
+            command,
+            request,
+            budget=budget,
+            inputs=o.listed(inputs),
+            outputs=o.listed(outputs),
+            categorical=o.listed(categorical),
+            folder=folder or folder_for(out),
+            seed=seed,
+        )
     summary = refinement_summary(refined)
     write({out: table_bytes(refined.table, out)} | ({report: refinement_page(refined)} if report else {}))
     if as_json and not summary.is_good:

@@ -66,6 +66,7 @@ def features(
     *,
     reading: "Reading",
     jobs: o.Jobs = -1,
+    cluster: o.Cluster = None,
     as_json: o.Json = False,
 ) -> None:
     """Compute features of the steady cutting in recordings.
@@ -75,6 +76,7 @@ def features(
     from cutwise.io.conditions import Conditions
     from cutwise.io.output import check_outputs, table_bytes
     from cutwise.io.paths import expand
+    from cutwise.runtime.cluster import use_cluster
     from cutwise.signals.feature_table import feature_table
     from cutwise.signals.windows import Windowing
 
@@ -87,7 +89,8 @@ def features(
         files = joining.files
     elif where:
         raise CutwiseError("--where chooses rows of the --conditions table. Give one, or leave --where out.")
-    table = feature_table(files, reading, Windowing(window, hop, whole), per_cut=per_cut, jobs=jobs)
+    with use_cluster(cluster):
+        table = feature_table(files, reading, Windowing(window, hop, whole), per_cut=per_cut, jobs=jobs)
     table = joining.join(table) if joining else table
     if out:
         write({out: table_bytes(table, out)})

@@ -26,6 +26,9 @@ Out = Annotated[Path | None, Option("-o", "--out", metavar="FILE", help="Write a
 Report = Annotated[Path | None, Option(metavar="FILE.html", help="Write a self-contained page with plots.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="The same seed gives the same result.")]
 Jobs = Annotated[int, Option(metavar="N", help="Cores to use; -1 is all. It never changes a result.")]
+Cluster = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Spread the work on a Dask cluster: its scheduler's address or file.")
+]
 UnusedJobs = Annotated[int, Option(hidden=True)]  # for work on one core, so that scripts can pass --jobs throughout
 
 Rate = Annotated[float | None, Option(metavar="HZ", help="Sampling rate, where a recording does not say.")]

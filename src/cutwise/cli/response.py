@@ -39,6 +39,7 @@ def fit(
     report: o.Report = None,
     seed: o.Seed = 0,
     jobs: o.Jobs = -1,
+    cluster: o.Cluster = None,
     as_json: o.Json = False,
 ) -> None:
     """Train on trials, and validate on settings held out."""
@@ -47,13 +48,15 @@ def fit(
     from cutwise.response.fitted import fit_response
     from cutwise.response.surfaces import Recipe
     from cutwise.response.trials import read_rows, trials_of
+    from cutwise.runtime.cluster import use_cluster
     from cutwise.store.responses import response_bytes
 
     recipe = Recipe(method, search, seed)
     check_outputs(others=[out, report], inputs=[table])
     cells = read_rows(table, where=where or (), dialect=dialect)
     trials = trials_of(cells, inputs=o.listed(inputs), outputs=o.listed(outputs), categorical=o.listed(categorical))
-    fitted = fit_response(trials, recipe, jobs=jobs).validated(recipe, jobs=jobs)
+    with use_cluster(cluster):
+        fitted = fit_response(trials, recipe, jobs=jobs).validated(recipe, jobs=jobs)
     summary, contents = response_summary(fitted), {out: response_bytes(fitted)}
     if report:
         from cutwise.report.response_pages import response_page

@@ -36,12 +36,14 @@ def fit(
     report: o.Report = None,
     seed: o.Seed = 0,
     jobs: o.Jobs = -1,
+    cluster: o.Cluster = None,
     as_json: o.Json = False,
 ) -> None:
     """Train on a study, and validate on tools held out."""
     from cutwise.io.output import check_outputs
     from cutwise.report.wear_pages import fit_page
     from cutwise.report.wear_summary import model_document, model_summary
+    from cutwise.runtime.cluster import use_cluster
     from cutwise.store.models import model_bytes
     from cutwise.wear.study import read_study
 
@@ -50,8 +52,9 @@ def fit(
     )
     cuts = read_study(study, tool=model.tool, where=where or (), dialect=reading.dialect)
     check_outputs(others=[out, report], inputs=[study, *cuts.named_files])
-    measured = model.measure(cuts)
-    fitted = model.fit_measured(measured).fitted_
+    with use_cluster(cluster):
+        measured = model.measure(cuts)
+        fitted = model.fit_measured(measured).fitted_
     write({out: model_bytes(model)} | ({report: fit_page(model, measured)} if report else {}))
     show(model_summary(fitted), model_document(fitted), as_json=as_json)
 
@@ -74,26 +77,29 @@ def predict(
     reading: "Reading",
     report: o.Report = None,
     jobs: o.Jobs = -1,
+    cluster: o.Cluster = None,
     as_json: o.Json = False,
 ) -> None:
     """Give each cut its tool's wear, life left and an action."""
     from cutwise.io.output import check_outputs, table_bytes
     from cutwise.report.text import render_table
     from cutwise.report.wear_summary import prediction_summary, prediction_table
+    from cutwise.runtime.cluster import use_cluster
     from cutwise.store.models import load_wear_model
 
     model = load_wear_model(model_file)
     model.n_jobs = jobs
     study = model.read(files, tool=tool, where=where or (), dialect=reading.dialect)
     check_outputs(tables=[out], others=[report], inputs=[model_file, Path(study.source), *study.named_files])
-    predictions = model.predict(
-        study,
-        new_tool=new_tool,
-        already_cut=already_cut,
-        at=o.settings_of(at),
-        use_measured=use_measured,
-        reading=reading,
-    )
+    with use_cluster(cluster):
+        predictions = model.predict(
+            study,
+            new_tool=new_tool,
+            already_cut=already_cut,
+            at=o.settings_of(at),
+            use_measured=use_measured,
+            reading=reading,
+        )
     summary = prediction_summary(model.fitted_, study, predictions)
     contents = {out: table_bytes(predictions, out)} if out else {}
     if report:

@@ -26,13 +26,14 @@ def run_plan(
     outputs: Texts,
     inputs: Texts = (),
     folder: PathLike | None = None,
-    jobs: int | None = 1,
+    jobs: int | None = None,
 ) -> Results:
     """Run the solver for each row. `.table` is the table of `cutwise doe run`, and `.failures` says what went wrong.
 
     A function gets a dict of the row's values by name, without units. It returns a dict of outputs, or the one output.
     With a `folder`, which a `Command` needs, finished runs are kept there and not made again. A function counts as
-    changed when its source does, but not when something that it calls or reads does.
+    changed when its source does, but not when something that it calls or reads does. Runs are made one at a time,
+    or on a cluster one for each of its threads, unless `jobs` gives their number.
     """
     cells, place = _cells(plan), Path(folder) if folder else None
     return run_cells(cells, solver, inputs=as_tuple(inputs), outputs=as_tuple(outputs), folder=place, jobs=jobs)

@@ -12,7 +12,7 @@ from cutwise.doe.history import History, history_of
 from cutwise.doe.improvement import propose
 from cutwise.doe.runs.command import Command
 from cutwise.doe.runs.ledger import Ledger, key_of
-from cutwise.doe.runs.runner import Runner, solver_for, with_outcomes
+from cutwise.doe.runs.runner import Runner, as_given, solver_for, with_outcomes
 from cutwise.doe.runs.solver import RUN, STATUS, Function, Outcome
 from cutwise.errors import CutwiseError
 from cutwise.io.columns import as_text, find_column, parse_numbers
@@ -20,7 +20,7 @@ from cutwise.io.tables import typed
 from cutwise.response.factors import Cells
 from cutwise.response.optimum.problem import Goal, Request
 from cutwise.response.optimum.space import settings_table
-from cutwise.runtime.parallel import one_thread_each
+from cutwise.runtime.algebra import one_thread_each
 
 MOST_BUDGET = 1000
 
@@ -68,7 +68,7 @@ def refine_cells(
     with solver_for(given, sample, problem.outputs, problem.needed_outputs, folder) as solver:
         identity = solver.identity(sample.row(0, named=True))
         with closing(Ledger(folder)) as ledger:
-            runner = Runner(solver, ledger)
+            runner = Runner(solver, ledger, budget)
             campaign = key_of(identity, repr(request), seed, start.settings.tolist(), start.values.tolist())
             for step in range(budget):
                 setting = None
@@ -81,8 +81,7 @@ def refine_cells(
                         break
                     setting = history.settings[waiting[0]]
                     history = _without_results_at(history, setting)
-                row = row_at(setting, step).row(0, named=True)
-                outcomes.append(runner.run(row, runner.key_for(row), step + 1, budget))
+                outcomes += runner.run(row_at(setting, step).to_dicts(), jobs=1)
                 found = [outcomes[-1].values.get(header, np.nan) for header in problem.needed_outputs]
                 history = history.extended(setting, np.array(found))
 
@@ -143,4 +142,4 @@ def _appended(cells: Cells, new: pl.DataFrame) -> pl.DataFrame:
     old = cells.table
     spellings = {name: own for name in (RUN, STATUS) if (own := find_column(old.columns, name, source=cells.source))}
     joined = [pl.DataFrame([as_text(column) for column in own]) for own in (old, new.rename(spellings))]
-    return pl.DataFrame([typed(column) for column in pl.concat(joined, how="diagonal")])
+    return pl.DataFrame([as_given(column) for column in pl.concat(joined, how="diagonal")])

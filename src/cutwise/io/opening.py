@@ -1,13 +1,12 @@
 """Opening a file of any format as a source of samples. A format's library is imported when it is met."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
 import numpy as np
 
-from cutwise.errors import CutwiseError
+from cutwise.errors import CutwiseError, collecting_warnings
 from cutwise.io import formats, limits
 from cutwise.io.columnar import frame_source, parquet_source
 from cutwise.io.formats import Dialect
@@ -50,7 +49,7 @@ def is_recording(path: PathLike, dialect: Dialect) -> bool:
     if formats.format_of(path) not in formats.TABLE_FORMATS:
         return True
     try:
-        with warnings.catch_warnings(action="ignore"), open_source(path, (), dialect) as file:
+        with collecting_warnings(), open_source(path, (), dialect) as file:
             return _holds_samples(file)
     except CutwiseError:
         return False  # reading it as a table will name the cause
@@ -60,7 +59,7 @@ def column_names(path: PathLike, dialect: Dialect) -> set[str]:
     """Those of a file that could be a table, from its start alone."""
     if formats.format_of(path) not in formats.TABLE_FORMATS:
         return set()
-    with warnings.catch_warnings(action="ignore"), open_source(path, (), dialect) as file:
+    with collecting_warnings(), open_source(path, (), dialect) as file:
         return {track.name for track in file.tracks}
 
 

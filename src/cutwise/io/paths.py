@@ -1,12 +1,13 @@
 """Finding and opening the user's files."""
 
 import glob
-import hashlib
 import io
 import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
+
+import xxhash
 
 from cutwise.errors import CutwiseError
 
@@ -18,6 +19,19 @@ _RECORDING_SUFFIXES = {
 }  # fmt: skip
 
 
+class Anchored:
+    """A path that opens the same file from any working folder, as on a cluster, and still shows as it was typed."""
+
+    def __init__(self, path: Path) -> None:
+        self._typed, self._absolute = str(path), str(path.absolute())
+
+    def __str__(self) -> str:
+        return self._typed
+
+    def __fspath__(self) -> str:
+        return self._absolute
+
+
 def open_input(path: PathLike) -> io.BufferedReader:
     try:
         return Path(path).open("rb")
@@ -27,7 +41,7 @@ def open_input(path: PathLike) -> io.BufferedReader:
 
 def file_digest(path: PathLike, size: int = 2**63) -> str:
     """Of the whole file, or of its first `size` bytes."""
-    digest = hashlib.sha256()
+    digest = xxhash.xxh3_128()
     with open_input(path) as file:
         while piece := file.read(min(size, 2**20)):
             digest.update(piece)

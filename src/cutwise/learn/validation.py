@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from cutwise.runtime.parallel import map_with_progress
+from cutwise.runtime.spreading import spread
 
 Fold = tuple[np.ndarray, np.ndarray]  # the rows that train, and those that test
 Prediction = TypeVar("Prediction")
@@ -43,7 +43,7 @@ def held_out_predictions(
 ) -> list[Prediction]:
     """Each row's prediction by a model that was given only its fold's training rows."""
     predictions: list[Any] = [None] * sum(len(testing) for _, testing in folds)
-    results = map_with_progress(label, lambda fold: fit_and_predict(*fold), folds, jobs=jobs)
+    results = spread(label, lambda fold: fit_and_predict(*fold), folds, jobs=jobs)
     for (_, testing), result in zip(folds, results, strict=True):
         for row, prediction in zip(testing, result, strict=True):
             predictions[row] = prediction

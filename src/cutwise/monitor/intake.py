@@ -14,8 +14,9 @@ from cutwise.signals.passes import Pass
 from cutwise.signals.windows import Windowing
 from cutwise.units import split_header
 from cutwise.wear.cut_columns import Measuring, cells_of
+from cutwise.wear.cut_files import cut_file
 from cutwise.wear.evidence import Evidence
-from cutwise.wear.sensors import Sensors, open_whole, plain_sensors
+from cutwise.wear.sensors import Sensors, plain_sensors
 from cutwise.wear.study import Study
 
 _WILDEST = 1e30  # beyond it, an instrument is saying that it is over its range
@@ -50,7 +51,7 @@ class Intake:
             with self.sensors.open(study, cut, self.given) as stream:
                 yield stream
         else:
-            with open_whole(study, cut, self.given) as stream:
+            with cut_file(study, cut, self.given).open() as stream:
                 self.windowing.in_samples(stream.known_rate(), stream.source)
                 yield stream.trimmed(self.given.start, self.given.stop)
 

@@ -1,9 +1,8 @@
 """The plots of a wear study's own signals and features."""
 
-import warnings
-
 import numpy as np
 
+from cutwise.errors import collecting_warnings
 from cutwise.io.recordings import Reading
 from cutwise.report.blocks import Section
 from cutwise.report.plots import axis, series_plot
@@ -27,7 +26,7 @@ def signals_section(measured: MeasuredCuts, sensors: Sensors) -> Section:
         start = measured.evidence[cut].middle
         part = Reading(rate=sensors.rate, start=start, stop=start + _SHOWN_SAMPLES / sensors.rate)
         name = f"cut {study.cuts[cut]}, {measured.labels.names[measured.labels.states[cut]]}"
-        with warnings.catch_warnings(action="ignore"), sensors.open(study, cut, part) as stream:
+        with collecting_warnings(), sensors.open(study, cut, part) as stream:
             excerpts[name] = stream.collect().samples
     figures = [
         series_plot(

@@ -15,7 +15,7 @@ from cutwise.response.region import Region, warnings_of
 from cutwise.response.surfaces import Recipe, Surface, fit_surface
 from cutwise.response.trials import Trials
 from cutwise.response.validate import Figures, Validation, validate_output
-from cutwise.runtime.parallel import map_with_progress
+from cutwise.runtime.spreading import spread
 from cutwise.units import join_header, split_header
 
 _PARTS = ("predicted", "low", "high")
@@ -90,7 +90,7 @@ class FittedResponse:
 def fit_response(trials: Trials, recipe: Recipe, *, jobs: int | None) -> FittedResponse:
     check_needs(recipe.method, trials)
     outputs = range(len(trials.outputs))
-    surfaces = map_with_progress("Fitting", lambda output: _fit_output(recipe, trials, output), outputs, jobs=jobs)
+    surfaces = spread("Fitting", lambda output: _fit_output(recipe, trials, output), outputs, jobs=jobs)
     return FittedResponse(trials, recipe.method, name_of(recipe.search), recipe.seed, surfaces, [])
 
 

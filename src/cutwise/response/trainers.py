@@ -15,7 +15,7 @@ from cutwise.response.factors import Cells
 from cutwise.response.needs import FEWEST_SETTINGS
 from cutwise.response.surfaces import Recipe, fit_surface
 from cutwise.response.trials import Trials, trials_of
-from cutwise.runtime.parallel import map_with_progress
+from cutwise.runtime.spreading import spread
 
 TRAINERS = ("backprop", "ga", "pso")
 
@@ -95,7 +95,7 @@ def compare_trainers(
 
     pairs = list(product((*TRAINERS, "auto", "linear", "mean"), range(len(trials.outputs))))
     runs = [(method, output, seed) for method, output in pairs for seed in seeds]
-    results, errors = np.reshape(map_with_progress("Training", test_error, runs, jobs=jobs), (len(pairs), -1)), []
+    results, errors = np.reshape(spread("Training", test_error, runs, jobs=jobs), (len(pairs), -1)), []
     for (method, output), own in zip(pairs, results, strict=True):
         least, low, median, high, most = np.percentile(own, [0, 25, 50, 75, 100]).tolist()
         theirs = published.errors[method][output] if published and method in TRAINERS else None

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from cutwise.runtime.compiled import compiled_loop, larger, reinterpret
+from cutwise.runtime.compiled import compiled_loop
+from cutwise.runtime.instructions import larger, reinterpret
 
 
 @compiled_loop

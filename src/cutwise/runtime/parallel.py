@@ -3,34 +3,27 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextvars import ContextVar, copy_context
 from typing import Any, Self, TypeVar
 
 from cutwise.errors import CutwiseError
-from cutwise.runtime import progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+is_one_of_many = ContextVar("is_one_of_many", default=False)  # as a task on a cluster is, which has one core
 
 
 def count_jobs(jobs: int | None) -> int:
     """A number of threads, by scikit-learn's rule: -1 is every core, and None is one."""
     if jobs == 0:
         raise CutwiseError("The number of jobs cannot be 0. Give a number of cores, or -1 for all.")
+    if is_one_of_many.get():
+        return 1
     if jobs is None or jobs > 0:
         return jobs or 1
     from joblib import cpu_count
 
     return max(1, cpu_count() + 1 + jobs)
-
-
-def one_thread_each() -> AbstractContextManager[object]:
-    """Keep linear algebra on its caller's thread: `jobs` then bounds the cores used, and rounding stays the same."""
-    import scipy.linalg  # noqa: F401  # it has a library of its own, which must be loaded to be limited
-    from threadpoolctl import threadpool_limits
-
-    limits: AbstractContextManager[object] = threadpool_limits(1, "blas")
-    return limits
 
 
 class Workers:
@@ -76,25 +69,15 @@ class Workers:
 
 def read_ahead(items: Iterator[Item], depth: int) -> Generator[Item, None, None]:
     """The same items, up to `depth` of them being made on another thread while one is used."""
-    pool = ThreadPoolExecutor(1)
+    pool, context = ThreadPoolExecutor(1), copy_context()
+
+    def following() -> Item | None:
+        return context.run(lambda: next(items, None))
+
     try:
-        coming = deque(pool.submit(next, items, None) for _ in range(depth))
+        coming = deque(pool.submit(following) for _ in range(depth))
         while (item := coming.popleft().result()) is not None:
-            coming.append(pool.submit(next, items, None))
+            coming.append(pool.submit(following))
             yield item
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def map_with_progress(
-    label: str, function: Callable[[Item], Result], items: Sequence[Item], *, jobs: int | None
-) -> list[Result]:
-    advance = progress.stage(label, len(items))
-
-    def step(item: Item) -> Result:
-        result = function(item)
-        advance()
-        return result
-
-    with Workers(jobs) as workers:
-        return workers.map(step, items)

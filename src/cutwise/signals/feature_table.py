@@ -6,9 +6,10 @@ from pathlib import Path
 import polars as pl
 
 from cutwise.errors import CutwiseError, listing, warn
+from cutwise.io.paths import Anchored
 from cutwise.io.rates import same_rate
 from cutwise.io.recordings import AUTO, Reading, Signals
-from cutwise.runtime.parallel import map_with_progress
+from cutwise.runtime.spreading import spread
 from cutwise.signals.passes import Pass, joined, measure_passes
 from cutwise.signals.windows import Windowing
 from cutwise.units import factor
@@ -21,18 +22,18 @@ def feature_table(
 ) -> pl.DataFrame:
     """`file`, then a row for each window or cut. A channel is in the unit of the first file that has it."""
 
-    def of_file(file: Path, units: dict[str, str | None]) -> tuple[list[Pass], Signals]:
+    def of_file(file: Anchored, units: dict[str, str | None]) -> tuple[list[Pass], Signals]:
         with reading.open(file) as stream:
             wanted = [units.get(channel, unit) for channel, unit in zip(stream.channels, stream.units, strict=True)]
             gains = [_gain(file, *channel) for channel in zip(stream.channels, stream.units, wanted, strict=True)]
             signals = Signals(channels=stream.channels, units=wanted, rate=stream.known_rate())
             return measure_passes(stream.scaled(gains, wanted), windowing), signals
 
-    results = map_with_progress("Computing features", lambda file: of_file(file, {}), files, jobs=jobs)
+    results = spread("Computing features", lambda file: of_file(file, {}), list(map(Anchored, files)), jobs=jobs)
     units = dict(pair for _, signals in reversed(results) for pair in zip(signals.channels, signals.units, strict=True))
     for k, (_, signals) in enumerate(results):
         if signals.units != [units[channel] for channel in signals.channels]:
-            results[k] = of_file(files[k], units)
+            results[k] = of_file(Anchored(files[k]), units)
     rates = [signals.known_rate() for _, signals in results]
     if not same_rate(min(rates), max(rates)):
         warn(f"Rates run from {min(rates):g} to {max(rates):g} Hz. Spectral features are not comparable between rates.")
@@ -63,7 +64,7 @@ def _cut_rows(passes: list[Pass], zero: bool) -> pl.DataFrame:
     return pl.DataFrame(places).hstack(table)
 
 
-def _gain(file: Path, channel: str, unit: str | None, wanted: str | None) -> float:
+def _gain(file: Anchored, channel: str, unit: str | None, wanted: str | None) -> float:
     if (gain := factor(unit, wanted)) is None:
         raise CutwiseError(
             f"{file}: the unit of '{channel}' is {unit or 'not given'}, but in an earlier file it is "

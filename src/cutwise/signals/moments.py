@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from cutwise.runtime.compiled import compiled, larger, read_only
+from cutwise.runtime.compiled import compiled, read_only
+from cutwise.runtime.instructions import larger
 
 PAPER_FEATURES = (
     "skewness", "kurtosis", "rms", "variance", "peak_to_peak",

@@ -1,21 +1,18 @@
 """Inputs from recordings: the channels that a model needs, and each cut's features from them."""
 
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 
-from cutwise.errors import CutwiseError, listing
+from cutwise.errors import CutwiseError, collecting_warnings, listing
 from cutwise.io.channels import scales_of
 from cutwise.io.formats import Dialect
 from cutwise.io.rates import GIVEN, same_rate
 from cutwise.io.recordings import AUTO, NONE, Reading, Stream, unit_after_scaling
 from cutwise.runtime import progress
-from cutwise.runtime.parallel import map_with_progress
 from cutwise.signals.frames import force_weights
 from cutwise.signals.moments import FEATURES, MEAN, PAPER_FEATURES, PINNED, RMS
 from cutwise.signals.passes import Pass, joined, measure_passes
@@ -29,14 +26,13 @@ from cutwise.wear.cut_columns import (
     evidence_from_columns,
     has_cut_columns,
 )
+from cutwise.wear.cut_files import CutFile, Measured, cut_file, measure_files
 from cutwise.wear.evidence import Evidence
 from cutwise.wear.health import Health, Load, dead_deviations, pinned_levels
 from cutwise.wear.states import GAP, NOT_ZEROED
 from cutwise.wear.study import Study
 
 _FROM_TRAINING = "as in training"
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -102,34 +98,31 @@ class Sensors:
         """The features of every cut's steady cutting. Options in `reading` replace the stored ones."""
         if has_cut_columns(study) and not self.keeps_windows:
             return evidence_from_columns(study, self.units, self.measuring)
-        return self.read(study, reading, self.evidence, jobs=jobs)
+        return [ways[self.is_zeroed] for ways in self.read(study, reading, jobs=jobs)]
 
-    def read(
-        self, study: Study, reading: Reading, keep: Callable[[list[Pass]], Result], *, jobs: int | None
-    ) -> list[Result]:
-        """What `keep` makes of each cut's passes."""
-        if study.files is None:
-            raise CutwiseError(
-                f"{study.source}: the model was fitted on recordings. Add a 'file' column that names them."
-            )
-        assumed = []
+    def read(self, study: Study, given: Reading, *, jobs: int | None) -> list[list[Evidence]]:
+        """Each cut as recorded, then zeroed."""
+        reading, both = self.reading_for(given), [replace(self, is_zeroed=is_zeroed) for is_zeroed in (False, True)]
 
-        def of_cut(cut: int) -> Result:
-            with self.open(study, cut, reading) as stream:
-                if stream.rate_origin == _FROM_TRAINING:
-                    assumed.append(cut)
-                return keep(measure_passes(stream, self.windowing))
+        def measure(file: CutFile) -> Measured:
+            with self._opened(file, given) as stream:
+                passes = measure_passes(stream, self.windowing)
+            return stream.rate_origin, [way.evidence(passes) for way in both]
 
-        cuts = map_with_progress("Reading recordings", of_cut, range(len(study.files)), jobs=jobs)
-        if assumed:
+        files = [cut_file(study, cut, reading) for cut in range(len(study.rows))]
+        origins, cuts = zip(*measure_files(files, measure, (both[0], given), jobs=jobs), strict=True)
+        if _FROM_TRAINING in origins:
             progress.note(f"Recordings that state no rate were read at {self.rate:g} Hz, the rate given for training.")
-        return cuts
+        return list(cuts)
+
+    def open(self, study: Study, cut: int, given: Reading) -> AbstractContextManager[Stream]:
+        """One cut's recording, in the model's channels and units."""
+        return self._opened(cut_file(study, cut, self.reading_for(given)), given)
 
     @contextmanager
-    def open(self, study: Study, cut: int, given: Reading) -> Iterator[Stream]:
-        """One cut's recording, in the model's channels and units."""
+    def _opened(self, file: CutFile, given: Reading) -> Iterator[Stream]:
         part = self.reading if given.start is None and given.stop is None else given
-        with open_whole(study, cut, self.reading_for(given)) as stream:
+        with file.open() as stream:
             yield self.conformed(stream, given).trimmed(part.start, part.stop)
 
     def conformed(self, stream: Stream, given: Reading) -> Stream:
@@ -204,7 +197,7 @@ def learn_sensors(
         return sensors, sensors.gather(study, reading, jobs=jobs)
     # The sensors hold the scale, and apply it only to files in the first one's unit.
     unscaled = replace(reading, scale={})
-    with warnings.catch_warnings(action="ignore"), open_whole(study, 0, unscaled) as first:
+    with collecting_warnings(), cut_file(study, 0, unscaled).open() as first:
         gains = scales_of(first.file, first.tracks, reading.scale, first.source)
     channels = tuple(
         Channel(name, unit_after_scaling(unit) if gain else unit, unit, gain or 1.0)
@@ -214,23 +207,13 @@ def learn_sensors(
         names=reading.names, start=reading.start, stop=reading.stop, dialect=replace(reading.dialect, sheet=None)
     )
     sensors = Sensors(channels, first.known_rate(), first.rate_origin == GIVEN, False, windowing, kept, keeps_windows)
-    both = sensors, replace(sensors, is_zeroed=True)
-    cuts = sensors.read(study, unscaled, lambda passes: [way.evidence(passes) for way in both], jobs=jobs)
+    cuts = sensors.read(study, unscaled, jobs=jobs)
     with_air = sum(NOT_ZEROED not in zeroed.warnings for _, zeroed in cuts) * (reading.zero == AUTO)
-    sensors = both[2 * with_air > len(cuts)]
+    sensors = replace(sensors, is_zeroed=2 * with_air > len(cuts))
     if 0 < with_air < len(cuts):
         outcome = "The others' levels are not used." if sensors.is_zeroed else "So none is zeroed."
         progress.note(f"{with_air} of the {len(cuts)} recordings have air to take a zero from. {outcome}")
     return sensors, [ways[sensors.is_zeroed] for ways in cuts]
-
-
-def open_whole(study: Study, cut: int, reading: Reading) -> AbstractContextManager[Stream]:
-    files: list[Path] = study.files or []
-    rate = reading.rate if np.isnan(study.rates[cut]) else float(study.rates[cut])
-    if rate and reading.rate and not same_rate(rate, reading.rate):
-        raise CutwiseError(f"{study.place(cut, 'rate')}: {rate:g} Hz is not the --rate given. Leave --rate out.")
-    dialect = replace(reading.dialect, sheet=None) if study.headers else reading.dialect  # the sheet was the study's
-    return replace(reading, rate=rate, start=None, stop=None, dialect=dialect).open(files[cut])
 
 
 def _gain(channel: Channel, unit: str | None, is_rescaled: bool, source: str) -> float:

@@ -30,7 +30,7 @@ class CommandSolver:
                 raise CutwiseError(f"--copy '{path}': it does not exist, or it holds the runs. Check the path.")
         self._copies_key = key_of(*([path.name, _digest_of_tree(path)] for path in self._copies))
         self.uses = job.uses
-        self._launcher = Launcher()
+        self._home, self._launcher = Path.cwd(), Launcher()  # a cluster's worker has another working folder
 
     def close(self) -> None:
         self._launcher.close()
@@ -43,23 +43,27 @@ class CommandSolver:
                 raise CutwiseError(f"--copy would put an earlier '{name}' where --read looks. Leave it out.")
         return key_of([form.fill(texts) for form in self._job.forms], texts[DECK], self._copies_key)
 
-    def solve(self, row: Row, key: str, label: str, ledger: Ledger) -> Outcome:
+    def recall(self, row: Row, key: str, ledger: Ledger) -> Outcome | None:
         record: dict[str, Any] | None = ledger.get(key)
-        if record and all(_digest(name) in (digest, None) for name, digest in record["files"].items()):
-            if record["reading"] != self._reading_key and (self._folder / record["folder"]).is_dir():
-                record |= self._read(row, self._folder / record["folder"])  # other outputs need no other run
-                ledger.put(key, record)
-            if record["reading"] == self._reading_key and not record["failure"]:
-                return Outcome(record["values"], None, str(self._folder / record["folder"]), is_reused=True)
+        if not record or any(_digest(name) not in (digest, None) for name, digest in record["files"].items()):
+            return None
+        folder = self._folder / record["folder"]
+        if record["reading"] != self._reading_key and folder.is_dir():
+            record |= self._read(row, folder)  # other outputs need no other run
+            ledger.put(key, record)
+        is_good = record["reading"] == self._reading_key and not record["failure"]
+        return Outcome(record["values"], None, str(folder), is_reused=True) if is_good else None
 
-        folder = self._folder / Path(mkdtemp(prefix=f"run-{label}-", dir=self._folder)).name
+    def solve(self, row: Row, label: str) -> tuple[Outcome, object]:
+        if not (runs := self._home / self._folder).is_dir():
+            raise CutwiseError(f"{runs}: this folder is gone, or a cluster's worker cannot see it. Share it with each.")
+        folder = Path(mkdtemp(prefix=f"run-{label}-", dir=runs))
         failure, files = self._run(row, folder)
-        record = None if failure else {"folder": folder.name, "files": files} | self._read(row, folder)
-        ledger.put(key, record)
+        record = None if failure else self._read(row, folder) | {"folder": folder.name, "files": files}
         if record and not (failure := record["failure"]):
-            return Outcome(record["values"], None, str(folder))
+            return Outcome(record["values"], None, str(self._folder / folder.name)), record
         (folder / _FAILURE_FILE).write_text(f"This run failed: {failure}.\n", "utf-8", "replace")
-        return Outcome({}, failure, str(folder))
+        return Outcome({}, failure, str(self._folder / folder.name)), record
 
     def _run(self, row: Row, folder: Path) -> tuple[str | None, dict[str, str | None]]:
         """Why it failed, and the digest of each file outside its folder that it was given."""
@@ -69,20 +73,19 @@ class CommandSolver:
         if self._job.deck:
             Path(texts[DECK]).write_bytes(self._job.deck.fill(texts).encode(errors="surrogateescape"))
         words = [word.fill(texts) for word in self._job.words]
-        own = {texts[DECK], *self._result_files(texts)}
-        outside = [word for word in words if is_file(word) and word not in own and not _is_beside(folder, word)]
+        own, paths = {texts[DECK], *self._result_files(texts)}, {word: str(self._home / word) for word in words}
+        outside = [word for word in words if is_file(paths[word]) and word not in own and not _is_beside(folder, word)]
         if shutil.which(words[0]) and words[0] == Path(words[0]).name:
             outside = [word for word in outside if word != words[0]]
         # Only programs are taken from here. Any other file of that name may be an old result.
-        programs = {word for word in outside if is_program(word)}
-        before = {word: _digest(word) for word in outside if word in programs or Path(word).is_absolute()}
-
-        words = [str(Path(word).absolute()) if word in programs else word for word in words]
+        programs = {word for word in outside if is_program(paths[word])}
+        before = {word: _digest(paths[word]) for word in outside if word in programs or Path(word).is_absolute()}
+        words = [paths[word] if word in programs else word for word in words]
         failure = self._launcher.run(words, folder, self._command.timeout)
         if failure and (absent := [word for word in outside if word not in before]):
             failure += f"; if it needs {listing(absent)}, give that with --copy"
         # A file that changed meanwhile is one that it writes to.
-        return failure, {word: digest for word, digest in before.items() if word in programs or digest == _digest(word)}
+        return failure, {word: was for word, was in before.items() if word in programs or was == _digest(paths[word])}
 
     def _read(self, row: Row, folder: Path) -> dict[str, Any]:
         values, reasons = self._readings.read(folder, self._job.texts(row, Path()))

@@ -3,19 +3,27 @@
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from cutwise.doe.runs import reaper
+from cutwise.runtime.tasks import abandonment
 
 PRINTED, COMPLAINTS = "stdout.log", "stderr.log"
+_SECONDS_BETWEEN_LOOKS = 0.5
 
 
 class Launcher:
     def __init__(self) -> None:
         command = [sys.executable, "-I", "-S", reaper.__file__]
         self._reaper = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True)
+
+    def __reduce__(self) -> tuple[Callable[[], "Launcher"], tuple[()]]:
+        """Sent to a cluster's worker, it becomes that worker's own."""
+        return _lasting_launcher, ()
 
     def close(self) -> None:
         """Ends any solver that is still running."""
@@ -36,19 +44,22 @@ class Launcher:
             except (OSError, ValueError) as failure:
                 return f"it could not be started ({failure})"
         self._tell(process.pid)
-        is_late = threading.Event()
+        is_late, is_over = threading.Event(), threading.Event()
+        deadline, is_abandoned = time.monotonic() + timeout, abandonment.get()
 
-        def stop() -> None:
-            is_late.set()
-            reaper.end_group(process.pid)
+        def watch() -> None:
+            while not is_over.wait(min(deadline - time.monotonic(), _SECONDS_BETWEEN_LOOKS)):
+                if time.monotonic() >= deadline:
+                    is_late.set()
+                if is_late.is_set() or (is_abandoned and is_abandoned()):
+                    reaper.end_group(process.pid)
+                    return
 
-        timer = threading.Timer(min(timeout, threading.TIMEOUT_MAX), stop)
-        timer.daemon = True
         try:
-            timer.start()
+            threading.Thread(target=watch, daemon=True).start()
             code = process.wait()
         finally:
-            timer.cancel()
+            is_over.set()
             reaper.end_group(process.pid)
             process.wait()
             self._tell(-process.pid)
@@ -60,3 +71,8 @@ class Launcher:
         assert self._reaper.stdin
         with suppress(OSError, ValueError):  # after Ctrl-C it has gone
             self._reaper.stdin.write(b"%d\n" % number)
+
+
+@cache
+def _lasting_launcher() -> Launcher:
+    return Launcher()

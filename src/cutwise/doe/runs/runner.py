@@ -18,7 +18,8 @@ from cutwise.io.limits import RUNS, check_limit
 from cutwise.io.tables import typed
 from cutwise.response.factors import Cells
 from cutwise.runtime import progress
-from cutwise.runtime.parallel import Workers
+from cutwise.runtime.parallel import count_jobs
+from cutwise.runtime.spreading import spread_each
 from cutwise.units import split_header
 
 
@@ -36,22 +37,37 @@ class Results:
 class Runner:
     """Runs rows one by one or many at once. A row that comes again is a repeat, and is run again."""
 
-    def __init__(self, solver: Solver, ledger: Ledger) -> None:
-        self.solver, self.ledger, self._seen = solver, ledger, Counter[str]()
+    def __init__(self, solver: Solver, ledger: Ledger, total: int) -> None:
+        self._solver, self._ledger, self._total = solver, ledger, total
+        self._seen = Counter[str]()
 
-    def key_for(self, row: Row) -> str:
-        identity = self.solver.identity(row)
+    def run(self, rows: Sequence[Row], *, jobs: int | None) -> list[Outcome]:
+        """The next rows, each recorded as it finishes. With `jobs` None, a cluster makes all that it can at once."""
+        solver, first, digits = self._solver, self._seen.total() + 1, len(str(self._total))
+        keys = [self._key_for(row) for row in rows]
+        outcomes = {k: known for k, row in enumerate(rows) if (known := solver.recall(row, keys[k], self._ledger))}
+        places = [k for k in range(len(rows)) if k not in outcomes]
+
+        def receive(place: int, solved: tuple[Outcome, object]) -> None:
+            k = places[place]
+            outcomes[k], record = solved
+            self._ledger.put(keys[k], record)
+            progress.note(f"Run {first + k} of {self._total}{_told(outcomes[k])}")
+
+        runs, most = [(rows[k], f"{first + k:0{digits}}") for k in places], jobs if (jobs or 0) > 0 else None
+        spread_each(lambda run: solver.solve(*run), runs, receive, jobs=jobs, most_on_cluster=most)
+        return [outcomes[k] for k in range(len(rows))]
+
+    def _key_for(self, row: Row) -> str:
+        identity = self._solver.identity(row)
         self._seen[identity] += 1
         return key_of(identity, self._seen[identity])
 
-    def run(self, row: Row, key: str, number: int, total: int) -> Outcome:
-        outcome = self.solver.solve(row, key, f"{number:0{len(str(total))}}", self.ledger)
-        if outcome.failure:
-            log = f" Its log is in {outcome.folder}." if outcome.folder else ""
-            progress.note(f"Run {number} of {total} failed: {outcome.failure}.{log}")
-        elif not outcome.is_reused:
-            progress.note(f"Run {number} of {total}: {listing(f'{k} = {v:.6g}' for k, v in outcome.values.items())}")
-        return outcome
+
+def _told(outcome: Outcome) -> str:
+    if outcome.failure:
+        return f" failed: {outcome.failure}." + (f" Its log is in {outcome.folder}." if outcome.folder else "")
+    return f": {listing(f'{header} = {value:.6g}' for header, value in outcome.values.items())}"
 
 
 @contextmanager
@@ -85,21 +101,20 @@ def run_cells(
     names = [split_header(header)[0] for header in outputs]
     if not names or len(set(names)) < len(names) or {RUN, STATUS} & {name.lower() for name in names}:
         raise CutwiseError("Name each result once, as in --outputs mass,stress, and none 'run' or 'status'.")
+    count_jobs(jobs)  # 0 is refused before any folder is made
     check_limit(plan.table.height, RUNS, "runs", plan.source, "Split the plan.")
     table, outputs = _without_results(plan, outputs)
     chosen = [require_column(table.columns, name, source=plan.source) for name in inputs]
     offered = pl.DataFrame([own for own in table if not chosen or own.name in (*chosen, RUN)])
 
-    with Workers(jobs) as workers, solver_for(given, offered, outputs, outputs, folder) as solver:
+    with solver_for(given, offered, outputs, outputs, folder) as solver:
         for header in (own for own in solver.uses if own in offered.columns):
             _check_values(plan, offered[header])
         rows = offered.to_dicts()
         for row in rows[:1]:
             solver.identity(row)  # a mistake is refused before any folder is made
         with closing(Ledger(folder)) as ledger:
-            runner = Runner(solver, ledger)
-            keys = [runner.key_for(row) for row in rows]
-            outcomes = workers.map(lambda k: runner.run(rows[k], keys[k], k + 1, len(rows)), range(len(rows)))
+            outcomes = Runner(solver, ledger, len(rows)).run(rows, jobs=jobs)
     return Results(with_outcomes(table, outputs, outcomes), outcomes)
 
 
@@ -134,10 +149,10 @@ def _without_results(plan: Cells, outputs: Sequence[str]) -> tuple[pl.DataFrame,
         headers.append(header)
     if not (columns := [own for own in columns if own != status]):
         raise CutwiseError(f"{plan.source}: it has no column but the results. Make a plan with `cutwise doe plan`.")
-    return pl.DataFrame([_as_given(plan.table[own]) for own in columns]), headers
+    return pl.DataFrame([as_given(plan.table[own]) for own in columns]), headers
 
 
-def _as_given(column: pl.Series) -> pl.Series:
+def as_given(column: pl.Series) -> pl.Series:
     """Numbers as numbers, but a code such as 007 as text."""
     is_code = column.dtype == pl.String and column.str.contains(r"^0\d+$").any()
     return as_text(column) if is_code else typed(column).fill_nan(None) if column.dtype.is_float() else typed(column)

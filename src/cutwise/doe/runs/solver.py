@@ -32,8 +32,12 @@ class Solver(Protocol):
         """Equal for rows that are the same run. It refuses a row that cannot be run."""
         ...
 
-    def solve(self, row: Row, key: str, label: str, ledger: Ledger) -> Outcome:
-        """The run's outcome: from the ledger if it was finished, else made now and recorded."""
+    def recall(self, row: Row, key: str, ledger: Ledger) -> Outcome | None:
+        """The run's outcome, if it was finished before and still holds."""
+        ...
+
+    def solve(self, row: Row, label: str) -> tuple[Outcome, object]:
+        """Make the run, perhaps on another machine. Also gives the record that `recall` needs in the ledger."""
         ...
 
 
@@ -53,12 +57,12 @@ class FunctionSolver:
     def identity(self, row: Row) -> str:
         return key_of(self._source, self._outputs, {header: str(row[header]) for header in self.uses})
 
-    def solve(self, row: Row, key: str, label: str, ledger: Ledger) -> Outcome:
-        if values := ledger.get(key):
-            return Outcome(values, is_reused=True)
+    def recall(self, row: Row, key: str, ledger: Ledger) -> Outcome | None:
+        return Outcome(values, is_reused=True) if (values := ledger.get(key)) else None
+
+    def solve(self, row: Row, label: str) -> tuple[Outcome, object]:
         outcome = self._call({split_header(header)[0]: row[header] for header in self.uses})
-        ledger.put(key, outcome.values)
-        return outcome
+        return outcome, outcome.values
 
     def _call(self, setting: dict[str, Any]) -> Outcome:
         try:

@@ -28,7 +28,7 @@ from cutwise.report.plots import solid_plot
 from cutwise.report.refinement_summary import runs_plot
 from cutwise.report.surrogate_summary import error_plot, surrogate_summary
 from cutwise.response.optimum.problem import Request
-from cutwise.runtime.parallel import one_thread_each
+from cutwise.runtime.algebra import one_thread_each
 
 _BUDGET = 5
 _MAGNIFIED = 30_000

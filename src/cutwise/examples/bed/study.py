@@ -12,7 +12,8 @@ from cutwise.examples.bed.model import BRICK_SIZE, OUTPUTS, RANGES, solve_bed
 from cutwise.response.factors import Cells, whole_table
 from cutwise.response.surrogates import CHECKS, SurrogateComparison, compare_surrogates
 from cutwise.response.trainers import split_trials
-from cutwise.runtime.parallel import count_jobs, one_thread_each
+from cutwise.runtime.algebra import one_thread_each
+from cutwise.runtime.parallel import count_jobs
 
 INPUTS = tuple(f"{name} [mm]" for name in RANGES)
 FACTORS = tuple(f"{header}={low}:{high}" for header, (low, high) in zip(INPUTS, RANGES.values(), strict=True))

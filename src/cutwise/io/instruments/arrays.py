@@ -47,7 +47,7 @@ def matlab_source(path: PathLike) -> Source:
 
     limits.check_limit(Path(path).stat().st_size, 4 * limits.UNPACKED_BYTES, "bytes", path, "Save it as HDF5.")
     with warnings.catch_warnings(action="ignore"):  # of MATLAB objects, which hold no plain arrays
-        variables = read_mat(str(path))
+        variables = read_mat(str(Path(path)))
     leaves = dict(_leaves(variables, ""))
     return _source({name: np.asarray(value) for name, value in leaves.items()}, {}, path)
 

@@ -18,7 +18,7 @@ _FREQUENCY = 18
 
 def uff_source(path: PathLike) -> Source:
     limits.check_limit(Path(path).stat().st_size, limits.UNPACKED_BYTES, "bytes", path)
-    file = pyuff.UFF(str(path))
+    file = pyuff.UFF(str(Path(path)))
     tracks: list[Track] = []
     arrays: list[np.ndarray] = []
     for index in np.flatnonzero(np.asarray(file.get_set_types()) == _FUNCTION).tolist():

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from cutwise.runtime.compiled import compiled, larger
+from cutwise.runtime.compiled import compiled
 from cutwise.runtime.exponentials import rough_exp
+from cutwise.runtime.instructions import larger
 
 _BLOCK = 256  # networks whose values stay in the nearest cache
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from cutwise.learn.svm.matrix import LANES, load_row, padded
 from cutwise.learn.svm.problem import BLOCKED, Problem, stops, tolls
-from cutwise.runtime.compiled import compiled_loop, larger, reinterpret
+from cutwise.runtime.compiled import compiled_loop
+from cutwise.runtime.instructions import larger, reinterpret
 
 MAX_ROWS = 2**18  # row numbers share a float's 23 bits with the value that they tag
 _ROUNDING = 3e-7  # a curvature below this share of the diagonal is noise

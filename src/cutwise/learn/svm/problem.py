@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cutwise.learn.svm.matrix import Matrix, load_row
-from cutwise.runtime.compiled import compiled_loop, larger
+from cutwise.runtime.compiled import compiled_loop
+from cutwise.runtime.instructions import larger
 
 BLOCKED = 1e30  # the toll on a move that a bound forbids
 

@@ -8,7 +8,8 @@ from cutwise.learn.svm.matrix import LANES, Matrix, Storage, aligned_empty, load
 from cutwise.learn.svm.newton_step import MAX_FREE, take_newton_step
 from cutwise.learn.svm.pair_steps import take_pair_steps
 from cutwise.learn.svm.problem import BLOCKED, Problem, is_free, move_weights, tolls
-from cutwise.runtime.compiled import compiled_loop, larger
+from cutwise.runtime.compiled import compiled_loop
+from cutwise.runtime.instructions import larger
 
 _MAX_NARROWED = 1024
 _MAX_ROUNDS = 1000  # a cap on work, never on time, so that results repeat

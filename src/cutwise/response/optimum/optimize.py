@@ -12,7 +12,7 @@ from cutwise.response.fitted import FittedResponse
 from cutwise.response.optimum.problem import Problem, Request, problem_of
 from cutwise.response.optimum.seek import misses_of, seek
 from cutwise.response.optimum.space import Space, settings_table, space_of
-from cutwise.runtime.parallel import one_thread_each
+from cutwise.runtime.algebra import one_thread_each
 
 _MOST_STARTS = 500
 _ROUNDING = 1e-7  # a prediction's last digits depend on its batch, and must not carry it over a limit

@@ -38,17 +38,18 @@ def fit_classifier(
 ) -> tuple[FittedClassifier, pl.DataFrame]:
     """Also the history of the final search."""
     # These import scikit-learn, which prediction does without.
+    from cutwise.learn.svm.classifier import SVMClassifier
     from cutwise.wear.classifier.paper_method import Training, paper_classifier, train
     from cutwise.wear.classifier.validate import validate
 
     classifier, labels = paper_classifier(seed=seed, jobs=jobs), measured.labels
 
-    def train_on(cuts: np.ndarray) -> Training:
-        return train(classifier, measured, *measured.training_rows(cuts, windows_per_cut), by_tool=True)
+    def train_on(cuts: np.ndarray, own: SVMClassifier) -> Training:
+        return train(own, measured, *measured.training_rows(cuts, windows_per_cut), by_tool=True)
 
-    validation = validate(measured, lambda cuts: train_on(cuts).judge)
+    validation = validate(measured, lambda cuts: train_on(cuts, paper_classifier(seed=seed, jobs=jobs)).judge)
     advance = progress.stage("Training on every tool", 1)
-    final = train_on(np.arange(len(measured.evidence)))
+    final = train_on(np.arange(len(measured.evidence)), classifier)
     advance()
     fitted = FittedClassifier(
         origin=measured.origin,

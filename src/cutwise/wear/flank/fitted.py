@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cutwise.runtime import progress
-from cutwise.runtime.parallel import one_thread_each
+from cutwise.runtime.algebra import one_thread_each
 from cutwise.wear.clock import Clock, Hands, learn_clock
 from cutwise.wear.evidence import Evidence
 from cutwise.wear.flank.cuts import Cuts
