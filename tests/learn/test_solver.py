@@ -9,17 +9,16 @@ from samples import clusters
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.svm import SVC, SVR
 
-from cutwise.learn.svm import kernels, training
+from cutwise.learn.svm import parts
 from cutwise.learn.svm.kernels import KERNELS, Kernel
-from cutwise.learn.svm.training import fit_machine, make_training_set
-from cutwise.learn.svm.tuning import CrossValidatedLoss
+from cutwise.learn.svm.scoring import CrossValidatedLoss, make_task
+from cutwise.learn.svm.training import fit_machine
 from cutwise.runtime.parallel import Workers
 from cutwise.search.protocol import without_cutoffs
 
 
-def fit(X, y, *, C, gamma, kernel="rbf", epsilon=0.0, coef0=0.0):
-    kind = KERNELS.index(kernel)
-    return fit_machine(make_training_set(X, y, kind=kind), Kernel(kind, gamma, 3, coef0), C, gamma, epsilon)
+def fit(X, y, *, C, gamma, kernel="rbf", epsilon=0.0, coef0=0.0, **more):
+    return fit_machine(X, y, Kernel(KERNELS.index(kernel), gamma, 3, coef0), [C, gamma, epsilon], **more)
 
 
 def primal_objective(support, weights, bias, X, targets, *, C, epsilon=None, **kernel):
@@ -118,7 +117,7 @@ def test_cross_validated_regression_loss():
     y, folds = np.sin(X.sum(axis=1)), list(KFold(4).split(X))
     with Workers(1) as workers:
         loss = CrossValidatedLoss(
-            make_training_set(X, y, kind=0, folds=folds),
+            make_task(X, y, folds, 0),
             Kernel(0, 1.0, 3, 0.0),
             np.array([(0.1, 100), (0.01, 1), (0.05, 0.05)]),
             workers,
@@ -129,14 +128,24 @@ def test_cross_validated_regression_loss():
             assert loss(without_cutoffs(np.array([[*point, 0]]))).losses[0] == pytest.approx(expected, rel=0.01)
 
 
-@pytest.mark.parametrize(
-    ("module", "limit", "value"), [(training, "CACHE_BYTES", 1), (kernels, "_MAX_TABULATED_ROWS", 0)]
-)
-def test_the_paths_for_large_data_give_the_same_machine(monkeypatch, module, limit, value):
+def test_a_cache_of_two_rows_gives_the_same_machine():
     X, y = clusters(200, apart=0.5)
     roomy = fit(X, y, C=1000.0, gamma=0.1)
-    monkeypatch.setattr(module, limit, value)
-    assert fit(X, y, C=1000.0, gamma=0.1).decisions(X) == pytest.approx(roomy.decisions(X), abs=1e-3)
+    assert fit(X, y, C=1000.0, gamma=0.1, cache_bytes=1).decisions(X) == pytest.approx(roomy.decisions(X), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "C", "gamma"), [("rbf", 0.01, 0.1), ("rbf", 30.0, 0.1), ("rbf", 5.0, 9.0), ("poly", 1.0, 0.1)]
+)
+def test_parts_within_parts_give_libsvms_machine(monkeypatch, kernel, C, gamma):
+    monkeypatch.setattr(parts, "_SMALLEST_PART", 32)
+    X, y = clusters(900, classes=2, apart=0.6)
+    ours, _ = assert_as_good_as_libsvm(X, y, C=C, gamma=gamma, kernel=kernel)
+    assert (fit(X, y, C=C, gamma=gamma, kernel=kernel, jobs=3).weights == ours.weights).all()
+    targets = np.sin(X[:, 0]) + y
+    theirs = SVR(C=C, gamma=gamma, kernel=kernel, epsilon=0.1, tol=1e-5).fit(X, targets)
+    ours = fit(X, targets, C=C, gamma=gamma, kernel=kernel, epsilon=0.1)
+    assert ours.decisions(X)[:, 0] == pytest.approx(theirs.predict(X), abs=0.01)
 
 
 @given(st.floats(0, 30))

@@ -59,7 +59,8 @@ class CommandSolver:
             raise CutwiseError(f"{runs}: this folder is gone, or a cluster's worker cannot see it. Share it with each.")
         folder = Path(mkdtemp(prefix=f"run-{label}-", dir=runs))
         failure, files = self._run(row, folder)
-        record = None if failure else self._read(row, folder) | {"folder": folder.name, "files": files}
+        kept: dict[str, Any] = {"folder": folder.name, "files": files}
+        record = None if failure else kept | self._read(row, folder)
         if record and not (failure := record["failure"]):
             return Outcome(record["values"], None, str(self._folder / folder.name)), record
         (folder / _FAILURE_FILE).write_text(f"This run failed: {failure}.\n", "utf-8", "replace")

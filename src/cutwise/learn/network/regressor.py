@@ -6,11 +6,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
 from cutwise.errors import CutwiseError
 from cutwise.learn.network.model import Network
 from cutwise.learn.network.training import HIDDEN, WEIGHT_LIMIT, Trainer, train_network
+from cutwise.learn.rows import new_rows
 from cutwise.learn.splits import RandomState, draw_seed
 
 
@@ -63,5 +64,5 @@ class NetworkRegressor(RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        check_is_fitted(self, "network_")
-        return self.network_(validate_data(self, X, dtype=np.float64, reset=False))
+        rows = new_rows(self, X, "network_")
+        return self.network_(rows)

@@ -10,7 +10,7 @@ from cutwise.learn.svm.matrix import Storage
 from cutwise.learn.svm.solver import Workspace
 from cutwise.runtime.compiled import compiled, compiled_loop
 
-LOSS, FOLDS_SOLVED, CONVERGED = range(3)
+LOSS, FOLDS_SOLVED = range(2)
 _NEAR = 1.5  # in decades
 
 
@@ -54,7 +54,7 @@ def solve_candidates(
     """Solve rows `first:last` of `candidates`, which are (C, gamma, epsilon), and fill those of `outcomes`.
 
     `remembered` counts the candidates of earlier batches. None starts from one of its own batch, so that
-    no score depends on which thread finished first. `scratch` is left with the last one's solution.
+    no score depends on which thread finished first.
     """
     slots = len(memory.settings)
     new = min(len(candidates), slots // 2)
@@ -65,10 +65,10 @@ def solve_candidates(
         near = _nearest(memory.settings[: remembered + new], remembered % slots, new, along, across)
         start = memory.weights[max(near, 0), : len(task.train) * (near >= 0)]
         candidate = Candidate(Kernel(kernel.kind, gamma, kernel.degree, kernel.coef0), C, epsilon)
-        loss, folds, converged = solve_folds(
+        loss, folds = solve_folds(
             task, candidate, cutoffs[k], start, memory.settings[max(near, 0), 0], scratch, storage, work
         )
-        outcomes[k, LOSS], outcomes[k, FOLDS_SOLVED], outcomes[k, CONVERGED] = loss, folds, converged
+        outcomes[k, LOSS], outcomes[k, FOLDS_SOLVED] = loss, folds
         if k < new:
             slot = (remembered + k) % slots
             source, kept = scratch.weights.reshape(-1), memory.weights[slot].reshape(-1)

@@ -8,12 +8,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from cutwise.errors import CutwiseError
+from cutwise.learn.rows import new_rows
 from cutwise.learn.scaling import ScalingMethod, fit_scaling
 from cutwise.learn.svm.kernels import KERNELS, Kernel
-from cutwise.learn.svm.training import make_training_set
 from cutwise.learn.svm.tuning import gamma_range, tune
 from cutwise.learn.validation import Fold
 from cutwise.search.protocol import Search
@@ -39,8 +38,9 @@ class TunedSVM(BaseEstimator):
         ranges = {"C": self.C, "gamma": gamma, **more}
         box = np.array([_range(*named) for named in ranges.items()])
         self.scaling_ = fit_scaling(rows, self.scaling)
-        training = make_training_set(self.scaling_(rows), outcomes, kind=kernel.kind, folds=folds)
-        self.machine_, trail = tune(training, kernel, box, self.search, seed=seed, jobs=self.n_jobs)
+        self.machine_, trail = tune(
+            self.scaling_(rows), outcomes, folds, kernel, box, self.search, seed=seed, jobs=self.n_jobs
+        )
         tried = dict(zip(ranges, trail.points.T, strict=False))
         for name, values in tried.items():
             setattr(self, f"{name}_", float(values[trail.best]))
@@ -48,8 +48,8 @@ class TunedSVM(BaseEstimator):
         self.history_ = pl.DataFrame(tried | {"loss": trail.losses, "dropped": trail.dropped})
 
     def _scaled(self, X: ArrayLike) -> np.ndarray:
-        check_is_fitted(self, "machine_")
-        return self.scaling_(validate_data(self, X, dtype=np.float64, reset=False))
+        rows = new_rows(self, X, "machine_")
+        return self.scaling_(rows)
 
     def _kernel(self) -> Kernel:
         if self.kernel not in KERNELS:

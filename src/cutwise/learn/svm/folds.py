@@ -1,16 +1,15 @@
-"""One candidate over every fold and pair of classes. A final fit is a single fold."""
+"""One candidate over every fold and pair of classes."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from cutwise.learn.svm.kernels import RBF, Kernel, Points, fill_exact, fill_rough
-from cutwise.learn.svm.matrix import Matrix, Storage, clear, point_of
+from cutwise.learn.svm.matrix import MAX_ROUGH_C, Matrix, Storage, clear, point_of
 from cutwise.learn.svm.problem import Problem
 from cutwise.learn.svm.solver import Workspace, solve
 from cutwise.runtime.compiled import compiled_builder, compiled_loop, dot
 
-_MAX_ROUGH_C = 1e3  # above it, single-precision kernel values move decisions visibly
 LOSS_DIGITS = 12  # equal error counts must give equal losses, however they were summed
 
 
@@ -23,7 +22,6 @@ class Task(NamedTuple):
     train: np.ndarray  # (folds, rows): how often a row trains
     test: np.ndarray  # (folds, rows): its share of the loss
     tolerance: float
-    is_exact: bool  # kernel values in double precision whatever C is
 
 
 class Candidate(NamedTuple):
@@ -146,21 +144,21 @@ def solve_folds(
     out: Solution,
     storage: Storage,
     work: Workspace,
-) -> tuple[float, int, bool]:
-    """The held-out loss, the folds solved, and whether every solve converged.
+) -> tuple[float, int]:
+    """The held-out loss, and the folds solved.
 
     The loss is the mean over the folds of the error rate, or of the squared error. Once it reaches
     `cutoff` the remaining folds are left out. `start` has weights found at `start_C`, for all folds or none.
     """
     kernel, rows, width = candidate.kernel, task.train.shape[1], out.weights.shape[2]
-    is_exact = task.is_exact or candidate.C > _MAX_ROUGH_C or kernel.kind != RBF or not len(task.points.pairwise)
+    is_exact = candidate.C > MAX_ROUGH_C or kernel.kind != RBF
     lower, upper, residual, moved = np.empty(width), np.empty(width), np.empty(width), np.empty(width)
     exact_row, rough_row = np.empty(rows), np.empty(rows, np.float32)
     votes = np.empty((rows, len(task.points.starts) - 1), np.int32)
-    loss, converged = 0.0, True
+    loss = 0.0
     for fold in range(len(task.train)):
         if loss >= cutoff - 10.0**-LOSS_DIGITS:
-            return loss, fold, converged
+            return loss, fold
         weights, biases = out.weights[fold % len(out.weights)], out.biases[fold % len(out.weights)]
         votes.fill(0)
         for pair in range(len(task.pairs)):
@@ -171,8 +169,7 @@ def solve_folds(
             _pose(task, fold, candidate.C, problem, moved)
             if fold < len(start):
                 _start_from(start[fold, pair], start_C, candidate.C, problem, moved)
-            biases[pair], solved = solve(problem, work, moved, task.tolerance)
-            converged &= solved
+            biases[pair], _ = solve(problem, work, moved, task.tolerance)
 
             # Held-out rows have residuals too, so their predictions cost nothing.
             for row in range(matrix.size):
@@ -183,4 +180,4 @@ def solve_folds(
                     votes[point_of(matrix, row), task.pairs[pair, 0 if decision > 0 else 1]] += 1
         if not len(task.targets):
             loss += _vote_error(task, fold, kernel, is_exact, weights, biases, votes, exact_row, rough_row)
-    return loss, len(task.train), converged
+    return loss, len(task.train)

@@ -11,8 +11,6 @@ from cutwise.runtime.exponentials import exp_of_negative, rough_exp
 KERNELS = ("rbf", "poly", "sigmoid")
 RBF, POLY, SIGMOID = range(3)
 
-_MAX_TABULATED_ROWS = 5000  # tables of 300 MB
-
 
 class Kernel(NamedTuple):
     kind: int
@@ -26,12 +24,12 @@ class Points(NamedTuple):
 
     columns: np.ndarray  # (features, rows)
     starts: np.ndarray  # class c holds rows starts[c]:starts[c + 1]; a regression has one class
-    pairwise: np.ndarray  # what `measure` gives for each row; empty when there are too many
+    pairwise: np.ndarray  # what `measure` gives for each row; empty if each is needed only once
     rough_pairwise: np.ndarray  # the same in single precision
 
 
-def make_points(rows: np.ndarray, starts: np.ndarray, kind: int) -> Points:
-    size = len(rows) if len(rows) <= _MAX_TABULATED_ROWS else 0
+def make_points(rows: np.ndarray, starts: np.ndarray, kind: int, *, is_tabulated: bool) -> Points:
+    size = len(rows) * is_tabulated
     columns, pairwise = np.array(rows.T, dtype=np.float64, order="C"), np.empty((size, size))
     _tabulate(kind, columns, pairwise)
     return Points(columns, starts, pairwise, pairwise.astype(np.float32))

@@ -7,7 +7,8 @@ import numpy as np
 from cutwise.learn.svm.kernels import RBF, Kernel, Points, apply_kernel, fill_exact, fill_rough
 from cutwise.runtime.compiled import compiled_loop
 
-BYTES_PER_VALUE = 12  # once in each precision
+CACHE_BYTES = 768 * 2**20  # for kernel rows, shared among the threads
+MAX_ROUGH_C = 1e3  # above it, single-precision kernel values move decisions visibly
 LANES = 16  # rows are padded to a multiple of this, so that no loop has a slow scalar tail
 
 
@@ -26,7 +27,7 @@ class Matrix(NamedTuple):
 
     points: Points
     kernel: Kernel
-    is_exact: bool  # else only `rough` is filled
+    is_exact: bool  # else only `rough` is kept
     first_start: int
     first_size: int
     second_start: int
@@ -46,15 +47,15 @@ def aligned_empty(shape: tuple[int, ...], dtype: type) -> np.ndarray:
     return raw[skip : skip + size].view(dtype).reshape(shape)
 
 
-def make_storage(matrices: int, rows: int, budget: int) -> Storage:
+def make_storage(matrices: int, rows: int, budget: int, *, is_exact: bool = True) -> Storage:
     """Room for every matrix if `budget` bytes allow it; else for part of one, which they take in turn."""
-    width = -(-rows // LANES) * LANES
-    if matrices * rows * width * BYTES_PER_VALUE > budget:
+    width, bytes_per_value = -(-rows // LANES) * LANES, 4 + 8 * is_exact
+    if matrices * rows * width * bytes_per_value > budget:
         matrices = 1
-    slots = max(2, min(rows, budget // (BYTES_PER_VALUE * width)))
+    slots = max(2, min(rows, budget // (bytes_per_value * width)))
     return Storage(
         aligned_empty((matrices, slots, width), np.float32),
-        aligned_empty((matrices, slots, width), np.float64),
+        aligned_empty((matrices, slots if is_exact else 1, width), np.float64),
         aligned_empty((matrices, width), np.float32),
         np.empty((matrices, width), np.int64),
         np.empty((matrices, slots + 1), np.int64),
@@ -104,8 +105,8 @@ def load_row(matrix: Matrix, row: int, keep: int) -> int:
     matrix.row_in[slot], matrix.slot_of[row] = row, slot
 
     points, kernel, point, split = matrix.points, matrix.kernel, point_of(matrix, row), matrix.first_size
-    rough, exact = matrix.rough[slot], matrix.exact[slot]
-    if matrix.is_exact:
+    rough, exact = matrix.rough[slot], matrix.exact[slot if matrix.is_exact else 0]
+    if matrix.is_exact or not len(points.pairwise):
         fill_exact(points, kernel, point, matrix.first_start, exact[:split])
         fill_exact(points, kernel, point, matrix.second_start, exact[split : matrix.size])
         for k in range(matrix.size):

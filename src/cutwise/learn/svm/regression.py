@@ -7,7 +7,6 @@ import numpy as np
 from cutwise.learn.scaling import Scaling, ScalingMethod, fit_scaling
 from cutwise.learn.svm.kernels import RBF, Kernel
 from cutwise.learn.svm.machine import Machine
-from cutwise.learn.svm.training import make_training_set
 from cutwise.learn.svm.tuning import gamma_range, tune
 from cutwise.learn.validation import group_folds, shuffled_groups
 from cutwise.search.protocol import Search
@@ -38,7 +37,6 @@ def fit_support_regression(
     """`ranges` are those of C and gamma."""
     inputs, target = fit_scaling(rows, scaling), fit_scaling(targets[:, None], scaling)
     folds = group_folds(shuffled_groups(rows, seed), FOLDS)
-    training = make_training_set(inputs(rows), target(targets), kind=RBF, folds=folds)
     box = np.array([*(ranges or (C_RANGE, gamma_range(RBF, rows.shape[1]))), EPSILON_RANGE])
-    machine, _ = tune(training, Kernel(RBF, 1.0, 3, 0.0), box, search, seed=seed, jobs=1)
+    machine, _ = tune(inputs(rows), target(targets), folds, Kernel(RBF, 1.0, 3, 0.0), box, search, seed=seed, jobs=1)
     return SupportRegression(inputs, target, machine)
