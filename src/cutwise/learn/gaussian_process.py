@@ -9,6 +9,8 @@ from typing import Literal
 
 import numpy as np
 
+_MOST_WITHOUT_SCIPY = 200  # rows: up to here, NumPy's general inverse costs less than importing a triangular one
+
 
 @dataclass(frozen=True)
 class Term:
@@ -25,7 +27,7 @@ class Term:
     def place(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The scaled inputs, and half their squared lengths."""
         points = inputs[..., self._used] * self.scales[..., self._used]
-        return points, np.einsum("...j,...j->...", points, points) / 2
+        return points, _squared_lengths(points) / 2
 
     def between(self, first: tuple[np.ndarray, np.ndarray], second: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
         covariance = first[0] @ second[0].mT
@@ -65,6 +67,14 @@ class Prior:
             total += term.between(term.place(inputs), placed)
         return total
 
+    def variance(self, inputs: np.ndarray) -> np.ndarray:
+        return self.constant + np.sum([term.with_itself(term.place(inputs)) for term in self.terms], axis=0)[..., 0]
+
+    def only(self, process: int) -> "Prior":
+        """One of several processes."""
+        terms = (Term(own.shape, np.ravel(own.variance)[process], own.scales[process]) for own in self.terms)
+        return Prior(self.constant, tuple(terms), self.inputs[process])
+
     def fit(self, targets: np.ndarray, noise: np.ndarray) -> "GaussianProcess":
         """`noise` is the covariance of the training rows' errors, which rows of one group may share."""
         from scipy.linalg import cho_factor, cho_solve  # prediction does without SciPy
@@ -76,8 +86,19 @@ class Prior:
         """As `fit`, for rows whose errors are independent with variance `noise`, and able to give variances."""
         covariance = self.covariance(self.inputs)
         np.einsum("...ii->...i", covariance)[...] += noise
-        whitening = np.linalg.inv(np.linalg.cholesky(covariance)).mT
-        return Posterior(self, whitening @ (whitening.mT @ targets[..., None]), whitening)
+        whitening = _whitening(covariance)
+        whitened = whitening.mT @ targets[..., None]
+        return Posterior(self, whitening @ whitened, np.mean(whitened**2, axis=(-2, -1)), whitening)
+
+
+def _whitening(covariance: np.ndarray) -> np.ndarray:
+    """The inverse of the upper Cholesky factor."""
+    lower = np.linalg.cholesky(covariance)
+    if lower.shape[-1] <= _MOST_WITHOUT_SCIPY:
+        return np.linalg.inv(lower).mT
+    from scipy.linalg import lapack
+
+    return np.reshape([lapack.dtrtri(own.T)[0] for own in lower.reshape(-1, *lower.shape[-2:])], lower.shape)
 
 
 @dataclass(frozen=True)
@@ -97,7 +118,9 @@ class GaussianProcess:
 class Posterior:
     prior: Prior
     weights: np.ndarray  # (training rows, 1)
+    surprise: np.ndarray  # the factor on every variance under which the targets are likeliest
     whitening: np.ndarray  # times its transpose, the inverse of the training rows' covariance
+    doubt: np.ndarray | None = None  # as `whitening`, for the variance left where those rows only stand for others
 
     def predict(self, inputs: np.ndarray, *, with_variance: bool) -> tuple[np.ndarray, np.ndarray | None]:
         """The mean at each row, and the variance of the function there, noise apart."""
@@ -105,6 +128,9 @@ class Posterior:
         means = (covariance @ self.weights)[..., 0]
         if not with_variance:
             return means, None
-        known = covariance @ self.whitening
-        before = self.prior.constant + np.sum([term.with_itself(term.place(inputs)) for term in self.prior.terms], 0)
-        return means, np.maximum(before[..., 0] - np.einsum("...j,...j->...", known, known), 0)
+        variances = np.maximum(self.prior.variance(inputs) - _squared_lengths(covariance @ self.whitening), 0)
+        return means, variances if self.doubt is None else variances + _squared_lengths(covariance @ self.doubt)
+
+
+def _squared_lengths(rows: np.ndarray) -> np.ndarray:
+    return np.einsum("...j,...j->...", rows, rows)

@@ -13,12 +13,14 @@ Prediction = TypeVar("Prediction")
 _CHANCE = 0.05
 _MOST_LEFT_OUT_SINGLY = 16
 _FOLDS_OF_MANY_GROUPS = 10
+_THOUSANDS, _FOLDS_OF_THOUSANDS = 2000, 5
 
 
 def held_out_groups(groups: np.ndarray) -> list[Fold]:
     """Each group held out once: alone, or with others when there are many. One group gives no folds."""
     names, numbers = np.unique(groups, return_inverse=True)
-    return group_folds(numbers, len(names) if len(names) <= _MOST_LEFT_OUT_SINGLY else _FOLDS_OF_MANY_GROUPS)
+    many = _FOLDS_OF_MANY_GROUPS if len(names) < _THOUSANDS else _FOLDS_OF_THOUSANDS
+    return group_folds(numbers, len(names) if len(names) <= _MOST_LEFT_OUT_SINGLY else many)
 
 
 def shuffled_groups(keys: np.ndarray, seed: int) -> np.ndarray:

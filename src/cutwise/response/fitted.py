@@ -15,6 +15,7 @@ from cutwise.response.region import Region, warnings_of
 from cutwise.response.surfaces import Recipe, Surface, fit_surface
 from cutwise.response.trials import Trials
 from cutwise.response.validate import Figures, Validation, validate_output
+from cutwise.runtime.algebra import one_thread_each
 from cutwise.runtime.spreading import spread
 from cutwise.units import join_header, split_header
 
@@ -40,7 +41,8 @@ class FittedResponse:
 
     def validated(self, recipe: Recipe, *, jobs: int | None) -> "FittedResponse":
         outputs = range(len(self.surfaces))
-        return replace(self, validation=[validate_output(recipe, self.trials, own, jobs=jobs) for own in outputs])
+        with one_thread_each():
+            return replace(self, validation=[validate_output(recipe, self.trials, own, jobs=jobs) for own in outputs])
 
     def settings_of(self, cells: Cells) -> np.ndarray:
         return read_settings(self.trials.factors, cells, other_names=self.trials.output_names)
@@ -90,7 +92,8 @@ class FittedResponse:
 def fit_response(trials: Trials, recipe: Recipe, *, jobs: int | None) -> FittedResponse:
     check_needs(recipe.method, trials)
     outputs = range(len(trials.outputs))
-    surfaces = spread("Fitting", lambda output: _fit_output(recipe, trials, output), outputs, jobs=jobs)
+    with one_thread_each():
+        surfaces = spread("Fitting", lambda output: _fit_output(recipe, trials, output), outputs, jobs=jobs)
     return FittedResponse(trials, recipe.method, name_of(recipe.search), recipe.seed, surfaces, [])
 
 

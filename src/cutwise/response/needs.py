@@ -10,7 +10,7 @@ from cutwise.response.equations import EQUATIONS, choose_terms
 from cutwise.response.trials import Trials
 
 FEWEST_SETTINGS = 5
-_MOST_SETTINGS = {"auto": 3000, "kriging": 3000, "svr": 3000, "network": 3000}
+_MOST_SETTINGS = {"svr": 3000, "network": 3000}
 _MOST_TERMS = 1500
 
 
@@ -23,7 +23,7 @@ def unmet_need(method: str, trials: Trials, output: int) -> str | None:
     if len(distinct) < FEWEST_SETTINGS:
         return f"{has}. That is too few: a model needs {FEWEST_SETTINGS}. Add trials."
     if len(distinct) > _MOST_SETTINGS.get(method, np.inf):
-        return f"{has}, and '{method}' takes at most {_MOST_SETTINGS[method]:,}. Keep fewer, or use 'quadratic'."
+        return f"{has}, and '{method}' takes at most {_MOST_SETTINGS[method]:,}. Keep fewer, or use 'auto'."
     if method == "power" and values.min() <= 0 <= values.max():
         row = trials.rows[rows[values.argmin()]]
         return (

@@ -11,6 +11,7 @@ _ROUNDING = 1e-9
 _ELLIPSOID_MARGIN = 1.25  # on the farthest trial's squared Mahalanobis distance
 _THINNEST = 0.01  # of a range: collinear inputs may stray this far from their line
 _HOLE = 2.0  # in the widest gap between a trial and its nearest neighbour
+_MOST_NEIGHBOURS = 3000  # each setting is compared with each of them
 _BLOCK_VALUES = 2**20
 
 
@@ -30,6 +31,8 @@ class Region:
         spread = (numbers - self._centre).T @ (numbers - self._centre) / len(numbers)
         self._inverse = np.linalg.inv(spread + _THINNEST**2 * np.eye(len(spread)))
         self._farthest = _ELLIPSOID_MARGIN * self._from_centre(self._trials).max()
+        if len(self._trials) > _MOST_NEIGHBOURS:
+            self._trials = np.random.default_rng(0).permutation(self._trials)[:_MOST_NEIGHBOURS]
         self._widest_gap = self._to_trials(self._trials, rank=1).max()
 
     def flags(self, settings: np.ndarray) -> np.ndarray:

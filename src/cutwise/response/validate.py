@@ -40,21 +40,25 @@ def validate_output(recipe: Recipe, trials: Trials, output: int, *, jobs: int | 
     groups = shuffled_groups(fit_coding(trials.factors, settings)(settings), recipe.seed)
     folds, label = held_out_groups(groups), f"Validating {trials.output_names[output]}"
 
-    def held_out(own: Recipe, jobs: int | None) -> np.ndarray:
-        def fit_and_predict(training: np.ndarray, testing: np.ndarray) -> list[np.ndarray]:
-            surface = fit_surface(own, trials.factors, settings[training], values[training])
-            return list(surface(settings[testing], with_interval=True).T)
+    simple = [method for method in ("linear", "power") if not unmet_need(method, trials, output)]
 
-        return np.array(held_out_predictions(label, folds, fit_and_predict, jobs=jobs)).T
+    def fit_and_predict(training: np.ndarray, testing: np.ndarray) -> list[np.ndarray]:
+        """For each row: the prediction and its interval, then each baseline's."""
+        seen, new = (trials.factors, settings[training], values[training]), settings[testing]
+        baselines = [
+            np.full(len(new), values[training].mean()),
+            *(fit_surface(Recipe(own), *seen)(new) for own in simple),
+        ]
+        return list(np.vstack([fit_surface(recipe, *seen)(new, with_interval=True), *baselines]).T)
 
     def error_of(predicted: np.ndarray) -> float:
         return float(np.sqrt(np.mean((predicted - values) ** 2)))
 
-    def simple_error(method: str) -> float | None:
-        return None if unmet_need(method, trials, output) else error_of(held_out(Recipe(method), 1)[0])
-
-    predicted, low, high = results = held_out(recipe, jobs)
-    means = np.array(held_out_predictions(label, folds, lambda seen, new: [values[seen].mean()] * len(new)))
+    results = np.array(held_out_predictions(label, folds, fit_and_predict, jobs=jobs)).T
+    (predicted, low, high, means), simple_errors = (
+        results[:4],
+        dict(zip(simple, map(error_of, results[4:]), strict=True)),
+    )
     # Sizes of errors, not squares: one large gain would drown the evidence of many small ones.
     gains = np.bincount(groups, np.abs(means - values) - np.abs(predicted - values)) / np.bincount(groups)
     rmse, rounding = error_of(predicted), 1e-9 * np.abs(values).max()
@@ -63,8 +67,8 @@ def validate_output(recipe: Recipe, trials: Trials, output: int, *, jobs: int | 
         rmse=rmse,
         r2=1 - (rmse / float(values.std())) ** 2 if varies else None,
         baseline_rmse=error_of(means),
-        linear_rmse=simple_error("linear"),
-        power_rmse=simple_error("power"),
+        linear_rmse=simple_errors.get("linear"),
+        power_rmse=simple_errors.get("power"),
         coverage=float(np.mean((low - rounding <= values) & (values <= high + rounding))),
         width=float(np.mean(high - low)),
         has_skill=bool(varies and rmse < values.std() and is_beyond_luck(gains)),
@@ -72,4 +76,4 @@ def validate_output(recipe: Recipe, trials: Trials, output: int, *, jobs: int | 
         settings=len(gains),
         folds=len(folds),
     )
-    return Validation(figures, results)
+    return Validation(figures, results[:3])

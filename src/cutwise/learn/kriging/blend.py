@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,10 +12,15 @@ from cutwise.learn.intervals import COVERAGE
 from cutwise.learn.kriging.draws import LINEAR, MISFIT, NOISE, QUADRATIC, SHARED, SMOOTH, TARGET_POWER
 from cutwise.learn.scaling import Scaling
 
+if TYPE_CHECKING:
+    from cutwise.learn.low_rank import LowRankPosteriors
+
 LOWEST_SHARE = 1e-3  # of the least value seen: a log input stops there, so that 0 has a prediction
 LARGEST_LOG = 200.0
+SAMPLED_SETTINGS = 120  # that the draws start from; every setting informs the predictions
 _OUTCOMES = 480  # that stand for the blend's distribution
-_BLOCK_VALUES = 2**16
+_BLOCK_VALUES, _FEWEST_IN_BLOCK = 2**16, 128
+_MOST_EXACT = 1000  # settings
 
 
 def as_logs(values: np.ndarray, can_warp: np.ndarray) -> np.ndarray:
@@ -54,6 +60,9 @@ class _Warp:
         return np.exp(np.minimum(np.log1p(np.maximum(self.powers * bent, 1e-12 - 1)) / self.powers, LARGEST_LOG))
 
 
+_Parts = tuple[_Warp, _Warp, "Posterior | LowRankPosteriors"]
+
+
 @dataclass(frozen=True)
 class Blend:
     settings: np.ndarray  # (distinct settings, columns)
@@ -68,8 +77,14 @@ class Blend:
         if not np.array_equal(np.unique(self.setting_of), np.arange(size)) or not 0 < len(self.draws) <= _OUTCOMES:
             raise ValueError("a blend's rows do not fit its settings")
 
-    @cached_property
-    def _parts(self) -> tuple[_Warp, _Warp, Posterior]:
+    @property
+    def _parts(self) -> _Parts:
+        # Not a cached_property, which before Python 3.12 makes every other blend's thread wait.
+        if "parts" not in vars(self):
+            vars(self)["parts"] = self._solve()
+        return vars(self)["parts"]
+
+    def _solve(self) -> _Parts:
         shared = self.draws[:, :SHARED].T[:, :, None, None]
         powers, trend, waviness = np.split(self.draws[:, None, SHARED:], 3, axis=2)
         inputs, target = _Warp(self.settings, powers), _Warp(self.targets[:, None], shared[TARGET_POWER])
@@ -81,7 +96,12 @@ class Blend:
         repeats = np.bincount(self.setting_of)
         means = np.array([np.bincount(self.setting_of, own[:, 0]) for own in target(target.seen)]) / repeats
         noise = shared[MISFIT, :, 0] + shared[NOISE, :, 0] / repeats
-        return inputs, target, Prior(1.0, terms, inputs(self.settings)).posterior(means, noise)
+        prior = Prior(1.0, terms, inputs(self.settings))
+        if len(self.settings) <= _MOST_EXACT:
+            return inputs, target, prior.posterior(means, noise)
+        from cutwise.learn.low_rank import low_rank_posteriors
+
+        return inputs, target, low_rank_posteriors(prior, means, noise)
 
     @cached_property
     def _deviates(self) -> np.ndarray:
@@ -92,7 +112,7 @@ class Blend:
 
     def predict(self, rows: np.ndarray, *, with_interval: bool) -> np.ndarray:
         """(1 or 3, rows): the mean of the middle half of the draws' predictions, then the interval's ends."""
-        block = max(16, _BLOCK_VALUES // (len(self.draws) * len(self.settings)))
+        block = max(_FEWEST_IN_BLOCK, _BLOCK_VALUES // (len(self.draws) * len(self.settings)))
         parts = [self._predict(rows[start : start + block], with_interval) for start in range(0, len(rows), block)]
         return np.concatenate(parts, axis=1)
 
@@ -113,6 +133,8 @@ class Blend:
         if variances is None:
             return middle[None]
         deviations = np.sqrt(variances + (self.draws[:, NOISE] + self.draws[:, MISFIT])[:, None])
+        if len(self.settings) > SAMPLED_SETTINGS:  # the draws saw only some, and the others may scatter more or less
+            deviations *= np.sqrt(posterior.surprise.clip(0.25, 4))[:, None]
         outcomes = target.undo(means[..., None] + deviations[..., None] * self._deviates)
         ordered = np.sort(outcomes.transpose(1, 0, 2).reshape(len(rows), -1), axis=1)
         tail = int(ordered.shape[1] * (1 - COVERAGE) / 2)

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from cutwise.learn.kriging.blend import Blend, as_logs
+from cutwise.learn.kriging.blend import SAMPLED_SETTINGS, Blend, as_logs
 from cutwise.learn.kriging.draws import BLEND, LOG_POWER, NOISE, SHARED, TARGET_POWER, Beliefs, prior_of
 from cutwise.learn.kriging.evidence import Sample, Scratch, log_evidence, make_scratch
 from cutwise.runtime.compiled import compiled, compiled_loop
 
-_MOST_SETTINGS = 120  # that the draws are made from; every setting then informs the predictions
+_LATER_SETTINGS, _FEWEST_LATER, _MOST_LATER, _LATER_WORK = (240, 480), 8, 32, 2e10
 _FEWEST_SWEEPS, _MOST_SWEEPS, _WORK = 64, 256, 1.5e9  # the work is in multiplications
-_FEWEST_DRAWS, _MOST_DRAWS, _KEPT_VALUES = 3, 32, 2e7
+_FEWEST_DRAWS, _MOST_DRAWS, _KEPT_VALUES = 4, 32, 2e6
 _LEAST_NOISE = 1e-10  # of the largest variance, so that the kernel can be factorised
 
 
@@ -21,27 +21,46 @@ def fit_blend(
     """`columns` is (rows, columns), none constant. Positive columns and targets should be near 1 in size."""
     settings, setting_of = np.unique(columns, axis=0, return_inverse=True)
     can_warp, random = np.append(settings.min(axis=0), targets.min()) > 0, np.random.default_rng(seed)
-    sample = _sample_of(settings, targets, setting_of.ravel(), can_warp, random)
-    centre, directions = prior_of(beliefs, owners, can_warp, has_repeats=len(targets) > len(settings))
+    setting_of, count = setting_of.ravel(), len(settings)
+    centre, directions = prior_of(beliefs, owners, can_warp, has_repeats=len(targets) > count)
+    z, strides = np.zeros(len(directions)), np.full(len(directions), 1.5)
 
-    size = len(sample.repeats)
-    sweep_work = len(directions) * size**2 * (size / 6 + len(owners) + 10)
-    sweeps = int(np.clip(_WORK / sweep_work, _FEWEST_SWEEPS, _MOST_SWEEPS))
-    jumps, luck = random.normal(size=(sweeps, len(directions))), random.exponential(size=(sweeps, len(directions)))
-    chain, warm_up = np.empty((sweeps, len(centre))), sweeps // 4
-    _run_chain(sample, centre, directions, jumps, luck, warm_up, make_scratch(sample), chain)
-    kept = int(np.clip(_KEPT_VALUES / len(settings) ** 2, _FEWEST_DRAWS, _MOST_DRAWS))
-    return Blend(settings, targets, setting_of.ravel(), chain[np.linspace(warm_up, sweeps - 1, kept).astype(int)])
+    def sweep_work(size: int) -> float:
+        return len(directions) * size**2 * (size / 6 + len(owners) + 10)
+
+    def walk(size: int, sweeps: int, warm_up: int) -> np.ndarray:
+        """The chain goes on, on so many settings. Gives the draws after the warm-up."""
+        sample, shape = _sample_of(settings, targets, setting_of, can_warp, random, size), (sweeps, len(directions))
+        jumps, luck, chain = random.normal(size=shape), random.exponential(size=shape), np.empty((sweeps, len(centre)))
+        _run_chain(
+            sample, centre + z @ directions, directions, z, strides, jumps, luck, warm_up, make_scratch(sample), chain
+        )
+        return chain[warm_up:]
+
+    size = min(count, SAMPLED_SETTINGS)
+    sweeps = int(np.clip(_WORK / sweep_work(size), _FEWEST_SWEEPS, _MOST_SWEEPS))
+    draws = walk(size, sweeps, sweeps // 4)
+    # A large table shows finer structure, and its own noise more exactly, than so few of its settings do.
+    for size in _LATER_SETTINGS:
+        if 3 * size <= count and (sweeps := min(int(_LATER_WORK / sweep_work(size)), _MOST_LATER)) >= _FEWEST_LATER:
+            draws = walk(size, sweeps, sweeps // 2)
+    kept = int(np.clip(_KEPT_VALUES / count**2, _FEWEST_DRAWS, _MOST_DRAWS))
+    return Blend(settings, targets, setting_of, draws[np.linspace(0, len(draws) - 1, kept).astype(int)])
 
 
 def _sample_of(
-    settings: np.ndarray, targets: np.ndarray, setting_of: np.ndarray, can_warp: np.ndarray, random: np.random.Generator
+    settings: np.ndarray,
+    targets: np.ndarray,
+    setting_of: np.ndarray,
+    can_warp: np.ndarray,
+    random: np.random.Generator,
+    most: int,
 ) -> Sample:
-    if len(settings) > _MOST_SETTINGS:
+    if len(settings) > most:
         # With the extremes, nothing that varies becomes constant.
         ends = [*settings.argmin(axis=0), *settings.argmax(axis=0), *setting_of[[targets.argmin(), targets.argmax()]]]
         order = np.lexsort([random.random(len(settings)), ~np.isin(np.arange(len(settings)), ends)])
-        chosen = np.sort(order[: max(_MOST_SETTINGS, len(set(ends)))])
+        chosen = np.sort(order[: max(most, len(set(ends)))])
         rows = np.isin(setting_of, chosen)
         settings, targets, setting_of = settings[chosen], targets[rows], np.searchsorted(chosen, setting_of[rows])
     columns, repeats = np.ascontiguousarray(as_logs(settings, can_warp[:-1]).T), np.bincount(setting_of)
@@ -65,17 +84,19 @@ def _run_chain(
     sample: Sample,
     free: np.ndarray,
     directions: np.ndarray,
+    z: np.ndarray,
+    strides: np.ndarray,
     jumps: np.ndarray,
     luck: np.ndarray,
     warm_up: int,
     scratch: Scratch,
     chain: np.ndarray,
 ) -> None:
-    """Metropolis steps along one direction at a time, from the centre `free`. `chain` gets the draw after each sweep.
+    """Metropolis steps along one direction at a time, from `free`, which `z` gives. `chain` gets each sweep's draw.
 
     The data decides only whether a step is taken, so its rounding, and with it its units, do not move the draws.
     """
-    z, strides, trial = np.zeros(len(directions)), np.full(len(directions), 1.5), np.empty(len(free))
+    trial = np.empty(len(free))
     _settle(free, chain[0])
     current = log_evidence(sample, chain[0], scratch)
     for sweep in range(len(chain)):

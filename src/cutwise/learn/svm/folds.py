@@ -10,6 +10,7 @@ from cutwise.learn.svm.problem import Problem
 from cutwise.learn.svm.solver import Workspace, solve
 from cutwise.runtime.compiled import compiled_builder, compiled_loop, dot
 
+_LOOSEST = 0.1
 LOSS_DIGITS = 12  # equal error counts must give equal losses, however they were summed
 
 
@@ -169,7 +170,7 @@ def solve_folds(
             _pose(task, fold, candidate.C, problem, moved)
             if fold < len(start):
                 _start_from(start[fold, pair], start_C, candidate.C, problem, moved)
-            biases[pair], _ = solve(problem, work, moved, task.tolerance)
+            biases[pair], _ = solve(problem, work, moved, task.tolerance, 0.0 if len(task.targets) else _LOOSEST)
 
             # Held-out rows have residuals too, so their predictions cost nothing.
             for row in range(matrix.size):

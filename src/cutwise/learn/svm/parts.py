@@ -126,4 +126,4 @@ def _solve_rows(
         store.rough[0], store.exact[0], store.half_diagonal[0], store.slot_of[0], store.row_in[0],
     )  # fmt: skip
     clear(matrix)
-    return solve(Problem(matrix, epsilon, lower, upper, weights, residual), work, weights.copy(), tolerance)
+    return solve(Problem(matrix, epsilon, lower, upper, weights, residual), work, weights.copy(), tolerance, tolerance)

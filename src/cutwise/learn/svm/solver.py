@@ -12,6 +12,7 @@ from cutwise.runtime.compiled import compiled_loop
 from cutwise.runtime.instructions import larger
 
 _MAX_NARROWED = 1024
+_CLEARANCE = 3.0
 _MAX_ROUNDS = 1000  # a cap on work, never on time, so that results repeat
 
 
@@ -99,16 +100,28 @@ def _step_narrowed(
 
 
 @compiled_loop
-def solve(problem: Problem, work: Workspace, moved: np.ndarray, tolerance: float) -> tuple[float, bool]:
-    """Solve from the feasible weights in `moved`. Returns the bias, and whether `tolerance` was reached.
+def _closest_call(problem: Problem, bias: float) -> float:
+    """The smallest size of a classifier's decision on a held-out row."""
+    negative = -BLOCKED
+    for row in range(problem.matrix.size):
+        is_held_out = problem.lower[row] == problem.upper[row]
+        negative = larger(negative, -abs(bias - problem.residual[row]) if is_held_out else -BLOCKED)
+    return -negative
 
-    The stopping rule is libsvm's: no pair of rows violates optimality by more than `tolerance`.
+
+@compiled_loop
+def solve(problem: Problem, work: Workspace, moved: np.ndarray, finest: float, loosest: float) -> tuple[float, bool]:
+    """Solve from the feasible weights in `moved`. Returns the bias, and whether the tolerance was reached.
+
+    The stopping rule is libsvm's: no pair of rows violates optimality by more than the tolerance. That is
+    `finest`, or up to `loosest` while it stays far below every held-out decision, of which only the sign counts.
     """
     size = problem.matrix.size
     effort = 0.0  # spent on pair steps since the last Newton step
     for _ in range(_MAX_ROUNDS):
         move_weights(problem, moved)
         floor, ceiling, free, bias = _survey(problem)
+        tolerance = max(finest, min(loosest, _closest_call(problem, bias) / _CLEARANCE)) if loosest > finest else finest
         if floor - ceiling < tolerance:
             return bias, True
         if 1 < free <= MAX_FREE and effort > 0.05 * free * free * (free + 100):
