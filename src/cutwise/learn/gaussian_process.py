@@ -9,6 +9,7 @@ from typing import Literal
 
 import numpy as np
 
+_BLOCK = 96  # rows whose covariances stay in cache
 _MOST_WITHOUT_SCIPY = 200  # rows: up to here, NumPy's general inverse costs less than importing a triangular one
 
 
@@ -67,6 +68,18 @@ class Prior:
             total += term.between(term.place(inputs), placed)
         return total
 
+    def add_lower(self, total: np.ndarray) -> np.ndarray:
+        """Add the training rows' own covariance to the lower triangle, which is all that a factorisation reads."""
+        for start in range(0, total.shape[-1], _BLOCK):
+            rows, end = slice(start, start + _BLOCK), start + _BLOCK
+            block = total[..., rows, :end]
+            block += self.constant
+            for term, (points, halves) in zip(self.terms, self._placed, strict=True):
+                block += term.between(
+                    (points[..., rows, :], halves[..., rows]), (points[..., :end, :], halves[..., :end])
+                )
+        return total
+
     def variance(self, inputs: np.ndarray) -> np.ndarray:
         return self.constant + np.sum([term.with_itself(term.place(inputs)) for term in self.terms], axis=0)[..., 0]
 
@@ -76,16 +89,15 @@ class Prior:
         return Prior(self.constant, tuple(terms), self.inputs[process])
 
     def fit(self, targets: np.ndarray, noise: np.ndarray) -> "GaussianProcess":
-        """`noise` is the covariance of the training rows' errors, which rows of one group may share."""
+        """`noise` is the covariance of the training rows' errors, which a group's rows may share. It is used up."""
         from scipy.linalg import cho_factor, cho_solve  # prediction does without SciPy
 
-        factor = cho_factor(self.covariance(self.inputs) + noise, overwrite_a=True, check_finite=False)
+        factor = cho_factor(self.add_lower(noise).T, overwrite_a=True, check_finite=False)
         return GaussianProcess(self, cho_solve(factor, targets, check_finite=False))
 
     def posterior(self, targets: np.ndarray, noise: np.ndarray) -> "Posterior":
         """As `fit`, for rows whose errors are independent with variance `noise`, and able to give variances."""
-        covariance = self.covariance(self.inputs)
-        np.einsum("...ii->...i", covariance)[...] += noise
+        covariance = self.add_lower(noise[..., None] * np.eye(noise.shape[-1]))
         whitening = _whitening(covariance)
         whitened = whitening.mT @ targets[..., None]
         return Posterior(self, whitening @ whitened, np.mean(whitened**2, axis=(-2, -1)), whitening)
@@ -111,7 +123,8 @@ class GaussianProcess:
             raise ValueError("a Gaussian process does not fit its inputs")
 
     def mean(self, inputs: np.ndarray) -> np.ndarray:
-        return self.prior.covariance(inputs) @ self.weights
+        starts = range(0, max(len(inputs), 1), _BLOCK)
+        return np.concatenate([self.prior.covariance(inputs[k : k + _BLOCK]) @ self.weights for k in starts])
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ def _posterior(prior: Prior, targets: np.ndarray, noise: np.ndarray) -> Posterio
 def _anchored(prior: Prior, noise: float) -> tuple[Prior, np.ndarray]:
     """The prior on its anchors alone, by pivoted Cholesky among random rows, and their covariance's upper factor."""
     offered = replace(prior, inputs=np.random.default_rng(0).permutation(prior.inputs)[:_MOST_ANCHORS])
-    covariance = offered.covariance(offered.inputs)
+    covariance = offered.add_lower(np.zeros((len(offered.inputs),) * 2))
     enough = max(_OF_NOISE * noise, _ROUNDING * covariance.diagonal().max())
     factor, order, rank, _ = lapack.dpstrf(covariance.T, tol=enough, overwrite_a=True)
     return replace(prior, inputs=offered.inputs[order[:rank] - 1]), np.asfortranarray(np.triu(factor[:rank, :rank]))

@@ -12,14 +12,13 @@ Prediction = TypeVar("Prediction")
 
 _CHANCE = 0.05
 _MOST_LEFT_OUT_SINGLY = 16
-_FOLDS_OF_MANY_GROUPS = 10
 _THOUSANDS, _FOLDS_OF_THOUSANDS = 2000, 5
 
 
-def held_out_groups(groups: np.ndarray) -> list[Fold]:
+def held_out_groups(groups: np.ndarray, *, folds_of_many: int = 10) -> list[Fold]:
     """Each group held out once: alone, or with others when there are many. One group gives no folds."""
     names, numbers = np.unique(groups, return_inverse=True)
-    many = _FOLDS_OF_MANY_GROUPS if len(names) < _THOUSANDS else _FOLDS_OF_THOUSANDS
+    many = folds_of_many if len(names) < _THOUSANDS else _FOLDS_OF_THOUSANDS
     return group_folds(numbers, len(names) if len(names) <= _MOST_LEFT_OUT_SINGLY else many)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cutwise.learn.intervals import Band
-from cutwise.learn.validation import held_out_groups
+from cutwise.learn.validation import Fold, held_out_groups
 from cutwise.wear.flank.cuts import Examples
 from cutwise.wear.flank.estimator import Estimator, fit_estimator, standard_wear
 from cutwise.wear.flank.inputs import Inputs, learn_inputs
@@ -36,7 +36,7 @@ def calibrate(
     inputs, names = _inputs(examples, used), np.array(channels)[used]
     masks = [names == name for name in dict.fromkeys(names) if inputs.importance[names == name].sum() > _TRIED_SHARE]
     held_out = np.full((len(ways), 1 + len(masks), len(examples)), np.nan)
-    for training, testing in held_out_groups(examples.tools):
+    for training, testing in _folds(examples):
         others = examples[training]
         own_inputs = _inputs(others, used)
         parts = own_inputs(examples[testing])
@@ -60,7 +60,7 @@ def life_band(examples: Examples, curves: np.ndarray, settings: np.ndarray, held
     limit, band = float(lives.wear[-1]), Band(_SHIFT * lives.usual)
     left = timetable(examples, curves, limit)[0][examples.tool_numbers, -1] - examples.ages
     errors = np.full(len(examples), np.nan)
-    for training, testing in held_out_groups(examples.tools):
+    for training, testing in _folds(examples):
         others = fit_lives(examples[training], curves[training], settings[training], limit)
         guess = others.time_left(held_out[testing], others.paces(examples.ages[testing], settings[testing]))
         errors[testing] = band.root(guess) - band.root(left[testing].clip(0))
@@ -71,6 +71,11 @@ def life_band(examples: Examples, curves: np.ndarray, settings: np.ndarray, held
         prior=_PRIOR_LIFE_ERROR * np.sqrt(lives.usual) * (1 if is_known else 1.5),
         prior_groups=_PRIOR_TOOLS if is_known else len(examples.tool_rows),
     )
+
+
+def _folds(examples: Examples) -> list[Fold]:
+    """With many tools, a model of two thirds of them is nearly as good, and far quicker to fit."""
+    return held_out_groups(examples.tools, folds_of_many=3)
 
 
 def _inputs(examples: Examples, used: np.ndarray) -> Inputs:

@@ -12,9 +12,11 @@ from cutwise.wear.flank.cuts import Cuts, InContext
 from cutwise.wear.flank.envelope import Envelope, learn_envelope
 from cutwise.wear.flank.inputs import Inputs
 from cutwise.wear.flank.lives import Lives, fit_lives, wear_curves
-from cutwise.wear.flank.memory import Memory
+from cutwise.wear.flank.memory import Memory, Recalled
 from cutwise.wear.flank.training import MOST_TOOLS, choose_examples, fresh_age
 from cutwise.wear.health import Health
+
+_MOST_CHECKED_VALUES, _FEWEST_CHECKED = 2_000_000, 20
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,17 @@ class Gauge:
 def fit_gauge(tools: Sequence[Cuts], learn_health: Callable[[Sequence[Cuts]], Health], limit: float) -> Gauge:
     """Every tool needs at least one measurement."""
     tools = [tools[tool] for tool in evenly(MOST_TOOLS, len(tools))]
-    health, fresh, conditions = learn_health(tools), fresh_age(tools), tools[0].conditions.shape[1]
-    recalled = [Memory(health, conditions, fresh).recall(cuts) for cuts in tools]
-    examples, every = choose_examples(tools, recalled), np.arange(len(health.channels))
+    # The checks look at every cut of a tool, so of a huge study they take fewer tools.
+    share = _MOST_CHECKED_VALUES / max(sum(cuts.features.size for cuts in tools), 1)
+    checked = [tools[tool] for tool in evenly(max(int(share * len(tools)), _FEWEST_CHECKED), len(tools))]
+    health, fresh, conditions = learn_health(checked), fresh_age(tools), tools[0].conditions.shape[1]
+
+    def recall(cuts: Cuts) -> Recalled:
+        return Memory(health, conditions, fresh).recall(cuts)
+
+    recalled = list(map(recall, checked))
+    examples = choose_examples(tools, recalled if len(checked) == len(tools) else map(recall, tools))
+    every = np.arange(len(health.channels))
     inputs, (full, late), held_out = calibrate(examples, every, health.channels, ways=(True, False))
     clock_inputs, (clock,), _ = calibrate(examples, every[:0], health.channels, ways=(False,))
     parts = inputs(examples)

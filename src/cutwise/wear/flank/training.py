@@ -1,14 +1,14 @@
 """The few cuts of each tool that training uses."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from cutwise.wear.flank.cuts import Cuts, Examples
 from cutwise.wear.flank.memory import Recalled
 
-_MOST_ROWS, _MOST_PER_TOOL, _FEWEST_PER_TOOL = 900, 40, 10
-MOST_TOOLS = _MOST_ROWS // _FEWEST_PER_TOOL
+_USUAL_ROWS, _MOST_PER_TOOL, _FEWEST_PER_TOOL = 900, 40, 15
+MOST_TOOLS = 200
 _GOLDEN = 0.618
 _FRESH_SHARE = 0.1  # of the usual time for which a tool was run
 
@@ -20,9 +20,9 @@ def fresh_age(tools: Sequence[Cuts]) -> float:
     return max(_FRESH_SHARE * last, min(1.5 * first, last / 2) if has_later_cuts else 0.0)
 
 
-def choose_examples(tools: Sequence[Cuts], recalled: Sequence[Recalled]) -> Examples:
+def choose_examples(tools: Sequence[Cuts], recalled: Iterable[Recalled]) -> Examples:
     """Of each tool: its first cut, measured cuts spread over its life, and if those are few, cuts between them."""
-    count, parts = int(np.clip(_MOST_ROWS // len(tools), _FEWEST_PER_TOOL, _MOST_PER_TOOL)), []
+    count, parts = int(np.clip(_USUAL_ROWS // len(tools), _FEWEST_PER_TOOL, _MOST_PER_TOOL)), []
     for tool, (cuts, memory) in enumerate(zip(tools, recalled, strict=True)):
         is_measured = ~np.isnan(cuts.wear)
         measured = np.flatnonzero(is_measured)

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from cutwise.learn.validation import held_out_groups, held_out_predictions, is_beyond_luck
+from cutwise.runtime.parallel import count_jobs
 from cutwise.wear.flank.cuts import Cuts
 from cutwise.wear.flank.figures import LifeErrors, Policy, ToolErrors, WearValidation
 from cutwise.wear.flank.gauge import Gauge
 from cutwise.wear.flank.lives import ages_at
 from cutwise.wear.flank.tracker import Tracker
 from cutwise.wear.states import CHANGE, CONTINUE
+
+_MANY_CUTS, _MOST_AT_ONCE = 10_000, 3  # each fold of such a study holds some 400 MB
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,8 @@ def follow_held_out(tools: Sequence[Cuts], fit: Callable[[Sequence[Cuts]], Gauge
         return [_follow(gauge, tools[tool]) for tool in testing]
 
     folds = held_out_groups(np.arange(len(tools)))
+    if sum(map(len, tools)) > _MANY_CUTS:
+        jobs = min(count_jobs(jobs), _MOST_AT_ONCE)
     return held_out_predictions("Validating on held-out tools", folds, fit_and_predict, jobs=jobs)
 
 
