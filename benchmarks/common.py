@@ -1,10 +1,9 @@
-"""Timing, and the benchmarks' inputs."""
+"""The benchmarks' inputs."""
 
 import json
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -14,20 +13,8 @@ import cutwise
 from cutwise.examples import milling
 from cutwise.signals.moments import PAPER_FEATURES
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))  # for the real servers that the tests start too
-
 DATA = Path(os.environ.get("CUTWISE_DATA", Path(__file__).parents[2] / "shared" / "data"))
 STUDIES = {"NUAA": "nuaa/study.csv", "PHM 2010": "phm2010.csv", "Vicomtech": "vicomtech.csv"}
-
-
-def timed(work, repeats=1):
-    """The shortest time in seconds, and the result."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        result = work()
-        times.append(time.perf_counter() - start)
-    return min(times), result
 
 
 def wear_command(*words):
@@ -49,16 +36,6 @@ def feature_table(file, **options):
     features = pl.DataFrame(measured.typical, measured.inputs.feature_names, orient="row")
     study = study.with_columns(seconds.alias("time [s]")).with_columns(pl.col("time [s]").cum_sum().over("tool"))
     return study.drop("file", "rate [Hz]").hstack(features)
-
-
-def print_row(*cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def print_header(*names):
-    print()
-    print_row(*names)
-    print_row(*["---"] * len(names))
 
 
 def simulated_features(rows):

@@ -6,8 +6,8 @@ import warnings
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from common import print_header, print_row, timed
 from design_problems import PLANNED
+from measuring import print_header, print_row, timed
 from response import smt_kriging
 from scipy.optimize import NonlinearConstraint, differential_evolution
 

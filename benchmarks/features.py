@@ -4,7 +4,7 @@ import tracemalloc
 from functools import partial
 
 import numpy as np
-from common import print_header, print_row, timed
+from measuring import print_header, print_row, timed
 from peer_features import with_scipy
 
 from cutwise import window_features

@@ -7,7 +7,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
-from common import DATA, STUDIES, feature_table, geometric_mean, print_header, print_row, timed, wear_command
+from common import DATA, STUDIES, feature_table, geometric_mean, wear_command
+from measuring import print_header, print_row, timed
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.impute import SimpleImputer

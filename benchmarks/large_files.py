@@ -1,14 +1,13 @@
 """`cutwise features` on large recordings: time against polars and pandas, and peak memory. All data is simulated."""
 
-import os
 import subprocess
 import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from common import print_header, print_row
+from measuring import print_header, print_row, run_python
 
 RATE, ROWS, CHANNELS = 10_000, 1_000_000, ("Fx", "Fy", "Fz")
 POLARS = "import sys, polars; polars.read_csv(sys.argv[1])"
@@ -77,15 +76,7 @@ def write_wav(path, size):
             file.write(forces / 400)
 
 
-def run(*arguments):
-    """Seconds and peak MB of a whole Python process, on every core."""
-    environment = {name: value for name, value in os.environ.items() if not name.endswith("_THREADS")}
-    environment["PYTHONPATH"] = str(Path(__file__).parent)
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *arguments], env=environment, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, arguments
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+run = partial(run_python, every_core=True)
 
 
 def write(kind, path, size):

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import polars as pl
-from common import DATA, print_header, print_row
+from common import DATA
+from measuring import print_header, print_row
 
 import cutwise
 from cutwise.examples import milling

@@ -12,8 +12,8 @@ from pathlib import Path
 import httpx
 import numpy as np
 import polars as pl
-from common import print_header, print_row
 from live import COMMAND, Mosquitto, Sender, block, free_port, passes
+from measuring import print_header, print_row
 
 import cutwise
 from cutwise.examples.wear_study import write_wear_study

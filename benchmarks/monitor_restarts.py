@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import print_header, print_row
 from live import COMMAND, RATE, Mosquitto, as_csv, block, passes, query, wait_for, watching
+from measuring import print_header, print_row
 from opc_server import OpcServer
 
 import cutwise

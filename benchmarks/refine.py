@@ -4,8 +4,8 @@ import warnings
 
 import numpy as np
 import optuna
-from common import print_header, print_row, timed
 from design_problems import STANDARD
+from measuring import print_header, print_row, timed
 
 import cutwise
 

@@ -5,7 +5,8 @@ import warnings
 from collections import defaultdict
 
 import numpy as np
-from common import DATA, geometric_mean, print_header, print_row, timed
+from common import DATA, geometric_mean
+from measuring import print_header, print_row, timed
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold

@@ -3,7 +3,8 @@
 import time
 
 import numpy as np
-from common import geometric_mean, print_header, print_row
+from common import geometric_mean
+from measuring import print_header, print_row
 from response import splits, tasks
 
 import cutwise

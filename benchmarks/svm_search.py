@@ -1,6 +1,7 @@
 """A whole search and final fit, against scikit-learn scoring the same candidates on the same folds."""
 
-from common import classification_sets, print_header, print_row, timed
+from common import classification_sets
+from measuring import print_header, print_row, timed
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.preprocessing import minmax_scale, scale
 from sklearn.svm import SVC

@@ -1,11 +1,11 @@
 """The fish-swarm SVR against scikit-learn, and swarm training against pyswarms."""
 
 import contextlib
-import logging
 import tempfile
 
 import numpy as np
-from common import DATA, print_header, print_row, timed
+from common import DATA
+from measuring import print_header, print_row, timed
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.svm import SVR
 
@@ -52,31 +52,11 @@ def compare_svr(name, X, y):
     print_row(name, len(X), len(grid), f"{ours:.3f}", f"{searched / ours:.0f}x", f"{looped / ours:.0f}x", best)
 
 
-def compare_training(name, X, y, hidden=6):
-    from pyswarms.single import GlobalBestPSO
+def compare_training(name, X, y):
+    from peer_swarm import with_pyswarms
 
-    logging.disable(logging.INFO)
-    ours, model = timed(lambda: cutwise.NetworkRegressor(hidden=hidden).fit(X, y), repeats=5)
-    rows, targets = model.network_.inputs(X), model.network_.target(y)
-
-    def losses(swarm):
-        units = swarm[:, :-1].reshape(len(swarm), hidden, -1)
-        sums = (units[:, :, 1:-1].reshape(-1, X.shape[1]) @ rows.T).reshape(len(swarm), hidden, -1) + units[:, :, :1]
-        outputs = np.einsum("ph,phr->pr", units[:, :, -1], 1 / (1 + np.exp(-sums))) + swarm[:, -1:]
-        return ((outputs - targets) ** 2).mean(axis=1)
-
-    def train():
-        limit = np.full(len(model.network_.weights), model.weight_limit)
-        swarm = GlobalBestPSO(
-            250,
-            len(limit),
-            {"c1": 0.8, "c2": 1.6, "w": 1.0},
-            bounds=(-limit, limit),
-            oh_strategy={"w": "lin_variation"},
-        )
-        return swarm.optimize(losses, iters=350, verbose=False)[0]
-
-    theirs, loss = timed(train, repeats=3)
+    ours, model = timed(lambda: cutwise.NetworkRegressor().fit(X, y), repeats=5)
+    theirs, loss = timed(lambda: with_pyswarms(X, y), repeats=3)
     print_row(
         name, f"{len(X)} x {X.shape[1]}", f"{ours:.3f}", f"{theirs / ours:.1f}x", f"{model.loss_:.4f}, {loss:.4f}"
     )

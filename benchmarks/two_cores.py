@@ -3,7 +3,8 @@
 import multiprocessing
 
 import numpy as np
-from common import classification_sets, print_header, print_row, timed
+from common import classification_sets
+from measuring import print_header, print_row, timed
 
 from cutwise import SVMClassifier
 

@@ -5,7 +5,8 @@ from unittest.mock import patch
 
 import numpy as np
 import polars as pl
-from common import DATA, STUDIES, feature_table, geometric_mean, print_header, print_row
+from common import DATA, STUDIES, feature_table, geometric_mean
+from measuring import print_header, print_row
 
 import cutwise
 from cutwise.wear.flank import estimator, levels

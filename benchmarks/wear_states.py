@@ -4,7 +4,8 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from common import DATA, STUDIES, print_header, print_row, timed, wear_command
+from common import DATA, STUDIES, wear_command
+from measuring import print_header, print_row, timed
 
 
 def main():

@@ -1,0 +1,141 @@
+"""Every command and Python entry at three sizes, beside the script that a user would write, on one core."""
+
+import shlex
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from measuring import print_header, print_row, run_python
+
+from everything.sizes import FACTORS, SIZES, SOLVER
+
+_TRIALS, _SOLVER = "--inputs vc,f,ap,r --outputs Fc,Ra", f"--command {shlex.quote(shlex.join(SOLVER))}"
+_FACTORS = " ".join(f"--factor {name}={low}:{high}" for name, (low, high) in FACTORS.items())
+# A label, the command's words, and the script. {fresh} is a new name each time, so that no run is reused.
+COMMANDS = [
+    ("inspect` a recording", "inspect cut.csv", "inspect_recording"),
+    ("inspect` a table", "inspect features.csv", "inspect_table"),
+    ("features`", "features cut.csv -o out.csv --jobs 1", "features"),
+    ("wear fit` on recordings", "wear fit recorded.csv -o out.cutwise --jobs 1", "wear_fit"),
+    ("wear fit` on features", "wear fit features.csv -o out.cutwise --jobs 1", "wear_fit_table"),
+    ("wear fit --method paper`", "wear fit recorded.csv --method paper -o out.cutwise --jobs 1", "wear_fit_paper"),
+    ("wear predict` on recordings", "wear predict recorded.cutwise recorded.csv -o out.csv --jobs 1", "wear_predict"),
+    ("wear predict` on features", "wear predict features.cutwise features.csv -o out.csv", "wear_predict_table"),
+    ("wear monitor`, a replay", "wear monitor recorded.cutwise --source recorded.csv --speed 0", "wear_predict"),
+    ("wear export`", "wear export journal.sqlite -o out.csv", "export"),
+    ("response fit`", f"response fit trials.csv {_TRIALS} -o out.cutwise --jobs 1", "response_fit"),
+    ("response predict`", "response predict trials.cutwise trials.csv -o out.csv", "response_predict"),
+    ("response optimize`", "response optimize trials.cutwise --minimize Fc --subject-to Ra<=1.5", "kriging_optimize"),
+    ("doe plan`", f"doe plan {_FACTORS} --design lhs --runs {{runs}} -o out.csv", "plan"),
+    ("doe run`", f"doe run plan.csv {_SOLVER} --outputs mass,sag -o {{fresh}}.csv", "run_command"),
+    ("doe analyze`", "doe analyze levels.csv --inputs vc,f,ap,r --outputs Ra", "analyze"),
+    ("doe refine`", f"doe refine results.csv {_SOLVER} --minimize mass --subject-to sag<=0.6 --budget {{budget}} -o {{fresh}}.csv", "refine"),
+]  # fmt: skip
+OF_ONE_SIZE = [
+    ("paper wear`", "paper wear recorded.csv --jobs 1", "paper_wear"),
+    ("paper forces`", f"paper forces split.csv {_TRIALS} --seeds 5 --jobs 1", "paper_forces"),
+    ("paper bed`", f"paper bed split.csv {_TRIALS} --jobs 1", "paper_bed"),
+]
+ENTRIES = {
+    "read_recording`": "read_recording", "read_table`": "read_table", "window_features`": "window_features",
+    "window_features`, beside TSFEL": "tsfel_features", "SVMClassifier.fit`": "classifier_fit",
+    "SVMClassifier.predict`, a row": "classifier_predict", "SVMRegressor.fit`": "regressor_fit",
+    "SVMRegressor.predict`, a row": "regressor_predict", "NetworkRegressor.fit`": "network_fit",
+    "NetworkRegressor.predict`, a row": "network_predict", "ResponseModel.fit`": "kriging_fit",
+    "ResponseModel.predict_interval`, a row": "kriging_predict", "ResponseModel.optimize`": "kriging_optimize",
+    "WearModel.fit`": "wear_fit_table", "WearModel.predict`": "wear_predict_table", "stream.push`": "wear_push",
+    "Monitor.run`": "wear_predict", "export_study`": "export", "save` and `load`": "save_and_load",
+    "minimize`": "minimize", "plan_runs`": "plan", "run_plan`": "run_function", "analyze_runs`": "analyze",
+    "refine_design`": "refine",
+}  # fmt: skip
+_PREPARING = (
+    "wear fit recorded.csv -o recorded.cutwise",
+    "wear fit features.csv -o features.cutwise",
+    f"response fit trials.csv {_TRIALS} -o trials.cutwise",
+    "wear monitor recorded.cutwise --source recorded.csv --speed 0 --use-measured --journal journal.sqlite",
+)
+_FLOORS = ("pass", "import numpy, polars", "import numpy, polars, numba", "import pandas", "import sklearn.svm")
+_FAR_AHEAD, _SPARE_SECONDS, _LONGEST_SCRIPT = 5, 6, 90  # a script is stopped once it has clearly lost
+
+
+def _best(arguments, **options):
+    """The quicker of two runs, unless one is long enough to be sure of. `arguments` gives each run's."""
+    first = run_python(*arguments(0), **options)
+    return first if first.seconds > 3 else min(first, run_python(*arguments(1), **options))
+
+
+def _limit(ours):
+    return min(_FAR_AHEAD * ours.seconds + _SPARE_SECONDS, max(_LONGEST_SCRIPT, 3 * ours.seconds))
+
+
+def _cell(seconds, theirs, ratio):
+    time = (
+        f"{seconds:.2g} s"
+        if 0.1 <= seconds < 10
+        else f"{seconds:.0f} s"
+        if seconds >= 10
+        else f"{1000 * seconds:.2g} ms"
+    )
+    return f"{time}, {'' if theirs.printed else 'over '}{ratio:.{1 if ratio < 10 else 0}f}x"
+
+
+def _command(words, script, size, folder):
+    def arguments(_):
+        values = SIZES[size]._asdict() | {"fresh": f"run{len(list(folder.iterdir()))}"}
+        filled = words
+        for name in ("fresh", "runs", "budget"):
+            filled = filled.replace(f"{{{name}}}", str(values[name]))
+        return "-m", "cutwise", *shlex.split(filled)
+
+    ours = _best(arguments, folder=folder)
+    theirs = _best(lambda _: ("-m", "everything", "scripts", script, size), folder=folder, limit=_limit(ours))
+    return _cell(ours.seconds, theirs, theirs.seconds / ours.seconds), ours, theirs
+
+
+def _entry(name, size, folder):
+    ours = run_python("-m", "everything", "calls", name, size, "timed", folder=folder)
+    theirs = run_python("-m", "everything", "scripts", name, size, "timed", folder=folder, limit=_limit(ours))
+    seconds = float(ours.printed.split()[-1])
+    # A script that was stopped had at least half of its time for one call, after its imports.
+    slower = float(theirs.printed.split()[-1]) if theirs.printed else (theirs.seconds - 3) / 2
+    return _cell(seconds, theirs, slower / seconds), ours, theirs
+
+
+def _print(label, results):
+    cells, (*_, (_, ours, theirs)) = [cell for cell, *_ in results], results
+    cells = cells if len(cells) > 1 else ["", *cells, ""]
+    print_row(f"`{label}", *cells, f"{ours.megabytes:.0f}", f"{theirs.megabytes:.0f}{'' if theirs.printed else '+'}")
+
+
+def prepare(root):
+    folders = {size: Path(root, size) for size in SIZES}
+    for size, folder in folders.items():
+        if not folder.exists():
+            folder.mkdir()
+            run_python("-m", "everything.inputs", size, folder=folder)
+            run_python("-m", "everything", "scripts", "models", size, folder=folder)
+            for words in _PREPARING:
+                run_python("-m", "cutwise", *shlex.split(words), folder=folder)
+    return folders
+
+
+def report(folders, only):
+    print_header("whole process", "s", "peak MB")
+    starts = {f'python -c "{code}"': ("-c", code) for code in _FLOORS}
+    starts |= {f"cutwise {words}": ("-m", "cutwise", *words.split()) for words in ("--help", "demo", "demo forces")}
+    for label, arguments in starts.items() if not only else ():
+        run = _best(lambda _: arguments, folder=folders["small"])  # noqa: B023
+        print_row(f"`{label}`", f"{run.seconds:.2f}", f"{run.megabytes:.0f}")
+
+    print_header("command", *SIZES, "peak MB", "the script's")
+    for cases, sizes in ((COMMANDS, SIZES), (OF_ONE_SIZE, ["usual"])):
+        for label, words, script in (case for case in cases if only in case[0]):
+            _print(label, [_command(words, script, size, folders[size]) for size in sizes])
+    print_header("Python", *SIZES, "peak MB", "the script's")
+    for label, name in ENTRIES.items():
+        if only in label:
+            _print(label, [_entry(name, size, folder) for size, folder in folders.items()])
+
+
+def main(only=""):
+    with TemporaryDirectory() as root:
+        report(prepare(root), only)
