@@ -23,9 +23,9 @@ def search(side, kind):
     import cutwise
 
     if kind == "4 wear states":
-        X, y = classes(np.random.default_rng(7), ROWS + NEW_ROWS)
+        X, y = classes(np.random.default_rng(2028), ROWS + NEW_ROWS)
     else:
-        X, y = make_classification(ROWS + NEW_ROWS, 16, n_informative=8, flip_y=0.03, random_state=7)
+        X, y = make_classification(ROWS + NEW_ROWS, 16, n_informative=8, flip_y=0.03, random_state=2028)
     X, grid = scale(X), {"C": [0.1, 1, 10, 100], "gamma": np.logspace(-2, 1, 5) / X.shape[1]}
     model = (
         cutwise.SVMClassifier(n_jobs=1) if side == "ours" else HalvingGridSearchCV(SVC(), grid, cv=4, random_state=0)

@@ -12,7 +12,8 @@ from typing import NamedTuple
 class Run(NamedTuple):
     seconds: float
     megabytes: float
-    printed: str | None  # None if it was stopped
+    printed: str
+    is_stopped: bool
 
 
 def run_python(*arguments, folder=None, limit=3600, every_core=False):
@@ -27,7 +28,7 @@ def run_python(*arguments, folder=None, limit=3600, every_core=False):
         seconds = time.perf_counter() - start
         timer.cancel()
     assert status == 0 or seconds >= limit, (arguments, printed[-2000:])
-    return Run(seconds, usage.ru_maxrss / 1024, None if status else printed)
+    return Run(seconds, usage.ru_maxrss / 1024, printed, status != 0)
 
 
 def timed(work, repeats=1):

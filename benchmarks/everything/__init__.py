@@ -1,6 +1,8 @@
 """Every command and Python entry at three sizes, beside the script that a user would write, on one core."""
 
+import re
 import shlex
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,6 +11,7 @@ from measuring import print_header, print_row, run_python
 from everything.sizes import FACTORS, SIZES, SOLVER
 
 _TRIALS, _SOLVER = "--inputs vc,f,ap,r --outputs Fc,Ra", f"--command {shlex.quote(shlex.join(SOLVER))}"
+_AIM = "--minimize mass --subject-to sag<=0.6"
 _FACTORS = " ".join(f"--factor {name}={low}:{high}" for name, (low, high) in FACTORS.items())
 # A label, the command's words, and the script. {fresh} is a new name each time, so that no run is reused.
 COMMANDS = [
@@ -28,7 +31,7 @@ COMMANDS = [
     ("doe plan`", f"doe plan {_FACTORS} --design lhs --runs {{runs}} -o out.csv", "plan"),
     ("doe run`", f"doe run plan.csv {_SOLVER} --outputs mass,sag -o {{fresh}}.csv", "run_command"),
     ("doe analyze`", "doe analyze levels.csv --inputs vc,f,ap,r --outputs Ra", "analyze"),
-    ("doe refine`", f"doe refine results.csv {_SOLVER} --minimize mass --subject-to sag<=0.6 --budget {{budget}} -o {{fresh}}.csv", "refine"),
+    ("doe refine`", f"doe refine results.csv {_SOLVER} {_AIM} --budget {{budget}} -o {{fresh}}.csv", "refine"),
 ]  # fmt: skip
 OF_ONE_SIZE = [
     ("paper wear`", "paper wear recorded.csv --jobs 1", "paper_wear"),
@@ -48,6 +51,7 @@ ENTRIES = {
     "refine_design`": "refine",
 }  # fmt: skip
 _PREPARING = (
+    "demo",
     "wear fit recorded.csv -o recorded.cutwise",
     "wear fit features.csv -o features.cutwise",
     f"response fit trials.csv {_TRIALS} -o trials.cutwise",
@@ -67,15 +71,15 @@ def _limit(ours):
     return min(_FAR_AHEAD * ours.seconds + _SPARE_SECONDS, max(_LONGEST_SCRIPT, 3 * ours.seconds))
 
 
-def _cell(seconds, theirs, ratio):
-    time = (
+def _cell(seconds, is_bound, ratio):
+    shown = (
         f"{seconds:.2g} s"
         if 0.1 <= seconds < 10
         else f"{seconds:.0f} s"
         if seconds >= 10
         else f"{1000 * seconds:.2g} ms"
     )
-    return f"{time}, {'' if theirs.printed else 'over '}{ratio:.{1 if ratio < 10 else 0}f}x"
+    return f"{shown}, {'over ' * is_bound}{ratio:.{2 if ratio < 0.3 else 1 if ratio < 10 else 0}f}x"
 
 
 def _command(words, script, size, folder):
@@ -88,22 +92,22 @@ def _command(words, script, size, folder):
 
     ours = _best(arguments, folder=folder)
     theirs = _best(lambda _: ("-m", "everything", "scripts", script, size), folder=folder, limit=_limit(ours))
-    return _cell(ours.seconds, theirs, theirs.seconds / ours.seconds), ours, theirs
+    return _cell(ours.seconds, theirs.is_stopped, theirs.seconds / ours.seconds), ours, theirs
 
 
 def _entry(name, size, folder):
     ours = run_python("-m", "everything", "calls", name, size, "timed", folder=folder)
     theirs = run_python("-m", "everything", "scripts", name, size, "timed", folder=folder, limit=_limit(ours))
-    seconds = float(ours.printed.split()[-1])
-    # A script that was stopped had at least half of its time for one call, after its imports.
-    slower = float(theirs.printed.split()[-1]) if theirs.printed else (theirs.seconds - 3) / 2
-    return _cell(seconds, theirs, slower / seconds), ours, theirs
+    ended = time.time()
+    own, other = (dict(re.findall(r"(ready|shortest) (\S+)", run.printed)) for run in (ours, theirs))
+    seconds, slower = float(own["shortest"]), float(other.get("shortest", ended - float(other["ready"])))
+    return _cell(seconds, "shortest" not in other, slower / seconds), ours, theirs
 
 
 def _print(label, results):
     cells, (*_, (_, ours, theirs)) = [cell for cell, *_ in results], results
     cells = cells if len(cells) > 1 else ["", *cells, ""]
-    print_row(f"`{label}", *cells, f"{ours.megabytes:.0f}", f"{theirs.megabytes:.0f}{'' if theirs.printed else '+'}")
+    print_row(f"`{label}", *cells, f"{ours.megabytes:.0f}", f"{theirs.megabytes:.0f}{'+' * theirs.is_stopped}")
 
 
 def prepare(root):

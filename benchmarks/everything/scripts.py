@@ -214,7 +214,7 @@ def network_fit(size):
 def network_predict(size):
     from sklearn.neural_network import MLPRegressor
 
-    return _predicting(MLPRegressor(6, activation="logistic", solver="lbfgs"), *_trials())
+    return _predicting(MLPRegressor(hidden_layer_sizes=6, activation="logistic", solver="lbfgs"), *_trials())
 
 
 def kriging_fit(size):

@@ -80,6 +80,7 @@ def test_every_dialect_reads_back(saved, rows, marks, is_grouped, above, has_uni
         ("a;b\n1,234;5\n", {"decimal": "point"}, [1234]),
         ("a;b\n1,234;5\n", {"decimal": "comma"}, [1.234]),
         ("a,b\n1.234,5\n", {}, [1.234]),
+        ("Trials of 3 May\n\ntool n F\nT1 0 0.00\n", {}, ["T1"]),
         ("a;b\n1\u00a0234,5;5\n", {}, [1234.5]),
         ("a [mm],b\n0.1 mm,1\n250 um,2\n", {}, [0.1, 0.25]),
         ('a,b\n1,1/2" mill\n2,x\n', {}, [1, 2]),

@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from samples import QUICK, clusters
+from sklearn.datasets import make_classification
 from sklearn.model_selection import ShuffleSplit, StratifiedKFold, cross_val_score
 from sklearn.preprocessing import scale
 from sklearn.svm import SVC
@@ -12,6 +13,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from cutwise import CutwiseError, DifferentialEvolution, GridSearch, SVMClassifier
 from cutwise.learn.splits import classification_folds
+from cutwise.learn.svm import growing
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")  # the array API, which is not claimed
@@ -137,3 +139,19 @@ def test_groups_stay_whole(count):
 def test_bad_settings_are_named(settings, cause):
     with pytest.raises(CutwiseError, match=cause):
         SVMClassifier(QUICK).set_params(**settings).fit(*clusters())
+
+
+def test_many_rows_are_tuned_on_samples_as_well_as_on_all(monkeypatch):
+    X, y = make_classification(4500, 5, n_informative=4, n_redundant=0, n_classes=3, random_state=0)
+    y[0], seen, new = 3, slice(1500), slice(1500, None)  # a class of one row
+    whole = SVMClassifier().fit(X[seen], y[seen])
+    monkeypatch.setattr(growing, "_SEARCHED_ROWS", 150)
+    sampled, again = (SVMClassifier(n_jobs=jobs).fit(X[seen], y[seen]) for jobs in (1, 3))
+    assert sampled.history_.equals(again.history_)
+    assert sampled.history_.filter(~pl.col("dropped")).rows() == [
+        (sampled.C_, sampled.gamma_, pytest.approx(1 - sampled.best_score_), False)
+    ]
+    assert sampled.score(X[new], y[new]) > whole.score(X[new], y[new]) - 0.015
+    scaled = sampled.scaling_(X)
+    theirs = SVC(C=sampled.C_, gamma=sampled.gamma_).fit(scaled[seen], y[seen])
+    assert np.mean(theirs.predict(scaled[new]) == sampled.predict(X[new])) > 0.998

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numba
 import numpy as np
 import pytest
@@ -6,9 +8,11 @@ from hypothesis import strategies as st
 from scipy import special, stats
 from sklearn.preprocessing import scale
 
+from cutwise.learn.kriging import blend
 from cutwise.learn.kriging.blend import Blend
 from cutwise.learn.kriging.draws import SHARED
 from cutwise.learn.kriging.evidence import Sample, log_evidence, make_scratch
+from cutwise.learn.kriging.sampling import fit_blend
 
 
 @numba.njit
@@ -55,3 +59,15 @@ def test_one_draw_predicts_as_its_gaussian_process():
     middle, low, high = Blend(settings, targets, setting_of, draw[None]).predict(new, with_interval=True)
     assert middle == pytest.approx(targets.mean() + gain @ (targets - targets.mean()))
     assert high - low == pytest.approx(2 * 1.645 * deviation, rel=0.01)
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.05])
+def test_anchors_predict_as_every_setting_does(monkeypatch, noise):
+    random = np.random.default_rng(0)
+    X, new = random.uniform(1, 2, (2, 600, 3))
+    y = X[:, 0] ** 2 / X[:, 1] + 0.3 * np.sin(4 * X[:, 2]) + random.normal(0, noise, len(X))
+    exact = fit_blend(X, y, np.arange(3), seed=0)
+    expected = exact.predict(new, with_interval=True)
+    monkeypatch.setattr(blend, "_MOST_EXACT", 0)
+    difference = replace(exact).predict(new, with_interval=True) - expected
+    assert np.abs(difference).max() < 0.05 * np.mean(expected[2] - expected[1]) + 1e-4

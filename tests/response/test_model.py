@@ -119,3 +119,16 @@ def test_a_column_in_another_unit_is_converted():
     np.testing.assert_allclose(fitted.predict(other[:, ::-1]), fitted.predict(table))
     with pytest.raises(CutwiseError, match="not in the unit"):
         fitted.predict(table.rename({"ap [mm]": "ap [N]"}))
+
+
+def test_thousands_of_rows_do_better_than_a_tenth_of_them():
+    random = np.random.default_rng(0)
+    X = random.uniform(1, 3, (6000, 3))
+    truth = X[:, 0] ** 0.8 * X[:, 1] + np.sin(3 * X[:, 2]) + 2
+    y, errors = truth + random.normal(0, 0.1, len(X)), []
+    for rows in (400, 4000):
+        model = ResponseModel().fit(X[:rows], y[:rows])
+        errors.append(np.std(model.predict(X[4000:]) - truth[4000:]))
+    low, high = model.predict_interval(X[4000:])
+    assert errors[1] < 0.6 * errors[0]
+    assert np.mean((low < y[4000:]) & (y[4000:] < high)) == pytest.approx(0.9, abs=0.03)

@@ -5,8 +5,6 @@ from functools import cache
 from itertools import permutations
 
 import numpy as np
-import pydoe
-from scipy.stats import qmc
 
 _MOST_STARTS, _STARTS_TIMES_FACTORS = 8, 32
 
@@ -14,6 +12,8 @@ _MOST_STARTS, _STARTS_TIMES_FACTORS = 8, 32
 @cache
 def catalogue() -> list[np.ndarray]:
     """pydoe's arrays, and the mixed ones that follow from them, the smallest first. Levels count from 0."""
+    import pydoe
+
     listed = {name: np.array(pydoe.get_orthogonal_array(name)) for name in pydoe.list_orthogonal_arrays()}
     return sorted([*listed.values(), *_mixed(listed)], key=len)
 
@@ -61,6 +61,8 @@ def spread_out(levels: np.ndarray) -> np.ndarray:
 
     As printed, three columns of an L25 lie on two planes, and no model can learn the curvature between them.
     """
+    from scipy.stats import qmc
+
     counts, random = levels.max(axis=0) + 1, np.random.default_rng(0)
 
     def unevenness(own: np.ndarray) -> float:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
-import pydoe
 
 from cutwise.doe.arrays import assign, catalogue, name_of
 from cutwise.errors import CutwiseError
@@ -57,6 +56,8 @@ def latin_hypercube(wanted: Sequence[int | None], runs: int, seed: int) -> Desig
 
 def three_level_design(name: str, choices: Sequence[Choice], runs: int | None) -> Design:
     """A faced central composite or a Box-Behnken plan, repeated for each combination of categories."""
+    import pydoe
+
     numeric = [k for k, choice in enumerate(choices) if not choice.is_category]
     others = [k for k in range(len(choices)) if k not in numeric]
     fewest, most = (2, 12) if name == "ccd" else (3, 16)

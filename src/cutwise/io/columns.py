@@ -1,5 +1,6 @@
 """Finding a table's columns by name, and reading numbers from them."""
 
+import math
 import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import product
@@ -86,8 +87,10 @@ def as_text(column: pl.Series) -> pl.Series:
 
 def parse_numbers(column: pl.Series) -> tuple[pl.Series, pl.Series]:
     """The column as floats, null where empty; and where it holds something else."""
-    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
-        return column.cast(pl.Float64).fill_nan(None), pl.zeros(len(column), pl.Boolean, eager=True)
+    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null, pl.String):
+        values = column.cast(pl.Float64, strict=False)
+        if values.null_count() == column.null_count():
+            return values.fill_nan(None) if math.isnan(values.sum()) else values, pl.Series(np.zeros(len(column), bool))
     text = column.cast(pl.String).str.strip_chars()
     values = text.cast(pl.Float64, strict=False).fill_nan(None)
     return values, values.is_null() & ~text.fill_null("").str.to_lowercase().is_in(EMPTY_WORDS)

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median
+from statistics import median, mode
 
 from cutwise.errors import CutwiseError
 from cutwise.io import limits
@@ -39,6 +39,9 @@ def find_header(rows: Sequence[Row], source: object, *, is_spaced: bool = False)
     kinds = [[_kind(cell) for cell in row] for row in rows]
     counts = [0 if _is_note(row) else kind.count("number") for row, kind in zip(rows, kinds, strict=True)]
     body = [k for k, count in enumerate(counts) if count and 2 * count >= max(counts)]
+    if is_spaced and body:  # a title with a number in it splits into cells too, but seldom into as many as the data
+        usual = mode(_extent(rows[k]) for k in reversed(body))
+        body = body[next(place for place, k in enumerate(body) if _extent(rows[k]) == usual) :]
     tally = Counter((column, kind) for k in body for column, kind in enumerate(kinds[k]))
     numeric = {column for column, _ in tally if tally[column, "number"] > tally[column, "word"]}
     width = int(median(_extent(rows[k]) for k in body)) if body else max(map(_extent, rows))

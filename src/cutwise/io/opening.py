@@ -1,8 +1,9 @@
 """Opening a file of any format as a source of samples. A format's library is imported when it is met."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from cutwise.runtime.parallel import read_ahead
 from cutwise.units import split_header
 
 _BLOCKS_AHEAD = 10  # enough to keep reading while the kernels load
+_FEWEST_BYTES_AHEAD = 2**22  # a smaller file is one block, and a thread would only cost time
 _FEWEST_UNTIMED_SAMPLES = 1000
 
 
@@ -34,12 +36,13 @@ def open_source(path: PathLike, names: Sequence[str], dialect: Dialect) -> Itera
                 source = _renamed(_open_instrument(path, kind, stack), names, path)
         limits.check_limit(sum(track.is_channel for track in source.tracks), limits.CHANNELS, "channels", path)
 
-        def read(chosen: Sequence[int]) -> Iterator[Block]:
+        def read(chosen: Sequence[int]) -> Generator[Block, None, None]:
             with formats.parsing(path, kind):
                 yield from source.read(chosen)
 
         def read_early(chosen: Sequence[int]) -> Iterator[Block]:
-            return stack.enter_context(closing(read_ahead(read(chosen), _BLOCKS_AHEAD)))
+            is_long = Path(path).stat().st_size > _FEWEST_BYTES_AHEAD
+            return stack.enter_context(closing(read_ahead(read(chosen), _BLOCKS_AHEAD) if is_long else read(chosen)))
 
         yield replace(source, read=read_early)
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from cutwise.errors import CutwiseError
@@ -105,5 +106,7 @@ def typed(column: pl.Series) -> pl.Series:
     values, is_text = parse_numbers(column)
     if is_text.any():
         return as_text(column)
+    if (np.modf(values.to_numpy())[0] > 0).any():
+        return values
     whole = as_text(column).cast(pl.Int64, strict=False)
     return whole if whole.null_count() == values.null_count() < len(values) else values

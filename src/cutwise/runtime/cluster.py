@@ -4,7 +4,6 @@ import logging
 import pickle
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -32,9 +31,9 @@ def use_cluster(address: str | Path | None) -> Iterator[None]:
             with needing_extra("cluster"):
                 from distributed import Client
 
-            log = logging.getLogger("distributed")  # a failure gets our one message, not its tracebacks
-            stack.callback(log.setLevel, log.level)
-            log.setLevel(logging.CRITICAL + 1)
+            for log in map(logging.getLogger, ("distributed", "distributed.client", "tornado")):
+                stack.callback(log.setLevel, log.level)
+                log.setLevel(logging.CRITICAL + 1)  # a failure gets our one message, not its tracebacks
             client = stack.enter_context(_connected(Client, str(address)))
             stack.callback(cluster_in_use.reset, cluster_in_use.set(_Cluster(client, str(address))))
         yield
@@ -47,7 +46,7 @@ def _connected(client: Any, address: str) -> Any:
             raise ValueError("it is neither HOST:PORT nor a scheduler's file")
         place = {"scheduler_file" if is_file else "address": address}
         return client(**place, timeout=_SECONDS_TO_CONNECT, set_as_default=False, name="cutwise")
-    except (OSError, ValueError, KeyError, TypeError) as failure:
+    except Exception as failure:
         raise CutwiseError(
             f"--cluster '{address[:80]}': no Dask scheduler answers there ({str(failure)[:120]}). "
             "Start `dask scheduler`, and give the address that it prints."
@@ -132,10 +131,11 @@ class _Cluster:
     @contextmanager
     def _explained(self) -> Iterator[None]:
         from distributed import KilledWorker
-        from distributed.client import ClosedClientError
 
         try:
             yield
+        except CutwiseError:
+            raise
         except KilledWorker:
             raise CutwiseError(
                 f"{self._source}: one task ended every worker that took it. Look at their logs and memory limits."
@@ -144,7 +144,7 @@ class _Cluster:
             raise CutwiseError(
                 f"{self._source}: a worker lacks a library ({failure}). Install the same cutwise on every worker."
             ) from None
-        except (OSError, CancelledError, ClosedClientError) as failure:
+        except Exception as failure:  # Dask raises what it happens to
             raise CutwiseError(
-                f"{self._source}: the scheduler was lost ({str(failure)[:120]}). Start it, and repeat the command."
+                f"{self._source}: the scheduler was lost ({failure!r:.120}). Start it, and repeat the command."
             ) from None

@@ -14,7 +14,8 @@ from cutwise.io.typed_numbers import is_number
 
 SPACES = " "
 _SEPARATORS = ("\t", ";", "|", ",", SPACES)  # on a tie, the one least likely to stand inside a cell
-_SAMPLE_CHARACTERS = 2**15
+_SAMPLE_CHARACTERS, _FEWEST_ALIKE = 2**15, 24
+_WITHOUT_NUMBERS = str.maketrans("123456789", "0" * 9, "+-.")
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,9 @@ def split_lines(lines: Iterable[str], separator: str, *, strict: bool = False) -
 
 
 def find_layout(file: TextFile) -> Layout:
-    sizes = accumulate(map(len, file.head))
+    sizes = accumulate(map(len, file.head[:SAMPLE_ROWS]))
     count = max(SAMPLE_ROWS // 4, sum(size < _SAMPLE_CHARACTERS for size in sizes))
-    lines = [line.replace("\0", "") for line in file.head[: min(count, SAMPLE_ROWS)]]
+    lines = _telling([line.replace("\0", "") for line in file.head[:count]])
     try:
         if stated := re.fullmatch(r'"?sep=(.)"?[,;\t]*', lines[0], re.IGNORECASE):
             separator, lines[0] = stated[1], ""
@@ -49,6 +50,13 @@ def find_layout(file: TextFile) -> Layout:
     header = find_header([row for _, row in numbered], file.path, is_spaced=separator == SPACES)
     labels = frozenset(row[0] for row in header.above if row and row[0].endswith(":"))
     return Layout(separator, header, numbered[header.first_row - 1][0] if header.first_row else 0, labels)
+
+
+def _telling(lines: list[str]) -> list[str]:
+    """Where the lines end in a long run that differs only in its numbers, enough of it to outvote all before."""
+    shapes = re.sub("00+", "0", "\n".join(lines).rstrip("\n").translate(_WITHOUT_NUMBERS)).split("\n")
+    start = max((k + 1 for k, shape in enumerate(shapes) if shape != shapes[-1]), default=0)
+    return lines[: 4 * start + _FEWEST_ALIKE]
 
 
 def _separator(lines: list[str]) -> str:

@@ -23,9 +23,14 @@ class TextSamples:
         # The last line may be torn, or lie inside a quoted cell.
         lines = file.head[layout.first_line : -1][:SAMPLE_ROWS]
         self._width = max((line.count(layout.separator) + 1 for line in lines), default=1)
-        self.sample, _ = split_cells("\n".join(lines).replace("\0", ""), layout, layout.first_line, file.path)
-        with suppress(CutwiseError):  # later rows may settle the decimal mark
-            self.sample = style.plain(self.sample, str)
+        text, self._named = "\n".join(lines).replace("\0", ""), len(layout.header.names)
+        self._with_text: set[str] = set()
+        if (sample := self._directly(f"{text}\n".encode())) is None:
+            sample, _ = split_cells(text, layout, layout.first_line, file.path)
+            self._with_text = {column.name for column in sample if column.count()}
+            with suppress(CutwiseError):  # later rows may settle the decimal mark
+                sample = style.plain(sample, str)
+        self.sample = pl.DataFrame(sample.get_columns()[: self._named])
 
     def read(self, tracks: Sequence[Track], chosen: Sequence[int]) -> Iterator[Block]:
         line, path = self._layout.first_line, self._file.path
@@ -54,7 +59,7 @@ class TextSamples:
         def place(row: int) -> str:
             return f"{path}, line {line + row + 1 if lines is None else lines[row]}"
 
-        table = table.select(str(k) for k in chosen)
+        table = pl.DataFrame([table.to_series(k) for k in chosen])
         table = table if lines is None else self._style.plain(table, place)
         return [as_floats(column, tracks[k].name, place) for k, column in zip(chosen, table, strict=True)], count
 
@@ -65,10 +70,10 @@ class TextSamples:
         if (
             not piece
             or (is_point_doubtful and b"." in piece)
-            or (layout.separator == SPACES and self._width != self.sample.width)
+            or (layout.separator == SPACES and self._width != self._named)
         ):
             return None
-        width = max(self._width, self.sample.width)
+        width = max(self._width, self._named)
         is_number = [*layout.header.is_numeric, *[False] * width]
         try:
             table = pl.read_csv(
@@ -82,9 +87,9 @@ class TextSamples:
             )
         except pl.exceptions.PolarsError:
             return None
-        is_odd = any(column.count() for column in table.get_columns()[self.sample.width :]) or any(
-            column.count() and not self.sample[column.name].count()
-            for column in table.get_columns()[: self.sample.width]
+        is_odd = any(column.count() for column in table.get_columns()[self._named :]) or any(
+            column.count() and column.name not in self._with_text
+            for column in table.get_columns()[: self._named]
             if column.dtype == pl.String
         )
         is_shifted = layout.separator == SPACES and any(column.has_nulls() for column in table)
