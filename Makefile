@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint floors benchmark
 
 demo: .venv/.product
 	$(BIN)/cutwise demo
@@ -14,6 +14,13 @@ lint: .venv/.tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The tests, with each dependency at the lowest version that pyproject.toml allows.
+floors: $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/floors
+	$(BIN)/uv pip install --quiet --python .venv/floors --resolution lowest-direct ".[test]"
+	.venv/floors/bin/python -m pytest
 
 benchmark: .venv/.peers
 	$(BIN)/python benchmarks/run.py

@@ -99,7 +99,7 @@ def _entry(name, size, folder):
     ours = run_python("-m", "everything", "calls", name, size, "timed", folder=folder)
     theirs = run_python("-m", "everything", "scripts", name, size, "timed", folder=folder, limit=_limit(ours))
     ended = time.time()
-    own, other = (dict(re.findall(r"(ready|shortest) (\S+)", run.printed)) for run in (ours, theirs))
+    own, other = (dict(re.findall(r"^(ready|shortest) (\S+)$", run.printed, re.M)) for run in (ours, theirs))
     seconds, slower = float(own["shortest"]), float(other.get("shortest", ended - float(other["ready"])))
     return _cell(seconds, "shortest" not in other, slower / seconds), ours, theirs
 

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from cutwise.learn.network.regressor import NetworkRegressor
     from cutwise.learn.svm.classifier import SVMClassifier
     from cutwise.learn.svm.regressor import SVMRegressor
+    from cutwise.monitor.export import export_study
     from cutwise.monitor.monitor import Monitor
-    from cutwise.monitor.tables import export_study
     from cutwise.response.model import ResponseModel
     from cutwise.runtime.cluster import use_cluster
     from cutwise.search.evolution import DifferentialEvolution
@@ -52,7 +52,7 @@ _HOMES = {
     "SVMRegressor": "learn.svm.regressor",
     "WearModel": "wear.model",
     "analyze_runs": "doe.loop",
-    "export_study": "monitor.tables",
+    "export_study": "monitor.export",
     "load": "store.models",
     "minimize": "search.minimize",
     "plan_runs": "doe.plans",

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cutwise.signals.moments import PINNED, features_of_windows
-from cutwise.wear.health import FeatureName, dead_level, parse_feature
+from cutwise.wear.feature_names import FeatureName, parse_feature
+from cutwise.wear.health import dead_level
 
 
 @pytest.mark.parametrize(

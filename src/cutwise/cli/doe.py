@@ -58,7 +58,8 @@ def plan(
 ) -> None:
     """Write the runs to make, in real units and a random order."""
     from cutwise.doe.plans import plan_runs
-    from cutwise.io.output import check_outputs, table_bytes
+    from cutwise.io.output import check_outputs
+    from cutwise.io.table_formats import table_bytes
     from cutwise.report.runs_summary import plan_document, plan_summary
 
     check_outputs(tables=[out])
@@ -89,7 +90,8 @@ def run(
     """Run a solver for each row of a plan. Started again, it goes on where it stopped."""
     from cutwise.doe.runs.ledger import folder_for
     from cutwise.doe.runs.runner import run_cells
-    from cutwise.io.output import check_outputs, table_bytes
+    from cutwise.io.output import check_outputs
+    from cutwise.io.table_formats import table_bytes
     from cutwise.report.runs_summary import results_document, results_summary
     from cutwise.response.trials import read_rows
     from cutwise.runtime.cluster import use_cluster
@@ -125,7 +127,8 @@ def analyze(
 ) -> None:
     """Signal-to-noise ratios, level means, ranges and the analysis of variance."""
     from cutwise.doe.taguchi import analyze_cells
-    from cutwise.io.output import check_outputs, table_bytes
+    from cutwise.io.output import check_outputs
+    from cutwise.io.table_formats import table_bytes
     from cutwise.report.taguchi_summary import analysis_document, analysis_page, analysis_summary, ratio_table
     from cutwise.response.trials import read_rows
 
@@ -165,7 +168,8 @@ def refine(
     """Make further runs where they help most, and give the best design that the solver confirmed."""
     from cutwise.doe.refine import refine_cells
     from cutwise.doe.runs.ledger import folder_for
-    from cutwise.io.output import TABLE_SUFFIXES, check_outputs, table_bytes
+    from cutwise.io.output import TABLE_SUFFIXES, check_outputs
+    from cutwise.io.table_formats import table_bytes
     from cutwise.report.refinement_summary import refinement_document, refinement_page, refinement_summary
     from cutwise.response.trials import read_rows
     from cutwise.runtime.cluster import use_cluster

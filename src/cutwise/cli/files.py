@@ -74,8 +74,9 @@ def features(
     Without -o, the table is printed as CSV.
     """
     from cutwise.io.conditions import Conditions
-    from cutwise.io.output import check_outputs, table_bytes
+    from cutwise.io.output import check_outputs
     from cutwise.io.paths import expand
+    from cutwise.io.table_formats import table_bytes
     from cutwise.runtime.cluster import use_cluster
     from cutwise.signals.feature_table import feature_table
     from cutwise.signals.windows import Windowing

@@ -114,8 +114,9 @@ def export(
     as_json: o.Json = False,
 ) -> None:
     """Write a monitor's journal as a study, to train the next model."""
-    from cutwise.io.output import check_outputs, table_bytes
-    from cutwise.monitor.tables import export_study
+    from cutwise.io.output import check_outputs
+    from cutwise.io.table_formats import table_bytes
+    from cutwise.monitor.export import export_study
 
     check_outputs(tables=[out], inputs=[journal])
     study = export_study(journal, machine=machine)

@@ -39,7 +39,7 @@ def paper_wear(
     """Compare the empirical rule, four grids and differential evolution."""
     from cutwise.examples.wear_study import write_wear_study
     from cutwise.io.output import check_outputs
-    from cutwise.report.classifier_summary import comparison_summary
+    from cutwise.report.comparison_summary import comparison_summary
     from cutwise.report.wear_pages import comparison_page
     from cutwise.wear.classifier.comparison import compare_methods
     from cutwise.wear.study import read_study

@@ -79,7 +79,8 @@ def predict(
     as_json: o.Json = False,
 ) -> None:
     """Predict each output, with its 90% interval, for a table of settings or --at one."""
-    from cutwise.io.output import check_outputs, table_bytes
+    from cutwise.io.output import check_outputs
+    from cutwise.io.table_formats import table_bytes
     from cutwise.report.response_summary import doubts, prediction_table
     from cutwise.report.text import render_table
     from cutwise.response.factors import cells_at
@@ -119,7 +120,8 @@ def optimize(
     as_json: o.Json = False,
 ) -> None:
     """Find the best settings for one goal, or the Pareto set for several."""
-    from cutwise.io.output import check_outputs, table_bytes
+    from cutwise.io.output import check_outputs
+    from cutwise.io.table_formats import table_bytes
     from cutwise.report.optimum_summary import optimum_document, optimum_summary
     from cutwise.response.optimum.optimize import optimize
     from cutwise.store.responses import load_response

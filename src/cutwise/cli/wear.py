@@ -81,7 +81,8 @@ def predict(
     as_json: o.Json = False,
 ) -> None:
     """Give each cut its tool's wear, life left and an action."""
-    from cutwise.io.output import check_outputs, table_bytes
+    from cutwise.io.output import check_outputs
+    from cutwise.io.table_formats import table_bytes
     from cutwise.report.text import render_table
     from cutwise.report.wear_summary import prediction_summary, prediction_table
     from cutwise.runtime.cluster import use_cluster

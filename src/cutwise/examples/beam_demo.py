@@ -12,7 +12,7 @@ from cutwise.doe.runs.ledger import folder_for
 from cutwise.doe.runs.runner import run_cells
 from cutwise.errors import CutwiseError
 from cutwise.examples.demo_files import Demo, check_results, write_inputs
-from cutwise.io.output import table_bytes
+from cutwise.io.table_formats import table_bytes
 from cutwise.report.blocks import Section, Summary, Table
 from cutwise.report.page import render_page
 from cutwise.report.plots import GREY, axis, overlaid, series_plot

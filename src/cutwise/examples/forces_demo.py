@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cutwise.examples import inconel
 from cutwise.examples.demo_files import Demo, check_results, write_inputs
-from cutwise.io.output import table_bytes
+from cutwise.io.table_formats import table_bytes
 from cutwise.report.blocks import Section
 from cutwise.report.response_pages import response_page
 from cutwise.report.response_summary import prediction_table, response_document, response_summary

@@ -7,7 +7,7 @@ import polars as pl
 
 from cutwise.examples.demo_files import Demo, check_results
 from cutwise.examples.wear_study import write_wear_study
-from cutwise.io.output import table_bytes
+from cutwise.io.table_formats import table_bytes
 from cutwise.io.tables import read_table
 from cutwise.report.blocks import Section, Table, percent
 from cutwise.report.wear_pages import fit_page

@@ -26,6 +26,8 @@ EMPTY_WORDS = (
     "null",
 )  # what people type for "no number"
 
+_FEW_CELLS = 200  # for so few, as in a live cut's row, starting polars' engine costs more than the work
+
 Texts = Sequence[str] | str
 
 
@@ -79,6 +81,8 @@ def as_text(column: pl.Series) -> pl.Series:
     """Stripped text, null where empty. Whole floats lose their `.0`, so that tool 1.0 is tool 1."""
     if column.dtype.is_integer():
         return column.cast(pl.String)
+    if column.dtype == pl.String and len(column) <= _FEW_CELLS:
+        return pl.Series(column.name, [(cell and cell.strip()) or None for cell in column.to_list()], pl.String)
     text = column.cast(pl.String).str.strip_chars()
     if column.dtype.is_float():
         text = text.str.strip_suffix(".0").replace("NaN", None)
@@ -101,8 +105,7 @@ def numbers(column: pl.Series, *, source: str, rows: np.ndarray | None = None) -
     if column.dtype.is_numeric() and not np.isinf(floats := column.to_numpy().astype(np.float64)).any():
         return floats
     values, is_text = parse_numbers(column)
-    wrong = (is_text | values.is_infinite().fill_null(False)).arg_true()
-    if len(wrong):
+    if wrong := np.flatnonzero(is_text.to_numpy() | np.isinf(values.to_numpy()))[:1].tolist():
         row = wrong[0] + 1 if rows is None else rows[wrong[0]]
         raise CutwiseError(
             f"{source}, data row {row}, column '{column.name}': '{str(column[wrong[0]])[:40]}' is not a number. "

@@ -21,7 +21,7 @@ def select_rows(table: pl.DataFrame, where: Sequence[str] | str, *, source: str)
     """The rows that are not empty and meet every condition, and their numbers from 1."""
     keep = np.zeros(table.height, bool)
     for column in table:
-        keep |= as_text(column).ne("-").fill_null(False).to_numpy()  # a row of dashes says "no units"
+        keep |= ((text := as_text(column)).is_not_null() & (text != "-")).to_numpy()  # a row of dashes says "no units"
         if keep.all():
             break
     if not keep.any():
@@ -30,7 +30,7 @@ def select_rows(table: pl.DataFrame, where: Sequence[str] | str, *, source: str)
         keep &= _meets(table, condition, source).fill_null(False).to_numpy()
         if not keep.any():
             raise CutwiseError(f"{source}: no row meets '{condition}'. Check the value's spelling.")
-    return table.filter(keep), np.flatnonzero(keep) + 1
+    return table if keep.all() else table.filter(keep), np.flatnonzero(keep) + 1
 
 
 def _meets(table: pl.DataFrame, condition: str, source: str) -> pl.Series:

@@ -7,7 +7,8 @@ from pathlib import Path
 import polars as pl
 
 from cutwise.errors import CutwiseError, warn
-from cutwise.io.output import table_bytes, write_files
+from cutwise.io.output import write_files
+from cutwise.io.table_formats import table_bytes
 from cutwise.monitor.journal import reading
 from cutwise.monitor.judges.judge import Row
 from cutwise.monitor.tables import results_table

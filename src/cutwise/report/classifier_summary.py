@@ -1,4 +1,4 @@
-"""The wear classifier and the paper's comparison, in words and tables."""
+"""The wear classifier, in words and tables."""
 
 from itertools import pairwise
 from typing import Any
@@ -6,7 +6,6 @@ from typing import Any
 from cutwise.errors import listing
 from cutwise.report.blocks import Section, Summary, Table, percent
 from cutwise.report.model_facts import input_facts, shared_document
-from cutwise.wear.classifier.comparison_figures import Comparison
 from cutwise.wear.classifier.fitted import FittedClassifier
 from cutwise.wear.sensors import Sensors
 
@@ -65,33 +64,3 @@ def _facts(fitted: FittedClassifier) -> list[tuple[str, str]]:
         ("trained on", f"{fitted.training_rows} {rows}, {len(fitted.inputs.feature_names)} features each"),
         ("RBF SVM", f"C = {fitted.C:.3g}, sigma = {(2 * fitted.gamma) ** -0.5:.3g}, chosen by differential evolution"),
     ]
-
-
-def comparison_summary(comparison: Comparison) -> Summary:
-    headers = ("method", "random split", "tools held out", "time [s]", "published", "published time [s]")
-    rows = [
-        (
-            result.method,
-            percent(result.random_accuracy, 1),
-            percent(result.held_out_accuracy, 1),
-            f"{result.seconds:.2f}",
-            " to ".join(f"{100 * share:g}" for share in result.published_accuracy) + "%",
-            " to ".join(f"{seconds:g}" for seconds in result.published_seconds) or "-",
-        )
-        for result in comparison.methods
-    ]
-    baseline = percent(comparison.baseline_accuracy, 1)
-    rows.append(("commonest state", baseline, baseline if comparison.tools > 1 else "-", "-", "-", "-"))
-    text = (
-        f"{comparison.rows} samples from {comparison.tools} tools. Times are for the four random folds. The published "
-        "figures come from the paper's own data, which is not public, with a random split. "
-        "For the grids it gives a range."
-    )
-    title = f"The wear paper's methods on {comparison.study_name}"
-    return Summary(
-        title,
-        comparison.conclusion(),
-        True,
-        comparison.is_simulated,
-        [Section("Beside the paper", text, [Table(headers, rows)])],
-    )

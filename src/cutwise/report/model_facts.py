@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from cutwise.errors import listing
+from cutwise.report.blocks import counted
 from cutwise.units import join_header
 from cutwise.wear.classifier.fitted import FittedClassifier
 from cutwise.wear.flank.fitted import FittedWear
@@ -38,7 +39,12 @@ def ranges(names: list[str], lowest: np.ndarray, highest: np.ndarray) -> dict[st
 
 def input_facts(origin: Origin, inputs: Sensors | ReadyFeatures) -> list[tuple[str, str]]:
     unmeasured = f", {origin.unmeasured_cuts} unmeasured" if origin.unmeasured_cuts else ""
-    facts = [("study", f"{origin.study}: {origin.tools} tools, {origin.cuts} cuts measured{unmeasured}")]
+    facts = [
+        (
+            "study",
+            f"{origin.study}: {counted(origin.tools, 'tool')}, {counted(origin.cuts, 'cut')} measured{unmeasured}",
+        )
+    ]
     if isinstance(inputs, Sensors):
         scales = [f"{channel.name} x {channel.gain:g}" for channel in inputs.channels if channel.gain != 1]
         window, part = inputs.windowing, inputs.reading

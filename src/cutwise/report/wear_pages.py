@@ -7,7 +7,7 @@ import polars as pl
 
 from cutwise.report.blocks import Figure, Section, Summary
 from cutwise.report.classifier_plots import comparison_section, held_out_section, search_section
-from cutwise.report.classifier_summary import comparison_summary
+from cutwise.report.comparison_summary import comparison_summary
 from cutwise.report.page import render_page
 from cutwise.report.plots import axis, band_plot, overlaid, series_plot
 from cutwise.report.study_plots import features_section, signals_section

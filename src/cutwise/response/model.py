@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from cutwise.errors import CutwiseError
 from cutwise.io.columns import Texts, as_text
 from cutwise.learn.splits import RandomState, draw_seed
-from cutwise.response.factors import Cells, whole_table
+from cutwise.response.factors import LARGEST, Cells, whole_table
 from cutwise.response.fitted import FittedResponse, fit_response
 from cutwise.response.optimum.optimize import Optimum, optimize
 from cutwise.response.optimum.problem import Request
@@ -138,9 +138,18 @@ class ResponseModel(RegressorMixin, BaseEstimator):
         return tags
 
     def _predict(self, X: Any, *, with_interval: bool) -> np.ndarray:
-        cells = self._new_cells(X)
-        results = self.fitted_.predict(self.fitted_.settings_of(cells), with_interval=with_interval)
+        settings = self._settings(X)
+        results = self.fitted_.predict(settings, with_interval=with_interval)
         return results[..., 0] if self.is_flat_ else results
+
+    def _settings(self, X: Any) -> np.ndarray:
+        """An array of good numbers needs no table, which would take longer than predicting a row."""
+        factors = self.fitted_.trials.factors if hasattr(self, "fitted_") else ()
+        is_plain = type(X) is np.ndarray and X.dtype == np.float64 and X.size and X.shape[1:] == (len(factors),)
+        if is_plain and not any(factor.categories for factor in factors) and np.abs(X).max() <= LARGEST:
+            return X
+        cells = self._new_cells(X)
+        return self.fitted_.settings_of(cells)
 
     def _new_cells(self, X: Any) -> Cells:
         check_is_fitted(self, "fitted_")

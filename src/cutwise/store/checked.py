@@ -1,5 +1,6 @@
 """A model file's content as the records that it claims to be."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,11 +11,16 @@ from cutwise.store.archive import damaged
 Record = TypeVar("Record")
 
 
-def checked(record: type[Record], content: Any, path: Path) -> Record:
+@cache
+def _adapter(record: type) -> Any:
     # Inside a list, plain dataclasses take this configuration.
-    adapter: Any = pydantic.TypeAdapter(list[record], config={"arbitrary_types_allowed": True})  # type: ignore[valid-type]
+    return pydantic.TypeAdapter(list[record], config={"arbitrary_types_allowed": True})  # type: ignore[valid-type]
+
+
+def checked(record: type[Record], content: Any, path: Path) -> Record:
+    kind: type = record
     try:
-        return adapter.validate_python([content])[0]
+        return _adapter(kind).validate_python([content])[0]
     except pydantic.ValidationError as failure:
         first = failure.errors()[0]
         raise damaged(path, f"{'.'.join(map(str, first['loc'][1:]))}: {first['msg']}") from None

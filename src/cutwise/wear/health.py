@@ -1,6 +1,5 @@
 """Telling a failed sensor from a sharp tool: both give small signals."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,33 +13,6 @@ _OF_LOWEST = 1 / 20  # nor so far under its lowest
 _GAP = 5  # between the dead values of a training column and its live ones
 _LEAST_PINNED = 0.01
 _IDLE_SHARE = 1 / 3  # of the lightest training cut
-
-# The statistic in a feature's name. The rest of the name is its channel.
-_SHAPES = r"sk|skew\w*|kurt\w*|spectral_\w+|\w*freq\w*|centroid|cf|crest\w*|entropy|rms_ratio"
-_PEAKS = r"max\w*|min(?:imum)?|peak\w*|p2p|ptp|pp|range"
-_SIZES = r"mean|avg|average|median|rms|std\w*|sd|var|variance|energy|abs_?mean"
-_STATISTIC = rf"(?P<statistic>(?P<shape>{_SHAPES})|(?P<peak>{_PEAKS})|{_SIZES})"
-_NAMINGS = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (rf"(?P<channel>.+?)[\s._-]+{_STATISTIC}", rf"{_STATISTIC}[\s._-]+(?P<channel>.+)", _STATISTIC)
-]
-
-
-@dataclass(frozen=True)
-class FeatureName:
-    channel: str
-    is_shape: bool = False  # it does not change with the signal's size
-    is_peak: bool = False
-    statistic: str = ""  # as spelled, in lower case
-
-
-def parse_feature(name: str) -> FeatureName:
-    """`Fx_rms`, `rms Fx` and `Fx.kurtosis` are of one channel. Any other name is a channel by itself."""
-    for naming in _NAMINGS:
-        if match := naming.fullmatch(name[:200]):
-            channel = match.groupdict().get("channel", name)
-            return FeatureName(channel, bool(match["shape"]), bool(match["peak"]), match["statistic"].lower())
-    return FeatureName(name)
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from cutwise.runtime import progress
 from cutwise.signals.windows import Windowing
 from cutwise.wear.cut_columns import cut_columns, has_cut_columns
 from cutwise.wear.evidence import Evidence, evenly
+from cutwise.wear.labels import Labels
 from cutwise.wear.ready_features import ReadyFeatures, split_conditions, usable_columns
 from cutwise.wear.sensors import Sensors, learn_sensors
-from cutwise.wear.states import Labels
 from cutwise.wear.study import Study
 from cutwise.wear.trends import wear_correlations
 

@@ -17,9 +17,10 @@ from cutwise.wear.classifier.figures import Validation
 from cutwise.wear.classifier.fitted import FittedClassifier, fit_classifier
 from cutwise.wear.flank.figures import WearValidation
 from cutwise.wear.flank.fitted import FittedWear, fit_wear
+from cutwise.wear.labels import read_labels
 from cutwise.wear.measured import MeasuredCuts, measure_cuts
 from cutwise.wear.ready_features import ReadyFeatures
-from cutwise.wear.states import read_labels, state_edges
+from cutwise.wear.states import state_edges
 from cutwise.wear.stream import Conditions, StudyOptions, WearStream
 from cutwise.wear.study import Study, is_study, read_study, study_of_recordings
 

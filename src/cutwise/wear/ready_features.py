@@ -17,7 +17,8 @@ from cutwise.runtime import progress
 from cutwise.signals.frames import force_weights
 from cutwise.units import split_header
 from cutwise.wear.evidence import Evidence
-from cutwise.wear.health import Health, dead_level, parse_feature
+from cutwise.wear.feature_names import parse_feature
+from cutwise.wear.health import Health, dead_level
 from cutwise.wear.states import OUTSIDE
 from cutwise.wear.study import Study, is_about_wear
 

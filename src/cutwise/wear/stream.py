@@ -17,8 +17,9 @@ from cutwise.wear.clock import Hands
 from cutwise.wear.evidence import Evidence
 from cutwise.wear.flank.fitted import FittedWear, cuts_by_tool
 from cutwise.wear.flank.tracker import Estimate, Tracker
+from cutwise.wear.labels import read_wear
 from cutwise.wear.ready_features import ReadyFeatures
-from cutwise.wear.states import MOST_WEAR, STATES, read_wear
+from cutwise.wear.states import MOST_WEAR, STATES
 from cutwise.wear.study import ONE_TOOL, Study, read_study, study_of_recordings, tool_key, whole_if_possible
 
 Conditions = Mapping[str, float | str]

@@ -39,7 +39,7 @@ class Study:
 
     @property
     def is_simulated(self) -> bool:
-        return bool(self.tools.str.to_lowercase().str.starts_with(SIMULATED).all())
+        return all(name.lower().startswith(SIMULATED) for name in self.tools.unique())
 
     @cached_property
     def tool_numbers(self) -> np.ndarray:

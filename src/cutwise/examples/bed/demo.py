@@ -21,7 +21,7 @@ from cutwise.examples.bed.model import (
 )  # fmt: skip
 from cutwise.examples.bed.study import INPUTS, plan_bed, run_study
 from cutwise.examples.demo_files import Demo, check_results, write_inputs
-from cutwise.io.output import table_bytes
+from cutwise.io.table_formats import table_bytes
 from cutwise.report.blocks import Figure, Section, Summary, Table
 from cutwise.report.page import render_page
 from cutwise.report.plots import solid_plot

@@ -12,6 +12,7 @@ from cutwise.io import limits
 from cutwise.io.paths import PathLike, open_input
 
 PIECE_BYTES = 2**23
+_HEAD_LINES = 2500
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # strictest first: nearly any bytes fit the last
 _NOT_ASCII = bytes(range(128, 256))
 
@@ -27,8 +28,11 @@ class TextFile:
         text = head.decode(self.encoding, "replace").removeprefix("\ufeff")
         if text[:1000].count("\0") > 50:
             raise _not_text(self.path)
-        self._needs_no_decoding = self.encoding == "utf_8" and text.count("\r") <= text.count("\r\n") + 1
-        self.head = io.StringIO(text[: 2**22], newline=None).read().split("\n")
+        self._needs_no_decoding = self.encoding == "utf_8" and (
+            "\r" not in text or text.count("\r") <= text.count("\r\n") + 1
+        )
+        text = io.StringIO(text[: 2**22], newline=None).read() if "\r" in text else text[: 2**22]
+        self.head = text.split("\n", _HEAD_LINES)[:_HEAD_LINES]
         limits.check_limit(max(map(len, self.head)), limits.LINE_BYTES, "characters in a line", path)
         if not is_whole and len(self.head) > 1:
             self.head.pop()

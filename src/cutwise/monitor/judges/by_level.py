@@ -14,7 +14,8 @@ from cutwise.signals.windows import column_medians
 from cutwise.units import split_header
 from cutwise.wear.cut_columns import ZEROED
 from cutwise.wear.evidence import Evidence
-from cutwise.wear.health import dead_deviations, parse_feature, pinned_levels
+from cutwise.wear.feature_names import parse_feature
+from cutwise.wear.health import dead_deviations, pinned_levels
 from cutwise.wear.states import CHANGE, CONTINUE, INSPECT, UNKNOWN
 
 DEFAULT_RISE = 25.0  # percent
