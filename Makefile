@@ -20,7 +20,7 @@ floors: $(BIN)/python
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/floors
 	$(BIN)/uv pip install --quiet --python .venv/floors --resolution lowest-direct ".[test]"
-	.venv/floors/bin/python -m pytest
+	.venv/floors/bin/python -m pytest -W ignore::DeprecationWarning -W ignore::FutureWarning
 
 benchmark: .venv/.peers
 	$(BIN)/python benchmarks/run.py

@@ -52,6 +52,7 @@ ENTRIES = {
 }  # fmt: skip
 _PREPARING = (
     "demo",
+    "paper forces --seeds 1",
     "wear fit recorded.csv -o recorded.cutwise",
     "wear fit features.csv -o features.cutwise",
     f"response fit trials.csv {_TRIALS} -o trials.cutwise",

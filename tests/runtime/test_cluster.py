@@ -1,6 +1,7 @@
 """A real `dask scheduler` and two `dask worker` processes on loopback, in another working folder than the command's."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -152,6 +153,13 @@ def test_jobs_bounds_the_runs_and_a_killed_command_ends_its_solver(cluster, tmp_
         command.send_signal(signal.SIGKILL)
     wait_for(lambda: not is_alive(solver), 20)
     assert len(logged(tmp_path)) == 1
+
+
+def test_the_manuals_commands(cluster, run):
+    lines = re.findall(r"^cutwise [a-z].*$", (Path(__file__).parents[2] / "docs/cluster.md").read_text(), re.MULTILINE)
+    for line in lines:
+        run(*line.replace("tcp://127.0.0.1:8786", cluster.address).split()[1:])
+    assert cutwise.load("wear.cutwise").validation_ == cutwise.load("demo/wear.cutwise").validation_
 
 
 def test_a_function_runs_on_the_workers(cluster):

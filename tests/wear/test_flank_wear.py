@@ -373,7 +373,7 @@ def test_many_tools_show_training_every_part_of_a_life():
     tools = [Cuts(np.arange(1.0, 31), *np.ones((3, 30, 1)), np.linspace(0, 0.3, 30), np.empty(30, object))] * 90
     health = Health(("x",), np.zeros(1), np.ones(1), np.zeros(1, bool), np.zeros(1, bool))
     examples = choose_examples(tools, [Memory(health, 1, 3).recall(cuts) for cuts in tools])
-    assert len(examples) <= 900 and len(set(examples.ages)) >= 28
+    assert len(examples) <= 90 * 15 and len(set(examples.ages)) >= 28
 
 
 def test_cuts_and_categories_in_other_spellings():

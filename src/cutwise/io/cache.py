@@ -23,9 +23,9 @@ _BYTES_BETWEEN_PRUNINGS = _MOST_BYTES // 16
 _written = _BYTES_BETWEEN_PRUNINGS  # so that a process prunes at its first entry
 
 
-def remembered(path: PathLike, settings: object, compute: Callable[[], Entry]) -> Entry:
+def remembered(folder: Path, path: PathLike, settings: object, compute: Callable[[], Entry]) -> Entry:
     """`compute()` and its warnings, from the cache if it has them. The `repr` of `settings` must tell them apart."""
-    if (folder := _folder()) is None or not Path(path).is_file():
+    if not Path(path).is_file():
         return compute()
     stamp = _stamp(path)
     key = repr((code_digest(), file_digest(path), Path(path).suffix, settings))
@@ -43,11 +43,12 @@ def remembered(path: PathLike, settings: object, compute: Callable[[], Entry]) -
     return facts, arrays
 
 
-def _folder() -> Path | None:
+def cache_folder() -> Path | None:
+    """None if the user has turned it off."""
     from platformdirs import user_cache_path
 
     chosen = os.environ.get("CUTWISE_CACHE") or user_cache_path("cutwise", appauthor=False)
-    return None if chosen == "off" else Path(chosen, "cutwise-features")
+    return None if chosen == "off" else Path(chosen, "cutwise-features").absolute()
 
 
 def _stamp(path: PathLike) -> tuple[int, ...]:

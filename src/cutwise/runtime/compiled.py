@@ -1,7 +1,7 @@
 """Marking hot loops for numba, which is imported only when one is called."""
 
 from collections.abc import Callable
-from functools import cached_property, update_wrapper
+from functools import update_wrapper
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,13 +13,16 @@ Compiled = Callable[..., Result]  # numba takes any width of number where a sign
 class _Deferred:
     def __init__(self, function: Compiled[Any], **options: bool) -> None:
         self._function, self._options = function, options
+        self._made: Any = None
         update_wrapper(self, function)
 
-    @cached_property
+    @property
     def _dispatcher(self) -> Any:
-        from cutwise.runtime.jit import dispatcher_for
+        if self._made is None:
+            from cutwise.runtime.jit import dispatcher_for
 
-        return dispatcher_for(self._function, **self._options)
+            self._made = dispatcher_for(self._function, **self._options)
+        return self._made
 
     @property
     def _numba_type_(self) -> Any:

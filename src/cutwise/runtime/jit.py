@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba.core import event, types
 from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 from numba.extending import lower_builtin, type_callable
 
@@ -20,6 +22,8 @@ _FAST_MATH = {"reassoc", "contract", "nsz"}
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": _FAST_MATH}
 
 
+@global_compiler_lock  # type: ignore[untyped-decorator]  # several threads may make a kernel's first call
+@cache
 def dispatcher_for(function: Callable[..., Any], *, is_cached: bool = False, **options: bool) -> Any:
     if is_cached:
         # numba sees a change to a function's own file, but not to those that it calls. The name goes into the cache's.
@@ -48,7 +52,7 @@ class _CompileNotice(event.Listener):
     def on_start(self, _event: object) -> None:
         if not self.said:
             self.said = True
-            progress.note("Compiling for this processor. This is done once, and takes up to half a minute.")
+            progress.note("Compiling for this processor. It is done once for each kind of work, in under a minute.")
 
     def on_end(self, _event: object) -> None:
         pass

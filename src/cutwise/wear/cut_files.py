@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from cutwise.errors import CutwiseError
-from cutwise.io.cache import Entry, remembered
+from cutwise.io.cache import Entry, cache_folder, remembered
 from cutwise.io.paths import Anchored
 from cutwise.io.rates import same_rate
 from cutwise.io.recordings import Reading, Stream
@@ -49,10 +51,10 @@ def measure_files(
         facts = [[way.warnings, way.is_trusted, way.middle, way.seconds] for way in ways]
         return [rate_origin, facts], [array for way in ways for array in (way.rows, way.pinned)]
 
-    def recalled(file: CutFile) -> Measured:
-        (rate_origin, facts), arrays = remembered(file.path, (settings, file.reading), lambda: entry_of(file))
+    def recalled(folder: Path, file: CutFile) -> Measured:
+        (rate_origin, facts), arrays = remembered(folder, file.path, (settings, file.reading), lambda: entry_of(file))
         ways = zip(arrays[::2], arrays[1::2], facts, strict=True)
         return rate_origin, [Evidence(rows, pinned, tuple(codes), *rest) for rows, pinned, (codes, *rest) in ways]
 
-    # One cut by itself is a live one, which will not come again.
-    return spread("Reading recordings", recalled if len(files) > 1 else measure, files, jobs=jobs)
+    folder = cache_folder() if len(files) > 1 else None  # one cut by itself is a live one, which will not come again
+    return spread("Reading recordings", partial(recalled, folder) if folder else measure, files, jobs=jobs)
