@@ -56,7 +56,7 @@ def trials_of(
     """`categorical` names inputs whose numbers are only labels."""
     source, headers = cells.source, cells.table.columns
     if not (inputs and outputs):
-        raise CutwiseError(f"{source}: name at least one input and one output. It has: {listing(headers, 12)}.")
+        raise CutwiseError(f"{source}: name its columns with --inputs and --outputs. It has: {listing(headers, 12)}.")
     inputs, outputs = ([require_column(headers, name, source=source) for name in own] for own in (inputs, outputs))
     labels = [require_column(inputs, name, source=f"the inputs of {source}") for name in categorical]
     names = [split_header(header)[0] for header in (*inputs, *outputs)]
