@@ -34,7 +34,7 @@ def _sections(fitted: FittedResponse, output: int) -> list[Section]:
     ranked = [factor for factor in np.argsort(-together).tolist() if np.ptp(trials.settings[:, factor])]
     shown = ranked[:_SHOWN_SHARES]
     bars = {"alone": 100 * alone[shown], "with its interactions": 100 * together[shown]}
-    shares = bar_plot([trials.factors[k].name for k in shown], bars, axis(f"share of the variance of {name} [%]"))
+    shares = bar_plot([trials.factors[k].name for k in shown], bars, axis("share of the variance [%]"))
     effects = [_effect_plot(fitted, output, factor) for factor in ranked[:_SHOWN_EFFECTS]]
     text = "The shares are over the inputs' ranges. Each line is the mean prediction over the other inputs' settings."
     text += "" if figures.has_skill else f" The model was not shown to predict {name}, so these may be noise."
