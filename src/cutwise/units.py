@@ -1,47 +1,93 @@
-"""Units in column headers, and conversion between units of one quantity."""
+"""Units in column headers, and conversion between units of one quantity.
+
+pint knows the size of each unit. Which unit a spelling means is settled here, since to pint `Nm` is a yarn count, `mil`
+an angle and `a` a year. So no text of a user's reaches pint, and a mere question about a header never loads it.
+"""
 
 import re
-from functools import lru_cache
+import unicodedata
+from collections import Counter
+from fractions import Fraction
+from functools import cache, lru_cache
+from itertools import product
+from typing import Any
 
 # `data[:,0]` is a column of a matrix, not a unit.
 _HEADER = re.compile(r"(?P<name>.*?\S)\s*(?:\[(?P<square>[^\[\]:]*)\]|\((?P<round>[^()]*)\))")
-_LONGEST_HEADER = 1000
+_LONGEST_HEADER, _LONGEST_UNIT = 1000, 40
 
-_SIZES = {
-    "length": {"m": 1.0, "mm": 1e-3, "um micron microns": 1e-6, "in inch": 0.0254},
-    "force": {"N newton newtons": 1.0, "daN": 10.0, "kN": 1e3, "lbf": 4.4482216152605},
-    "torque": {"Nm N.m N\u00b7m N*m N-m": 1.0, "Ncm": 1e-2, "Nmm": 1e-3},
-    "time": {
-        "s sec secs second seconds": 1.0,
-        "ms msec": 1e-3,
-        "us": 1e-6,
-        "ns": 1e-9,
-        "min minutes": 60.0,
-        "h": 3600.0,
-    },
-    "rate": {"Hz S/s": 1.0, "kHz kS/s": 1e3, "MHz MS/s": 1e6},
-    "voltage": {"V volt volts": 1.0, "mV": 1e-3},
-    "acceleration": {"m/s^2 m/s2 m/s\u00b2": 1.0, "g": 9.80665},
-    "pressure": {
-        "Pa": 1.0,
-        "kPa": 1e3,
-        "bar": 1e5,
-        "MPa N/mm2 N/mm^2 N/mm\u00b2": 1e6,
-        "GPa": 1e9,
-        "psi": 6894.757293168,
-    },
-    "power": {"W": 1.0, "kW": 1e3},
-    "cutting speed": {"m/min": 1.0, "m/s": 60.0, "mm/min": 1e-3, "mm/s": 0.06},
-    "spindle speed": {"rpm r/min 1/min rev/min": 1.0},
+_PREFIXES = {
+    "n": ("nano", -9), "u": ("micro", -6), "m": ("milli", -3), "c": ("centi", -2), "d": ("deci", -1), "": ("", 0),
+    "da": ("deca", 1), "h": ("hecto", 2), "k": ("kilo", 3), "M": ("mega", 6), "G": ("giga", 9),
+}  # fmt: skip
+_LENGTH, _TIME, _MASS, _ANGLE = {"length": 1}, {"time": 1}, {"mass": 1}, {"angle": 1}
+_FORCE, _PRESSURE = {"mass": 1, "length": 1, "time": -2}, {"mass": 1, "length": -1, "time": -2}
+_ENERGY, _POWER = {"energy": 1}, {"energy": 1, "time": -1}  # of their own, so that kWh is never taken for a torque
+
+# By pint's name: the dimension, the symbols, the words (which may be plural), and the prefixes in use.
+_UNITS: dict[str, tuple[dict[str, int], str, str, str]] = {
+    "meter": (_LENGTH, "m", "meter metre", "n u m c d k"),
+    "inch": (_LENGTH, "in", "inch inches", "u"),
+    "thou": (_LENGTH, "", "thou mil", ""),
+    "foot": (_LENGTH, "ft", "foot feet", ""),
+    "yard": (_LENGTH, "yd", "yard", ""),
+    "liter": ({"length": 3}, "l", "liter litre", "m"),
+    "second": (_TIME, "s sec secs", "second", "n u m"),
+    "minute": (_TIME, "min mins", "minute", ""),
+    "hour": (_TIME, "h hr hrs", "hour", ""),
+    "gram": (_MASS, "g", "gram", "m"),
+    "kilogram": (_MASS, "kg", "kilogram", ""),
+    "metric_ton": (_MASS, "t Mg", "tonne", ""),
+    "pound": (_MASS, "lb lbs", "pound", ""),
+    "ounce": (_MASS, "oz", "ounce", ""),
+    "standard_gravity": ({"length": 1, "time": -2}, "", "", ""),
+    "newton": (_FORCE, "N", "newton", "m da k M"),
+    "force_kilogram": (_FORCE, "kgf", "", ""),
+    "force_pound": (_FORCE, "lbf", "", ""),
+    "force_ounce": (_FORCE, "ozf", "", ""),
+    "kip": (_FORCE, "", "kip", ""),
+    "pascal": (_PRESSURE, "Pa", "pascal", "h k M G"),
+    "bar": (_PRESSURE, "bar", "", "m"),
+    "atmosphere": (_PRESSURE, "atm", "", ""),
+    "psi": (_PRESSURE, "psi", "", "k"),
+    "joule": (_ENERGY, "J", "joule", "m k M"),
+    "watt_hour": (_ENERGY, "Wh", "", "k"),
+    "watt": (_POWER, "W", "watt", "m k M"),
+    "horsepower": (_POWER, "hp", "", ""),
+    "volt": ({"voltage": 1}, "V", "volt", "u m k"),
+    "ampere": ({"current": 1}, "A", "amp ampere", "u m k"),
+    # A cycle is a turn: 50 Hz is 3000 rpm, and 314 rad/s.
+    "revolutions_per_second": ({"angle": 1, "time": -1}, "Hz", "hertz", "m k M G"),
+    "turn": (_ANGLE, "r U", "rev revolution", ""),
+    "radian": (_ANGLE, "rad", "radian", "u m"),
+    "degree": (_ANGLE, "deg \u00b0", "degree", ""),
+    "count": ({"tooth": 1}, "z", "tooth", ""),
+    # No factor turns one scale of temperature into another, so each is a quantity of its own.
+    "kelvin": ({"kelvin": 1}, "K", "kelvin", ""),
+    "degree_Celsius": ({"Celsius": 1}, "\u00b0C degC", "Celsius", ""),
+    "degree_Fahrenheit": ({"Fahrenheit": 1}, "\u00b0F degF", "Fahrenheit", ""),
 }
-# Letter case is free because no two units here differ by it alone.
-_UNITS = {
-    spelling.lower(): (quantity, size)
-    for quantity, sizes in _SIZES.items()
-    for spellings, size in sizes.items()
-    for spelling in spellings.split()
-}
-_OTHER_UNITS = re.compile(r"m?a|k|kg|deg|rad|db|hrc|hv|.{0,6}[%\u00b0].{0,3}|\w{1,4}/[\w^]{1,6}", re.I)
+# The other unit of a conversion settles which of the two is meant.
+_WEIGHTS = {"gram": "standard_gravity", "pound": "force_pound", "ounce": "force_ounce"}
+_SHORT_FORMS = {
+    "micron": "um", "microns": "um", "ksi": "kpsi", "Ns": "N s",
+    "Nm": "N m", "Ncm": "N cm", "Nmm": "N mm", "mNm": "mN m", "daNm": "daN m", "kNm": "kN m", "MNm": "MN m",
+    "rpm": "rev/min", "rps": "rev/s", "sfm": "ft/min", "sfpm": "ft/min", "fpm": "ft/min",
+    "ipm": "in/min", "ips": "in/s", "ipr": "in/rev", "ipt": "in/tooth",
+    "S/s": "Hz", "kS/s": "kHz", "MS/s": "MHz",
+}  # fmt: skip
+# Letter case is free where only one unit fits, and these are meant where two do.
+_USUAL_CASE = ("Nm", "ns", "MHz")
+# As written, each is one unit; as a slip of the shift key, quite another.
+_AMBIGUOUS = re.compile(r"^(Mm|Ms)$|\b(MV|MA|mPa|pA|T)\b")
+
+_PLAIN_LETTERS = str.maketrans("\u03bc\u039c\u2212", "uU-")  # mu, its capital, and the minus sign
+_TERM = re.compile(r"([A-Za-z\u00b0]+)(?:(?:\^|\*\*)?(-?[1-4]))?(?:$| ?[ .*\u00b7\u22c5-] ?(?=\D))")
+_OTHER_UNITS = re.compile(r"db|hrc|hv|m[msva]|mpa|pa|.{0,6}[%\u00b0].{0,3}|\w{1,4}/[\w^]{1,6}", re.I)
+_LIKELY_NAME = re.compile(r"(?i:[jlrtuz]|tooth|rev|(?![mc]m)[a-z]+-?\d)|Ft")
+
+_Powers = Counter[str]  # of units by pint's name, and of ten
+_TEN = "10"
 
 
 @lru_cache(maxsize=16_384)
@@ -57,19 +103,98 @@ def join_header(name: str, unit: str | None) -> str:
     return f"{name} [{unit}]" if unit else name
 
 
+@lru_cache(maxsize=4096)
 def factor(source: str | None, target: str | None) -> float | None:
-    """What turns a value in `source` into one in `target`, or None if nothing does."""
+    """What turns a value in `source` into one in `target`, or None if no factor does, as from Celsius to kelvin."""
     if source == target:
         return 1.0
-    first, second = _look_up(source), _look_up(target)
-    return first[1] / second[1] if first and second and first[0] == second[0] else None
+    for first, second in product(_meanings(source, target), _meanings(target, source)):
+        ratio = _times(first, second, -1)
+        if not _dimension(ratio):
+            return float(Fraction(10) ** ratio.pop(_TEN, 0) * _size(ratio))
+    return None
 
 
 def is_unit(text: str) -> bool:
-    return bool(_look_up(text) or _OTHER_UNITS.fullmatch(text))
+    """Whether text that stands alone is a unit. `t` and `V2` can be converted, but are more often names."""
+    return bool(_OTHER_UNITS.fullmatch(text) or (_parse(text) and not _LIKELY_NAME.fullmatch(text)))
 
 
-def _look_up(unit: str | None) -> tuple[str, float] | None:
-    if unit == "nm":  # nanometres, which in any other case is torque
-        return "length", 1e-9
-    return _UNITS.get((unit or "").casefold().replace("\u03bc", "u"))
+def _meanings(unit: str | None, other: str | None) -> list[_Powers]:
+    if not (unit and other and (powers := _parse(unit))):
+        return []
+    # 1/min counts turns. Beside radians, 1/s may as well be an angular frequency.
+    if _dimension(powers) == {"time": -1} and "radian" not in (_parse(other) or ()):
+        return [_times(powers, Counter(turn=1))]
+    return [powers, Counter({_WEIGHTS.get(name, name): power for name, power in powers.items()})]
+
+
+@lru_cache(maxsize=4096)
+def _parse(unit: str) -> _Powers | None:
+    """`N/mm2`, `lbf-ft`, `min^-1` or `W/(m K)`. None if any part is unknown."""
+    if len(unit) > _LONGEST_UNIT or _AMBIGUOUS.search(unit):
+        return None
+    text = unicodedata.normalize("NFKC", unit).translate(_PLAIN_LETTERS).strip().removesuffix(".")
+    if whole := _look_up(text):
+        return whole
+    powers = _Powers()
+    for k, part in enumerate(map(str.strip, text.split("/"))):
+        if (k, part) == (0, "1"):
+            continue
+        inner = part[1:-1] if part.startswith("(") and part.endswith(")") else part
+        terms = list(_TERM.finditer(inner))
+        is_unclear = k > 0 and len(terms) > 1 and inner == part  # a/b*c
+        if not terms or is_unclear or "".join(term[0] for term in terms) != inner:
+            return None
+        for term in terms:
+            if not (own := _look_up(term[1])):
+                return None
+            powers = _times(powers, own, int(term[2] or 1) * (-1 if k else 1))
+    return powers
+
+
+def _look_up(spelling: str) -> _Powers | None:
+    exact, folded = _spellings()
+    found = exact.get(spelling) or folded.get(spelling.lower())
+    return _parse(found) if isinstance(found, str) else found
+
+
+@cache
+def _spellings() -> tuple[dict[str, _Powers | str], dict[str, _Powers | str]]:
+    """What each spelling stands for: as it is written, and in lower case."""
+    exact: dict[str, _Powers | str] = dict(_SHORT_FORMS)
+    for name, (_, symbols, words, prefixes) in _UNITS.items():
+        for prefix in ["", *prefixes.split()]:
+            long_prefix, exponent = _PREFIXES[prefix]
+            spellings = [prefix + symbol for symbol in symbols.split()]
+            spellings += [long_prefix + word + ending for word in words.split() for ending in ("", "s")]
+            exact |= {spelling: Counter({name: 1, _TEN: exponent}) for spelling in spellings}
+    counts = Counter(map(str.lower, exact))
+    return exact, {own.lower(): exact[own] for own in exact if counts[own.lower()] == 1 or own in _USUAL_CASE}
+
+
+def _times(first: _Powers, second: _Powers, exponent: int = 1) -> _Powers:
+    powers = {name: first[name] + exponent * second[name] for name in [*first, *second]}
+    return Counter({name: power for name, power in powers.items() if power})
+
+
+def _dimension(powers: _Powers) -> _Powers:
+    dimension = _Powers()
+    for name in powers.keys() - {_TEN}:
+        dimension = _times(dimension, Counter(_UNITS[name][0]), powers[name])
+    return dimension
+
+
+def _size(ratio: _Powers) -> Fraction:
+    """Of a product of units that has no dimension."""
+    size = Fraction(1)
+    for name, power in ratio.items():
+        size *= Fraction(_registry().get_root_units(name)[0]) ** power
+    return size
+
+
+@cache
+def _registry() -> Any:
+    import pint  # with its definitions, half a second
+
+    return pint.UnitRegistry(non_int_type=Fraction)  # so that an inch is exactly 25.4 mm

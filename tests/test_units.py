@@ -1,0 +1,109 @@
+"""Sizes are checked against SciPy's constants, which owe nothing to pint."""
+
+import math
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import constants as si
+
+from cutwise.units import factor, is_unit
+
+# Each spelling's size in the first unit of its group.
+GROUPS = [
+    {"m": 1, "cm": 0.01, "meters": 1, "Millimetre": 1e-3, "MM": 1e-3, "nm": 1e-9, "in": si.inch, "ft": si.foot}
+    | dict.fromkeys(["um", "\u00b5m", "\u03bcm", "\u00b5m".upper(), "micron", "Microns"], 1e-6)
+    | {"thou": si.mil, "mil": si.mil, "mils": si.mil, "\u00b5in": si.inch / 1e6, "yd": si.yard},
+    {"kg": 1, "t": 1000, "Kg": 1, "tonnes": 1000, "oz": si.oz},
+    {"N": 1, "MN": 1e6, "mN": 1e-3, "KN": 1e3, "daN": 10, "Newtons": 1, "lbf": si.lbf, "kgf": si.kgf, "kg*m/s^2": 1},
+    dict.fromkeys(["Nm", "NM", "N.m", "N\u00b7m", "N*m", "N-m", "N m", "n-m"], 1)
+    | {"kNm": 1e3, "Ncm": 0.01, "Nmm": 1e-3, "lbf-ft": si.lbf * si.foot, "in.lbf": si.lbf * si.inch},
+    {"s": 1, "S": 1, "Secs": 1, "MS": 1e-3, "msec": 1e-3, "us": 1e-6, "NS": 1e-9, "Min": 60, "min.": 60, "H": 3600},
+    {"Hz": 1, "mHz": 1e-3, "MHz": 1e6, "mhz": 1e6, "KHZ": 1e3, "S/s": 1, "kS/s": 1e3, "MS/s": 1e6, "1/s": 1}
+    | dict.fromkeys(["rpm", "RPM", "1/min", "r/min", "rev/min", "U/min", "min-1", "min\u207b\u00b9"], 1 / 60),
+    {"rad/s": 1, "rpm": 2 * math.pi / 60, "Hz": 2 * math.pi, "deg/s": si.degree},
+    {"V": 1, "mV": 1e-3, "mv": 1e-3, "Volt": 1, "Volts": 1, "kV": 1e3},
+    {"MPa": 1, "Mpa": 1, "MPA": 1, "GPa": 1e3, "bar": 0.1, "psi": si.psi / 1e6, "ksi": si.psi / 1e3}
+    | dict.fromkeys(["N/mm2", "N/mm^2", "N/mm\u00b2", "N/mm**2", "N mm-2"], 1),
+    {"m/min": 1, "m/s": 60, "mm/s": 0.06, "sfm": si.foot, "SFM": si.foot, "ft/min": si.foot, "ipm": si.inch},
+    {"mm/rev": 1, "mm/r": 1, "mm/U": 1, "ipr": 25.4, "in/rev": 25.4},
+    {"mm/tooth": 1, "mm/z": 1, "ipt": 25.4},
+    {"m/s^2": 1, "m/s2": 1, "m/s\u00b2": 1, "m/s/s": 1, "mm/s2": 1e-3},
+    {"W": 1, "KW": 1e3, "MW": 1e6, "hp": si.hp, "J/s": 1},
+    {"cm3/min": 1, "mm^3/s": 0.06, "l/min": 1000, "in3/min": 2.54**3},
+    {"\u00b0C": 1, "degC": 1, "\u2103": 1},
+    {"W/(m K)": 1, "W/mm/K": 1000},
+]
+
+
+@pytest.mark.parametrize("sizes", GROUPS, ids=lambda sizes: ascii(next(iter(sizes))))
+def test_spellings_mean_what_an_engineer_means(sizes):
+    for source, size in sizes.items():
+        assert {target: factor(source, target) for target in sizes} == pytest.approx(
+            {target: size / other for target, other in sizes.items()}, rel=1e-12
+        ), source
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "size"),
+    [
+        ("g", "m/s^2", si.g),
+        ("G", "mm/s2", 1000 * si.g),
+        ("g", "kg", 0.001),
+        ("g/cm3", "kg/m^3", 1000),
+        ("lb", "kg", si.lb),
+        ("lb", "g", 1000 * si.lb),
+        ("lb", "N", si.lbf),
+        ("ft-lb", "Nm", si.lbf * si.foot),
+    ],
+)
+def test_the_other_unit_settles_between_mass_and_weight(source, target, size):
+    assert [factor(source, target), 1 / factor(target, source)] == pytest.approx([size, size], rel=1e-12)
+
+
+def test_round_sizes_are_exact():
+    assert [factor("in", "mm"), factor("s", "min"), factor("um", "mm"), factor("sfm", "m/min")] == [
+        25.4,
+        1 / 60,
+        0.001,
+        0.3048,
+    ]
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        "\u00b0C K", "degF degC", "mm/rev mm", "mm/rev mm/tooth", "1/s rad/s", "kWh Nm", "nm Nm", "kg N", "kg m/s2",
+        "MV V", "mPa MPa", "Mm m", "mn N", "Ns s", "a s", "counts rad", "m/s*kg m/s/kg", "9**9**9 m", "m**9**9**9 m",
+    ],
+)  # fmt: skip
+def test_what_has_no_sure_factor_gets_none(pair):
+    assert factor(*pair.split()) is None
+    assert factor(*reversed(pair.split())) is None
+
+
+def test_names_are_not_taken_for_units():
+    assert not any(map(is_unit, ["t", "T", "Ft", "V2", "A1", "z", "Fx", "time", "tooth", "1", ""]))
+    assert all(map(is_unit, ["N", "cm", "ksi", "sfm", "mm3", "MV", "kg", "A", "%", "\u00b0C", "HRC", "pC/N"]))
+
+
+PIECES = ["m", "mm", "in", "s", "min", "g", "lb", "N", "Hz", "rad", "degC", "K", "z", "/", "*", "**", "^", "-", " "]
+TEXTS = st.lists(st.sampled_from([*PIECES, *"()1249"]), max_size=8).map("".join) | st.text(max_size=12)
+
+
+@given(TEXTS, TEXTS)
+def test_any_text_converts_both_ways_or_neither(first, second):
+    there, back = factor(first, second), factor(second, first)
+    assert (there is None and back is None) or there * back == pytest.approx(1)
+
+
+def test_pint_is_loaded_only_for_a_size():
+    script = """
+import sys
+from cutwise.units import factor, is_unit
+is_unit("sfm"), factor("N", "s"), factor("m/s2", "N"), factor("counts", "V"), factor("Volts", "V"), factor("ms", "s")
+print("pint" in sys.modules, factor("in", "mm"), "pint" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["False", "25.4", "True"]
