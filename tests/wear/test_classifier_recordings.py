@@ -151,3 +151,18 @@ def test_air_alone_is_never_healthy(judge):
     noise = pl.Series(np.random.default_rng(0).normal(0, 5, len(FRESH)))
     _, action, warning = judge(FRESH.with_columns((FORCES * 0 + 100 + noise).name.keep()))
     assert action == "unknown" and "no_cutting" in warning
+
+
+@pytest.mark.parametrize("trained", ["V", "mV"])
+def test_a_scale_is_for_each_volt_whatever_the_prefix(judge, tmp_path, trained):
+    def in_unit(signal, unit):
+        size = {"V": 1, "mV": 1000, "kV": 0.001}[unit]
+        volts = ((pl.col(f"{name} [N]") / 200 * size).alias(f"{name} [{unit}]") for name in ("Fx", "Fy"))
+        return signal.select("time [s]", *volts)
+
+    scale = {"Fx": 200, "Fy": 200}
+    model = paper(reading=Reading(scale=scale)).fit(write_study(tmp_path, change=lambda own: in_unit(own, trained)))
+    assert judge(WORN, model) == ("severe", "change", "")
+    for unit in ("V", "mV", "kV"):
+        for given in ({}, scale):
+            assert judge(in_unit(WORN, unit), model, scale=given) == ("severe", "change", "")

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from cutwise.errors import CutwiseError, listing, warn
 from cutwise.io.columns import find_column, require_column
 from cutwise.io.source import Source
-from cutwise.units import join_header
+from cutwise.units import factor, join_header
 
 _SETTING_SHARE = 0.01  # an array this short beside the longest holds settings, not samples
 
@@ -45,8 +45,9 @@ def choose_channels(file: Source, wanted: Sequence[str], source: str, with_setti
 
 
 def scales_of(file: Source, chosen: Sequence[int], scale: Mapping[str, float], source: str) -> list[float | None]:
+    """What multiplies each channel as stored. A scale is for each volt, also where the file is in mV or kV."""
     gains = {_find(file, name, source, "Correct --scale."): gain for name, gain in scale.items()}
-    return [gains.get(k) for k in chosen]
+    return [gains[k] * (factor(file.tracks[k].unit, "V") or 1.0) if k in gains else None for k in chosen]
 
 
 def _find(file: Source, name: str, source: str, fix: str) -> int:

@@ -1,5 +1,6 @@
 """Telling a file's format from its first bytes, whatever its name."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +21,10 @@ _MARKS = {
     HDF5: (b"\x89HDF",),
     WAV: (b"RIFF", b"RIFX", b"RF64", b"riff."),
 }
+# MP3 with and without tags, Ogg, FLAC, AIFF and MP4.
+_OTHER_AUDIO = re.compile(
+    rb"ID3[\2-\4]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]|OggS\0|fLaC|FORM....AIF[FC]|\0...ftyp", re.DOTALL
+)
 _DECIMAL_MARKS = {None: None, "point": ".", ".": ".", "comma": ",", ",": ","}
 
 
@@ -50,6 +55,8 @@ def format_of(path: PathLike) -> str:
     for name, marks in _MARKS.items():
         if head.startswith(marks):
             return name
+    if _OTHER_AUDIO.match(head):
+        raise CutwiseError(f"{path}: this is audio in a format that cutwise does not read. Convert it to WAV.")
     if head[512:516] == _MARKS[HDF5][0]:  # after a block of the writer's own
         return HDF5
     if str(path).lower().endswith(".mat") and b"\0" in head[:4]:  # version 4 has no mark

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from cutwise.errors import CutwiseError
 from cutwise.io import limits
-from cutwise.io.paths import PathLike
+from cutwise.io.paths import PathLike, natural_order, open_input
 from cutwise.io.source import STEPS, Source, Track, is_time, read_slices
 from cutwise.io.timebase import is_evenly_rising
 from cutwise.units import split_header
@@ -23,6 +24,7 @@ Slicer = Callable[[slice], Any]
 _RATE = re.compile(r"(fs|sr|rate|samp(le|ling)?(rate|freq|frequency))(hz)?")
 _STEP = re.compile(r"dt|tinterval|deltat|wfincrement|samp(le|ling)(interval|period)")
 _MOST_NARROW = 16  # columns of a matrix that is channels whatever its length
+_BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 
 
 @contextmanager
@@ -39,6 +41,7 @@ def hdf5_source(path: PathLike) -> Iterator[Source]:
             for name, item in items.items()
             if isinstance(item, h5py.Dataset) and item.shape is not None and not item.external and not item.is_virtual
         }
+        arrays = {name: item for name, item in arrays.items() if _BARE_DIMENSION not in str(item.attrs.get("NAME"))}
         yield _source(arrays, facts, path)
 
 
@@ -48,13 +51,31 @@ def matlab_source(path: PathLike) -> Source:
     limits.check_limit(Path(path).stat().st_size, 4 * limits.UNPACKED_BYTES, "bytes", path, "Save it as HDF5.")
     with warnings.catch_warnings(action="ignore"):  # of MATLAB objects, which hold no plain arrays
         variables = read_mat(str(Path(path)))
+    with open_input(path) as file:
+        if file.read(10) == b"MATLAB 7.3":
+            import h5py
+
+            with h5py.File(file, "r") as root:
+                variables = _in_order(variables, root)
     leaves = dict(_leaves(variables, ""))
     return _source({name: np.asarray(value) for name, value in leaves.items()}, {}, path)
 
 
+def _in_order(value: Any, group: Any) -> Any:
+    """A struct's fields as MATLAB lists them, and all else by name. pymatreader gives them in a random order."""
+    if isinstance(value, list):
+        return [_in_order(item, None) for item in value]
+    if not isinstance(value, dict):
+        return value
+    members = group if hasattr(group, "get") else {}
+    fields = [field.tobytes().decode() for field in group.attrs.get("MATLAB_fields", ())] if members else []
+    keys = [*fields, *sorted(value, key=lambda key: natural_order(Path(key)))]
+    return {key: _in_order(value[key], members.get(key)) for key in keys if key in value}
+
+
 def _leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
-        for key in (key for key in value if not key.startswith("__")):
+        for key in (key for key in value if not key.startswith(("__", "#"))):
             yield from _leaves(value[key], f"{name}/{key}".lstrip("/"))
     elif isinstance(value, list):
         for number, item in enumerate(value, start=1):
@@ -73,6 +94,7 @@ def _facts(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _source(arrays: Mapping[str, Any], facts: dict[str, dict[str, Any]], path: PathLike) -> Source:
+    attributes = {name: dict(own) for name, own in facts.items()}  # a variable of such a name packs nothing
     for name, array in arrays.items():
         if array.size == 1 and not array.dtype.names:
             parent, _, leaf = f"/{name}".rpartition("/")
@@ -81,9 +103,16 @@ def _source(arrays: Mapping[str, Any], facts: dict[str, dict[str, Any]], path: P
     slicers: list[Slicer] = []
     for name, array in arrays.items():
         nearby = _nearby(facts, f"/{name}")
+        columns = list(_columns(name, array, nearby))
+        # A group's packing is for the whole numbers in it, which are not its times.
+        is_counts = array.dtype.kind in "iu" and not is_time(name.rpartition("/")[2], None)
+        packing = _nearby(attributes, f"/{name}") if is_counts else attributes.get(f"/{name}", {})
         own = [
-            (Track(label, unit, _rate(nearby), length), slicer)
-            for label, unit, length, slicer in _columns(name, array, nearby)
+            (
+                Track(label, unit, _rate(nearby), length),
+                partial(_unpacked, slicer, packing, k, len(columns), f"{path}, '{name}'"),
+            )
+            for k, (label, unit, length, slicer) in enumerate(columns)
         ]
         if (
             len(own) > 1
@@ -100,6 +129,26 @@ def _source(arrays: Mapping[str, Any], facts: dict[str, dict[str, Any]], path: P
     return Source(
         tracks, lambda chosen: read_slices([slicers[k] for k in chosen], [tracks[k].length or 0 for k in chosen])
     )
+
+
+def _unpacked(slicer: Slicer, facts: Facts, column: int, width: int, place: str, rows: slice) -> Any:
+    """By the CF conventions: missing values are marked among the stored ones, and the unit is that of the result."""
+    stored = slicer(rows)
+    if not facts.keys() & {"fillvalue", "missingvalue", "scalefactor", "addoffset"}:
+        return stored
+    try:
+        marks = np.array([*facts.get("fillvalue", ()), *facts.get("missingvalue", ())], float)
+        gain, offset = (
+            np.broadcast_to(np.array(facts.get(key, usual), float), width)[column]
+            for key, usual in (("scalefactor", 1), ("addoffset", 0))
+        )
+    except ValueError:
+        raise CutwiseError(
+            f"{place}: its scale_factor, add_offset, _FillValue or missing_value is not a number for each channel. "
+            "Correct the attribute."
+        ) from None
+    is_missing = np.isin(stored, marks.astype(stored.dtype) if stored.dtype.kind == "f" else marks)
+    return np.where(is_missing, np.nan, stored.astype(float) * gain + offset)
 
 
 def with_clocks(tracks: list[Track]) -> list[Track]:
@@ -164,7 +213,8 @@ def _columns(name: str, array: Any, facts: Facts) -> Iterator[tuple[str, str | N
             else f"{name}[{k},:]"
         )
         label, unit = split_header(own)
-        yield label, unit or units[k] or None, max(shape), partial(_column, array, k, is_tall)
+        # netCDF gives times as `seconds since 2024-03-04`.
+        yield label, unit or units[k].partition(" since ")[0] or None, max(shape), partial(_column, array, k, is_tall)
 
 
 def _texts(facts: Facts, keys: tuple[str, ...], width: int) -> list[str]:

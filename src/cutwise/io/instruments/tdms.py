@@ -1,42 +1,101 @@
 """NI's TDMS files."""
 
 import logging
+import os
+import re
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from nptdms import TdmsFile
 from nptdms.log import log_manager
 
+from cutwise.errors import CutwiseError
 from cutwise.io.instruments.arrays import with_clocks
 from cutwise.io.paths import PathLike, open_input
 from cutwise.io.source import PLACEHOLDER_STEP, Block, Source, Track, read_slices
+from cutwise.units import factor
+
+# For any other scale, npTDMS gives the raw counts.
+_APPLIED_SCALES = {
+    "Linear", "Polynomial", "Table", "Strain", "RTD", "Thermistor", "Thermocouple", "Add", "Subtract", "AdvancedAPI",
+}  # fmt: skip
+_STEP = "wf_increment"
+_LEAD_IN, _IS_BIG_ENDIAN = 28, 1 << 6  # a segment's first bytes, and one of their flags
+# In a segment's metadata: an object's path, or a double that sets the step or a scale of the object before it.
+_PATH_OR_NUMBER = re.compile(
+    rb"((?:/'(?:[^'\0]|'')*')+)|(wf_increment|NI_Scale\[\d+\]_[\w\[\]]+)(?:\n\0\0\0|\0\0\0\n)(.{8})", re.DOTALL
+)
 
 
 @contextmanager
 def tdms_source(path: PathLike) -> Iterator[Source]:
-    log_manager.set_level(logging.ERROR)  # a file that is cut short gets our own warning
-    with open_input(path) as stream, TdmsFile.open(stream) as file:
-        channels = [channel for group in file.groups() for channel in group.channels() if channel.dtype.kind in "fiubM"]
-        tracks = with_clocks([_track(channel) for channel in channels])
+    log_manager.set_level(logging.ERROR)  # what npTDMS would only log gets our own warning or error
+    with open_input(path) as stream:
+        changes, is_torn = _scan_segments(stream)
+        stream.seek(0)
+        with TdmsFile.open(stream) as file:
+            channels = [own for group in file.groups() for own in group.channels() if own.dtype.kind in "fiubM"]
 
-        def read(chosen: Sequence[int]) -> Iterator[Block]:
-            return read_slices([_Chunks(channels[k]).take for k in chosen], [len(channels[k]) for k in chosen])
+            def read(chosen: Sequence[int]) -> Iterator[Block]:
+                for channel in (channels[k] for k in chosen):
+                    if fault := changes.get(channel.path) or _unapplied_scale(channel, file):
+                        raise CutwiseError(
+                            f"{path}, channel '{channel.name}': {fault}, or leave the channel out with --channels."
+                        )
+                return read_slices([_Chunks(channels[k]).take for k in chosen], [len(channels[k]) for k in chosen])
 
-        yield Source(tracks, read, is_cut_short=file.file_status.incomplete_final_segment)
+            tracks = with_clocks([_track(channel) for channel in channels])
+            yield Source(tracks, read, is_cut_short=is_torn or file.file_status.incomplete_final_segment)
+
+
+def _scan_segments(stream: BinaryIO) -> tuple[dict[str, str], bool]:
+    """What changes in each channel, by its path; and whether the file ends inside a segment.
+
+    npTDMS keeps only the last value of a property, and would apply it to the whole channel.
+    """
+    firsts: dict[tuple[str, str], float] = {}
+    changes: dict[str, str] = {}
+    place, size, owner = 0, stream.seek(0, os.SEEK_END), ""
+    while place + _LEAD_IN <= size:
+        stream.seek(place)
+        lead_in = stream.read(_LEAD_IN)
+        order = ">" if lead_in[4] & _IS_BIG_ENDIAN else "<"
+        length, metadata_length = struct.unpack(f"{order}QQ", lead_in[12:])
+        for own_path, key, number in _PATH_OR_NUMBER.findall(stream.read(min(metadata_length, size - place))):
+            if own_path:
+                owner = own_path.decode(errors="replace")
+                continue
+            name, (value,) = key.decode(), struct.unpack(f"{order}d", number)
+            if name == _STEP and value in (0, PLACEHOLDER_STEP):
+                continue
+            if abs(value - (first := firsts.setdefault((owner, name), value))) > 1e-6 * abs(first):
+                what = f"rate changes from {1 / first:g} to {1 / value:g} Hz" if name == _STEP else "scale changes"
+                changes.setdefault(owner, f"its {what} within the file. Save each part by itself")
+        place += _LEAD_IN + length
+    return changes, place != size
+
+
+def _unapplied_scale(channel: Any, file: Any) -> str | None:
+    for facts in (channel.properties, file[channel.group_name].properties, file.properties):
+        kinds = {value for key, value in facts.items() if re.fullmatch(r"NI_Scale\[\d+\]_Scale_Type", key)}
+        if kinds:
+            unknown = kinds - _APPLIED_SCALES if facts.get("NI_Scaling_Status") != "scaled" else None
+            cause = "it holds raw counts, and its scale of type '{}' cannot be applied. Export it with scaled values"
+            return cause.format(min(unknown)) if unknown else None
+    return None
 
 
 def _track(channel: Any) -> Track:
     facts = channel.properties
     if channel.dtype.kind == "M":
         return Track("time", "s", None, len(channel), channel.group_name)
-    step = facts.get("wf_increment")
-    is_timed = (
-        isinstance(step, float) and 0 < step != PLACEHOLDER_STEP and facts.get("wf_xunit_string", "s") in ("s", "")
-    )
+    step, seconds = facts.get(_STEP), factor(str(facts.get("wf_xunit_string") or "s"), "s")
+    rate = 1 / (step * seconds) if isinstance(step, float) and 0 < step != PLACEHOLDER_STEP and seconds else None
     unit = str(facts.get("unit_string") or facts.get("NI_UnitDescription") or "").strip() or None
-    return Track(channel.name, unit, 1 / step if is_timed else None, len(channel), channel.group_name)
+    return Track(channel.name, unit, rate, len(channel), channel.group_name)
 
 
 class _Chunks:

@@ -1,5 +1,6 @@
 """WAV files, whose samples are shares of full scale."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -8,6 +9,9 @@ import soundfile
 
 from cutwise.io.paths import PathLike, open_input
 from cutwise.io.source import BLOCK_VALUES, FULL_SCALE, Block, Source, Track
+
+# The size of the samples in WAV, and of the whole file in RF64 and Wave64.
+_PROMISE = re.compile(r"^ *(?:data|Riff size|riff) : (\d+) \(should be (\d+)\)", re.MULTILINE)
 
 
 @contextmanager
@@ -20,5 +24,5 @@ def wav_source(path: PathLike) -> Iterator[Source]:
                 yield [np.ascontiguousarray(block[:, k]) for k in chosen]
 
         # libsndfile reads what is there, and notes in its log that the header promised more.
-        is_cut_short = any(line.startswith("data :") and "should be" in line for line in file.extra_info.splitlines())
-        yield Source(tracks, read, is_cut_short=is_cut_short)
+        promises = _PROMISE.findall(file.extra_info)
+        yield Source(tracks, read, is_cut_short=any(int(promised) > int(held) for promised, held in promises))

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from cutwise.errors import CutwiseError, warn
@@ -13,6 +15,14 @@ from cutwise.io.text.cells import split_cells, without_totals
 from cutwise.io.text.file import PIECE_BYTES, TextFile
 from cutwise.io.text.layout import SPACES, Layout, find_layout
 from cutwise.io.typed_numbers import NumberStyle
+
+
+class Part(NamedTuple):
+    block: Block
+    text: bytes
+    first_line: int  # from 0
+    count_of_lines: int
+    lines: np.ndarray | None  # each sample's, from 1; None if every line is a sample
 
 
 class TextSamples:
@@ -33,6 +43,9 @@ class TextSamples:
         self.sample = pl.DataFrame(sample.get_columns()[: self._named])
 
     def read(self, tracks: Sequence[Track], chosen: Sequence[int]) -> Iterator[Block]:
+        return (part.block for part in self.parts(tracks, chosen))
+
+    def parts(self, tracks: Sequence[Track], chosen: Sequence[int]) -> Iterator[Part]:
         line, path = self._layout.first_line, self._file.path
         for piece in self._file.pieces(line):
             is_last = len(piece) < PIECE_BYTES
@@ -41,14 +54,13 @@ class TextSamples:
                 piece += end
                 if torn.strip(b" \t\r\0\x1a`"):
                     warn(f"{path}: the last line has no line end, so it may be cut short, and is left out.")
-            block, count = self.parse(piece, line, tracks, chosen, is_last=is_last)
-            yield block
-            line += count
+            yield (part := self.parse(piece, line, tracks, chosen, is_last=is_last))
+            line = part.first_line + part.count_of_lines
 
     def parse(
         self, piece: bytes, line: int, tracks: Sequence[Track], chosen: Sequence[int], *, is_last: bool = False
-    ) -> tuple[Block, int]:
-        """The samples in some whole lines, the first of which is `line`; and the number of lines."""
+    ) -> Part:
+        """The samples in some whole lines, the first of which is `line`."""
         path, lines = self._file.path, None
         if (table := self._directly(piece)) is not None:
             count = table.height
@@ -61,7 +73,8 @@ class TextSamples:
 
         table = pl.DataFrame([table.to_series(k) for k in chosen])
         table = table if lines is None else self._style.plain(table, place)
-        return [as_floats(column, tracks[k].name, place) for k, column in zip(chosen, table, strict=True)], count
+        block = [as_floats(column, tracks[k].name, place) for k, column in zip(chosen, table, strict=True)]
+        return Part(block, piece, line, count, lines)
 
     def _directly(self, piece: bytes) -> pl.DataFrame | None:
         layout, mark = self._layout, self._style.mark

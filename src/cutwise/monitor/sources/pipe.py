@@ -21,7 +21,7 @@ from cutwise.io.source import Block
 from cutwise.io.source import Source as File
 from cutwise.io.text.file import TextFile, encoding_of
 from cutwise.io.text.layout import find_layout
-from cutwise.io.text.samples import TextSamples
+from cutwise.io.text.samples import Part, TextSamples
 from cutwise.io.typed_numbers import NumberStyle
 from cutwise.monitor.events import read_event
 from cutwise.monitor.inbox import Stopped
@@ -139,13 +139,13 @@ class Pipe(Source):
     def _post_event(self, line: str) -> None:
         self.post(lambda: self.shop.machine().apply(read_event(line.encode())), len(line))
 
-    def _parsed(self, parse: "partial[tuple[Block, int]]", text: str, first: int, width: int) -> Block:
+    def _parsed(self, parse: "partial[Part]", text: str, first: int, width: int) -> Block:
         """A line that cannot be read is dropped, and a missing sample keeps its place."""
         waiting, blocks, failures = [(text, first)], [], 0
         while waiting:
             part, line = waiting.pop()
             try:
-                blocks.append(parse(part.encode(), line)[0])
+                blocks.append(parse(part.encode(), line).block)
             except CutwiseError as failure:
                 count, failures = part.count("\n"), failures + 1
                 if count > 1 and failures < _MOST_FAILURES:
