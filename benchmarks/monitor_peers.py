@@ -60,7 +60,7 @@ def timed_monitor(*words):
     arrived, tell, latest = Mqtt._arrived, Publisher.tell, [0.0]
 
     def note_arrival(self, client, data, message):
-        self.shop.inbox.offer(lambda: latest.__setitem__(0, message.timestamp), 0)
+        self.shop.inbox.add_now(lambda: latest.__setitem__(0, message.timestamp))
         arrived(self, client, data, message)
 
     def note_alarm(self, kind, content):

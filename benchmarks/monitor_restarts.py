@@ -105,13 +105,6 @@ def main():
         killed([*words("d", folder / "daq"), "--settle", 0.2], random, has_all("d"))
         compare(f"folder, {KILLS} kills", folder / "d", undisturbed("c", source=folder / "calm", settle=0))
 
-        with watching(model, source=f"{broker.url}/m", journal=folder / "e") as watched:
-            watched.noted("connected")
-        sender = threading.Thread(target=send, args=(broker, samples))
-        sender.start()
-        killed(words("e", f"{broker.url}/m"), random, lambda: not sender.is_alive())
-        compare(f"MQTT, {KILLS} kills", folder / "e", expected)
-
         with watching(model, source=f"{broker.url}/m", journal=folder / "f", new_tool=True) as watched:
             watched.noted("connected")
             send(broker, samples, set(random.integers(50, len(samples) // SIZE - 200, 3).tolist()))

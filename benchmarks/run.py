@@ -8,7 +8,7 @@ from pathlib import Path
 BENCHMARKS = (
     "everything", "large_data", "features", "large_files", "flank_wear", "wear_ablation", "wear_states", "two_cores",
     "svm_search", "response", "response_methods", "swarms", "design_loop", "refine", "monitor_alarms", "monitor_load",
-    "monitor_restarts",
+    "monitor_restarts", "monitor_delivery",
 )  # fmt: skip
 
 if __name__ == "__main__":

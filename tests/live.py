@@ -4,6 +4,7 @@ import json
 import os
 import queue
 import shutil
+import signal
 import socket
 import sqlite3
 import subprocess
@@ -22,6 +23,7 @@ from cutwise.examples import milling
 
 RATE, HEADERS = milling.RATE, ["Fx [N]", "Fy [N]", "Fz [N]"]
 MOSQUITTO = shutil.which("mosquitto", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
+IS_ROOT = hasattr(os, "geteuid") and os.geteuid() == 0
 COMMAND = [sys.executable, "-m", "cutwise", "wear", "monitor"]
 
 
@@ -67,6 +69,17 @@ def wait_for(look, seconds=60):
 def query(journal, statement):
     with closing(sqlite3.connect(journal)) as database:
         return database.execute(statement).fetchall()
+
+
+def disk_of(size):
+    """For `preexec_fn`: no file of that process can grow past this size."""
+    import resource
+
+    def limit():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+    return limit
 
 
 def free_port():
@@ -118,7 +131,7 @@ class Mosquitto:
     def __init__(self, folder, *lines):
         self.port, self._settings = free_port(), folder / "mosquitto.conf"
         self.url = f"mqtt://127.0.0.1:{self.port}"
-        user = ["user root"] * (os.geteuid() == 0)  # else it becomes a user who cannot read the test's files
+        user = ["user root"] * IS_ROOT  # else it becomes a user who cannot read the test's files
         lines = [f"listener {self.port} 127.0.0.1", "set_tcp_nodelay true", *user, *(lines or ["allow_anonymous true"])]
         self._settings.write_text("\n".join(lines) + "\n")
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import threading
+import time
 from datetime import UTC, datetime, timedelta
 
 from asyncua import Server, ua
@@ -11,7 +12,7 @@ from live import free_port
 
 class OpcServer:
     def __init__(self, nodes, prepare=None, **options):
-        self._values, self._prepare, self._options = nodes, prepare, options
+        self.values, self._prepare, self._options = nodes, prepare, options
         self.url, self._start = f"opc.tcp://127.0.0.1:{free_port()}", datetime.now(UTC)
         self.ids = {name: f"ns=2;s={name}" for name in nodes}
         logging.getLogger("asyncua").setLevel(logging.CRITICAL + 1)
@@ -33,6 +34,13 @@ class OpcServer:
         """Each row is a time in seconds and values by name. None is written as a bad status."""
         self._do(self._write(rows))
 
+    def play(self, rows, skews=None):
+        """The same in real time. `skews` has the seconds by which some nodes' clocks are ahead."""
+        start = time.monotonic() - rows[0][0]
+        for seconds, values in rows:
+            time.sleep(max(0, start + seconds - time.monotonic()))
+            self.write([(seconds + (skews or {}).get(name, 0), {name: value}) for name, value in values.items()])
+
     def _do(self, work):
         return asyncio.run_coroutine_threadsafe(work, self._loop).result(120)
 
@@ -43,7 +51,7 @@ class OpcServer:
         server.set_security_policy([ua.SecurityPolicyType.NoSecurity])
         await server.register_namespace("urn:test")
         add = server.nodes.objects.add_variable
-        self.nodes = {name: await add(self.ids[name], f"2:{name}", value) for name, value in self._values.items()}
+        self.nodes = {name: await add(self.ids[name], f"2:{name}", value) for name, value in self.values.items()}
         if self._prepare:
             await self._prepare(server, self.nodes)
         await server.start()

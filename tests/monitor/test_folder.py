@@ -4,8 +4,12 @@ import time
 
 import polars as pl
 import pytest
-from live import wait_for, watching
+from live import query, wait_for, watching
 from polars.testing import assert_frame_equal
+
+import cutwise
+
+NEW_TOOL = '{"event": "new_tool"}'
 
 
 @pytest.fixture
@@ -76,7 +80,7 @@ def test_a_new_tool_comes_after_the_files_that_are_already_there(model, recordin
         time.sleep(0.02)
         (folder / "change.json").write_text('{"event": "new_tool", "tool": "third"}')
         time.sleep(0.02)
-        shutil.copy(recordings[0], folder / "again.csv")
+        shutil.copy(recordings[1], folder / "again.csv")
         cuts = watched.cuts(3)
     assert [(cut["tool"], cut["action"]) for cut in cuts] == [
         ("tool", "change"),
@@ -93,3 +97,52 @@ def test_a_model_takes_over_a_journal_that_was_begun_without_one(model, recordin
             watched.cuts(4)
     expected = model.predict(recordings[:8], new_tool=True)[4:]
     assert_frame_equal(watched.record.cuts[4:].drop("level"), expected)
+
+
+def test_a_copied_recording_counts_once(model, recordings, folder):
+    with watching(model, source=folder, new_tool=True, settle=0.1) as watched:
+        for count, file in enumerate(recordings[:2], start=1):
+            shutil.copy(file, folder / "latest.csv")
+            watched.cuts(count)
+        watched.send({"event": "new_tool"})
+        shutil.copy(recordings[0], folder / "archive 1.csv")
+        shutil.copy2(folder / "latest.csv", folder / "latest - Copy.csv")
+        watched.noted("It counts once", 2)
+    assert_frame_equal(watched.record.cuts, model.predict(recordings[:2], new_tool=True))
+
+
+def test_an_event_file_counts_once_and_the_same_text_in_a_new_file_counts_again(folder):
+    def tools_after(watched):
+        watched.send({"event": "end_of_cut"})  # it waits for the folder
+        return len(query("j", "SELECT id FROM tools")) - 1
+
+    options = {"source": folder, "settle": 0.05, "journal": "j"}
+    with watching(None, **options) as watched:
+        (folder / "new.json").write_text(NEW_TOOL)
+        assert tools_after(watched) == 1
+        os.utime(folder / "new.json", (1e9, 1e9))
+        assert tools_after(watched) == 1
+        (folder / "new.json").rename(folder / "done.json")
+        assert tools_after(watched) == 1
+        (folder / "new.json").write_text(NEW_TOOL)
+        assert tools_after(watched) == 2
+        (folder / "draft").write_text(NEW_TOOL)
+        (folder / "draft").replace(folder / "new.json")
+        assert tools_after(watched) == 3
+    os.utime(folder / "done.json")
+    (folder / "new.json").rename(folder / "kept.json")
+    with watching(None, **options) as watched:
+        assert tools_after(watched) == 3
+        (folder / "new.json").write_text(NEW_TOOL)
+        assert tools_after(watched) == 4
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.xlsx", "rows.parquet"])
+def test_the_table_of_results_replaces_only_an_earlier_one(model, recordings, folder, name):
+    for _ in range(2):  # it has no rows yet
+        with watching(model, source=folder, out=folder / name):
+            pass
+    shutil.copy(recordings[0], folder / name)
+    with pytest.raises(cutwise.CutwiseError, match="would be lost"):
+        cutwise.Monitor(model, source=folder, out=folder / name).run()
+    assert (folder / name).read_bytes() == recordings[0].read_bytes()

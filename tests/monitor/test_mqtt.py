@@ -152,7 +152,7 @@ def test_a_broker_restart_and_events_while_the_monitor_is_away(broker, model):
     assert (cut["tool"], cut["cut"], cut["warning"]) == ("T2", 1, "simulated_model")
 
 
-def test_a_kill_sends_the_will_and_the_next_cut_is_flagged(broker, demo, model):
+def test_a_kill_sends_the_will_and_the_cut_under_way_goes_on(broker, demo, model):
     cuts = passes([0.04, 0.06, 0.08])
     words = [demo / "wear.cutwise", "--source", f"{broker.url}/m", "--new-tool", "--no-page", "--publish", broker.url]
     with broker.client("cutwise/#") as client:
@@ -178,9 +178,7 @@ def test_a_kill_sends_the_will_and_the_next_cut_is_flagged(broker, demo, model):
         sender.event("end_of_cut")
     with watching(model, source=f"{broker.url}/m", new_tool=True) as watched:
         watched.cuts(2)
-    assert watched.record.cuts.select("cut", watched.record.cuts["warning"].str.contains("gap")).rows() == [
-        (1, False), (2, True), (3, False),
-    ]  # fmt: skip
+    assert watched.record.cuts.to_dicts() == undisturbed(model, cuts)
 
 
 @pytest.mark.usefixtures("has_mosquitto")

@@ -3,7 +3,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from live import COMMAND, as_csv, passes
+from live import COMMAND, RATE, as_csv, passes, query, wait_for
 
 import cutwise
 from cutwise.examples import milling
@@ -120,6 +120,35 @@ def test_with_no_model_each_operation_has_its_own_level(piped):
     assert column(result, "level")[6:12] == pytest.approx([1.05, 1.02, 1.33, 1, 1.6, 0.625], rel=0.07)
     assert result["cuts"][-1]["warning"] == "no_fresh_level"  # a worn tool never sets its own
     assert [alarm["kind"] for alarm in result["alarms"]] == ["rise", "change", "fall", "unknown"]
+
+
+@pytest.mark.parametrize(("at", "told"), [("coolant=0", {"coolant": 0}), ("AP [mm]=-0.0", {"ap": "0"})])
+def test_a_condition_is_the_same_by_option_and_by_event(piped, at, told):
+    cuts = passes([0.05] * 4, change=lambda number, forces: (1.6 if number == 3 else 1) * forces)
+    options = ["--at", at, "--overload", "3"]
+    result = piped(NEW, *cuts[:3], event("conditions", conditions=told), cuts[3], model=False, options=options)
+    assert column(result, "action") == ["continue"] * 3 + ["change"]
+
+
+def test_a_kill_keeps_the_time_of_the_cut_under_way(piped):
+    (long,), (short,) = passes([0.05], seconds=30), passes([0.05], seed=1)
+    command = [*COMMAND, "--source", "-", "--no-page", "--new-tool", "--journal", "j"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdin.write(as_csv(long[: int(21.25 * RATE)]).encode())  # 20 s of it are cutting
+        process.stdin.flush()
+        next(line for line in process.stderr if b"The journal is" in line)
+        wait_for(lambda: query("j", "SELECT id FROM tools WHERE age_s > 17"))
+        process.kill()
+    result = piped(short, model=False, options=["--journal", "j"])
+    assert column(result, "warning") == ["learning gap"]
+    assert query("j", "SELECT age_s FROM tools") == [(pytest.approx(22, abs=1.5),)]
+
+
+def test_a_short_pass_ages_its_own_tool(piped):
+    (short,), (cut,) = passes([0.05], seconds=0.8), passes([0.05])
+    piped(event("new_tool", tool="A"), short, event("new_tool", tool="B"), cut, model=False, options=["--journal", "j"])
+    ages = dict(query("j", "SELECT name, age_s FROM tools WHERE age_s"))
+    assert ages == pytest.approx({"A": 0.8, "B": 3.0}, abs=0.15)
 
 
 def test_with_no_model_a_dead_channel_and_a_used_tool_are_unknown(piped):

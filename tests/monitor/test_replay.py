@@ -1,13 +1,13 @@
 import random
-import resource
 import signal
 import subprocess
+import sys
 import time
 
 import numpy as np
 import polars as pl
 import pytest
-from live import COMMAND, as_csv, broken, passes, query, wait_for
+from live import COMMAND, as_csv, broken, disk_of, passes, query, wait_for
 from polars.testing import assert_frame_equal
 
 import cutwise
@@ -100,14 +100,11 @@ def test_a_second_monitor_is_refused_and_a_stop_writes_the_rows(run, demo):
     assert pl.read_csv("out.csv").height == query("j", "SELECT count(*) FROM cuts")[0][0] > 0
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no limit on a process's file size")
 def test_a_full_disk_is_named_and_loses_nothing(demo, model):
-    def limit():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))
-
     expected = replay(model, demo / "next_tool.csv").cuts
     words = [demo / "wear.cutwise", "--source", demo / "next_tool.csv", "--journal", "j", "--speed", "0"]
-    ended = subprocess.run([*COMMAND, *words], capture_output=True, text=True, preexec_fn=limit)
+    ended = subprocess.run([*COMMAND, *words], capture_output=True, text=True, preexec_fn=disk_of(66_000))
     assert ended.returncode == 2
     assert "the disk is full" in ended.stderr
     assert query("j", "SELECT count(*) FROM cuts")[0][0] == ended.stdout.count("continue") > 0

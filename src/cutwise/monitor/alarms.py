@@ -10,7 +10,8 @@ from cutwise.monitor.tools import Tool
 from cutwise.signals import sudden
 from cutwise.wear.states import CHANGE, INSPECT, UNKNOWN
 
-BREAKAGE, OVERLOAD, DEAD_CHANNEL = "breakage", "overload", "dead_channel"
+BREAKAGE, OVERLOAD, DEAD_CHANNEL, TWO_SENDERS = "breakage", "overload", "dead_channel", "two_senders"
+MIXED = "Two senders share this machine's topic, so its cuts are mixed. Give each its own topic, then acknowledge."
 HELD_ACTIONS = {CHANGE: CHANGE} | dict.fromkeys((INSPECT, RISE, FALL, BREAKAGE, OVERLOAD), INSPECT)
 _CUTS_TO_CLEAR, _SHOWN = 3, 20
 _SUDDEN = {
@@ -92,9 +93,11 @@ class Alarms:
                 self._machine, _SHOWN,
             )  # fmt: skip
             held = self._journal.rows(
-                "SELECT kind FROM alarms WHERE tool = ? AND (acknowledged IS NULL OR cuts_to_clear)", tool.id
-            )
-            alarms = [{key: row[key] for key in row.keys()[:-1]} for row in shown]
+                "SELECT kind FROM alarms WHERE tool = ? AND (acknowledged IS NULL OR cuts_to_clear) "
+                "UNION SELECT kind FROM alarms WHERE machine = ? AND acknowledged IS NULL AND kind = ?",
+                tool.id, self._machine, TWO_SENDERS,  # a new tool does not mend that
+            )  # fmt: skip
+            alarms = [{key: cell for key, cell in row.items() if key != "open"} for row in shown]
             self._seen = tool.id, alarms, shown[0]["open"] if shown else 0, {row["kind"] for row in held}
         return self._seen[1:]
 

@@ -1,6 +1,5 @@
 """A journal as a study to train on."""
 
-import json
 from collections import Counter
 from pathlib import Path
 
@@ -10,8 +9,9 @@ from cutwise.errors import CutwiseError, listing
 from cutwise.io.columns import find_column
 from cutwise.io.paths import PathLike
 from cutwise.monitor.journal import reading
-from cutwise.monitor.judges.judge import Row
+from cutwise.monitor.judges.judge import HELD, Row
 from cutwise.monitor.machine import ONE_MACHINE
+from cutwise.monitor.tools import cuts_of
 from cutwise.runtime import progress
 from cutwise.wear.states import GAP
 from cutwise.wear.study import tool_key
@@ -37,8 +37,7 @@ def export_study(journal: PathLike, *, machine: str | None = None) -> pl.DataFra
             lives[tool["machine"], tool["key"]] += 1
             place = "" if tool["machine"] == ONE_MACHINE else f" on {tool['machine']}"
             name = f"{tool['name']} #{lives[tool['machine'], tool['key']]}{place}"
-            cuts = record.rows("SELECT * FROM cuts WHERE tool = ? ORDER BY id", tool["id"])
-            rows = [_study_row(name, number, dict(cut)) for number, cut in enumerate(cuts, start=1)]
+            rows = [_study_row(name, number, cut) for number, cut in enumerate(cuts_of(record, tool), start=1)]
             parts.append(pl.DataFrame(rows, infer_schema_length=None, strict=False))
     if not parts:
         raise CutwiseError(
@@ -51,7 +50,7 @@ def export_study(journal: PathLike, *, machine: str | None = None) -> pl.DataFra
 
 
 def _study_row(tool: str, number: int, cut: Row) -> Row:
-    settings, features = json.loads(cut["settings"]), json.loads(cut["features"])
+    settings, features = cut["settings"], cut["features"]
     time = find_column(settings, "time", source="the journal")
     if time and cut["age_s"] is not None:
         del settings[time]
@@ -61,6 +60,6 @@ def _study_row(tool: str, number: int, cut: Row) -> Row:
         "time [min]": None if cut["age_s"] is None else cut["age_s"] / 60,
         "wear [mm]": cut["measured_mm"],
         **settings,
-        "warning": GAP if GAP in json.loads(cut["result"])["warning"].split() else None,
-        **features,
+        "warning": GAP if GAP in cut["result"]["warning"].split() else None,
+        **{name: value for name, value in features.items() if not name.endswith(HELD)},
     }

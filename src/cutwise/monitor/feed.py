@@ -1,14 +1,15 @@
 """One machine's samples on their way to finished cuts: split at the air, at events and at breaks in the stream."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
 from cutwise.io.recordings import Signals
+from cutwise.monitor.schema import Progress
 from cutwise.monitor.scope import Scope
-from cutwise.signals.air import IN_AIR
+from cutwise.signals.air import CUTTING, IN_AIR, OPENING
 from cutwise.signals.moments import MEAN, VARIANCE
 from cutwise.signals.passes import Pass, PassMeter
 from cutwise.signals.sudden import Sudden, SuddenWatch
@@ -27,38 +28,79 @@ class Stretch:
 
     signals: Signals
     passes: list[Pass]
-    end: int = 0  # in samples since the feed began
     has_gap: bool = False
     suddens: tuple[Sudden, ...] = ()
-    short_seconds: float = 0.0  # of the passes before it that were too short to judge
     may_be_air: bool = False  # it has no entry and no exit, and nobody said that it was a cut
 
 
 class Feed:
+    """`on_time` is given the seconds of cutting that make no cut, such as those of a pass shorter than a window."""
+
     def __init__(
         self,
         windowing: Windowing,
         factor: float,
         on_cut: Callable[[Stretch], None],
+        on_time: Callable[[float], None],
         on_sudden: Callable[[Sudden], None],
     ) -> None:
-        self._windowing, self._factor, self._on_cut, self._on_sudden = windowing, factor, on_cut, on_sudden
+        self._windowing, self._factor = windowing, factor
+        self._on_cut, self._on_time, self._on_sudden = on_cut, on_time, on_sudden
         self._habits = lru_cache(_REMEMBERED_OPERATIONS)(lambda *key: [None])
         self._parts: tuple[Signals, PassMeter, SuddenWatch] | None = None
         self._file: list[Pass] | None = None  # its passes so far, while a file is being read as one cut
         self._suddens: list[Sudden] = []
         self._last: Pass | None = None
-        self._samples = self._first = self._in_air = 0  # all so far, those before the meter's, and the latest in air
-        self._short_seconds = 0.0
+        self._first = self._in_air = 0  # samples: those before the meter's, and the latest in air
+        self._start = self._needed = self._cutting = 0  # as in Progress, and the samples of the cut under way
+        self.samples = self.judged = 0
         self.scope: Scope | None = None
         self.operation = ""  # the tool and its conditions: cuts are compared within one
+        self.held: Collection[str] = ()  # channels whose source sends only changes, and that may well stay flat
         self.gap_end: int | None = None  # cuts are marked until one ends after this sample
         self.done = 0  # samples whose cuts an earlier run has recorded
+        self.doubtful_seconds = 0.0  # before a stop. They were cutting if the stream goes on in a cut.
         self.short_passes = 0  # since the last cut
 
     @property
     def is_cutting(self) -> bool:
         return self._parts is not None and self._parts[2].is_cutting
+
+    @property
+    def has_cut_waiting(self) -> bool:
+        return self._parts is not None and self._parts[1].has_cut_waiting
+
+    @property
+    def has_seen_no_air(self) -> bool:
+        return self._parts is not None and self._parts[1].phase == OPENING
+
+    @property
+    def is_between_stretches(self) -> bool:
+        return self._parts is None
+
+    @property
+    def is_at_rest(self) -> bool:
+        """No sample so far belongs to a cut that is still to be judged."""
+        return self._parts is None or (self._parts[1].phase == IN_AIR and not self.has_cut_waiting)
+
+    def seconds_under_way(self) -> tuple[float, float]:
+        """Those of the cut under way, and those that may be of one."""
+        if self._parts is None or self._file is not None:
+            return 0.0, self.doubtful_seconds
+        rate = self._parts[0].known_rate()
+        if not self.has_seen_no_air:
+            return self._cutting / rate, 0.0
+        seconds = max(0, self.samples - max(self._first, self.done)) / rate + self.doubtful_seconds
+        return (seconds, 0.0) if self.is_cutting else (0.0, seconds)
+
+    def progress(self) -> Progress:
+        return Progress(self.samples, self._start, self.judged, self._needed, self.gap_end, *self.seconds_under_way())
+
+    def rewind(self, progress: Progress, position: int) -> None:
+        """The samples from `position` on will come again. The cuts that were judged in them are not given out."""
+        self.samples, self._start, self._needed = position, progress.start, progress.needed
+        self.done = self.judged = progress.judged
+        self.gap_end = progress.gap_end
 
     def push(self, signals: Signals, block: np.ndarray) -> None:
         """`block` is (channels, samples)."""
@@ -66,35 +108,47 @@ class Feed:
             self.lose(None)
         _, meter, watch = self._parts or self._begin(signals)
         for sudden in watch.push(block):  # first of all: the rest can wait
-            if self._first + sudden.sample > self.done + bool(self.done) * _LATEST_FINDING * signals.known_rate():
+            found_before = self.done + (self.done > self._first) * _LATEST_FINDING * signals.known_rate()
+            if self._first + sudden.sample > found_before:
                 self._suddens.append(sudden)
                 self._on_sudden(sudden)
         if self.scope:
             self.scope.push(block)
-        self._samples += block.shape[1]
+        self.samples, before = self.samples + block.shape[1], meter.phase
         passes = meter.push(block)
         if self._file is not None:
             self._file += passes
             return
+        if before == OPENING and meter.phase == IN_AIR:  # it began in a cut
+            self._cutting = self.samples - self._first
         self._give(signals, passes)
+        self._cutting += block.shape[1] * (meter.phase == CUTTING)
+        if self.is_at_rest:
+            self._needed, self._cutting = self.samples, 0
         if passes or meter.phase == IN_AIR:
-            self._in_air = self._samples
-        elif self._samples - self._in_air > LONGEST_CUT * signals.known_rate():
+            self._in_air = self.samples
+        elif self.samples - self._in_air > LONGEST_CUT * signals.known_rate():
             self.close()
 
     def lose(self, count: int | None) -> None:
         """Samples are missing here: `count` of each channel, or nobody knows how many."""
-        self.gap_end = self._samples
+        self.gap_end = self.samples
         if self._parts is None:
             return
         signals = self._parts[0]
-        channels, second = len(signals.channels), int(signals.known_rate()) + 1
-        if count is None or count > min(_LONGEST_FILL * second, _MOST_FILLED / channels):
+        if count is None or count > min(_LONGEST_FILL * signals.known_rate(), _MOST_FILLED / len(signals.channels)):
             self.close()
             return
         self.gap_end += count
-        for first in range(0, count, second):
-            self.push(signals, np.full((channels, min(second, count - first)), np.nan))
+        self.skip_to(self.gap_end)
+
+    def skip_to(self, position: int) -> None:
+        """Take the samples up to here as missing."""
+        while self._parts and self.samples < position:
+            signals = self._parts[0]
+            count = min(position - self.samples, int(signals.known_rate()) + 1)
+            self.push(signals, np.full((len(signals.channels), count), np.nan))
+        self.samples = max(self.samples, position)
 
     def settle(self) -> None:
         """Give out a cut that has left the work, without waiting for the air after it."""
@@ -111,15 +165,16 @@ class Feed:
         (signals, meter, watch), self._parts = self._parts, None
         passes = meter.finish()
         is_doubtful = bool(passes) and passes[-1].cut.zero is None and not is_cut and not watch.is_cutting
-        if is_doubtful and (not len(passes[-1].raw.starts) or self._is_air(passes[-1])):
+        if is_doubtful and (not len(passes[-1].raw.starts) or self._is_air(signals, passes[-1])):
             passes = []
         if passes:
             watch.end_cut()
         self._give(signals, passes, may_be_air=is_doubtful and self._last is None and not is_end)
         self._suddens.clear()
+        self._start, self.doubtful_seconds = self.samples, 0.0
 
     def begin_file(self) -> None:
-        self._parts, self._file, self._suddens = None, [], []
+        self._parts, self._file, self._suddens, self.gap_end = None, [], [], None
 
     def end_file(self) -> Stretch:
         """All the passes since `begin_file`, as one cut."""
@@ -135,31 +190,38 @@ class Feed:
             self._habits(self.operation, *signals.channels, *signals.units),
         )
         watch = SuddenWatch(signals.known_rate(), signals.channels, signals.units, self._factor, habit[0])
-        habit[0], self._first, self._in_air = watch.habit, self._samples, self._samples
+        habit[0], self._cutting = watch.habit, 0
+        self._first = self._in_air = self.samples
+        self._needed = max(self._needed, self.samples)
         shown = self.scope and self.scope.signals
         if not shown or (shown.channels, shown.units, shown.rate) != (signals.channels, signals.units, signals.rate):
-            self.scope, self._last = Scope(signals), None
+            self.scope, self._last = Scope(signals, self.held), None
         self._parts = signals, meter, watch
         return self._parts
 
     def _give(self, signals: Signals, passes: list[Pass], *, may_be_air: bool = False) -> None:
         for found in passes:
             cut, latest = found.cut, found.cut.end + _LATEST_FINDING * signals.known_rate()
+            end, is_new = self._first + cut.end, self._first + (cut.start + cut.end) / 2 > self.done
+            earlier, self.doubtful_seconds = self.doubtful_seconds * (cut.start == 0 and not may_be_air), 0.0
+            self._cutting, self._needed = 0, max(self._needed, end)
+            self.judged = end if is_new else self.judged
             if not len(found.raw.starts):
-                if cut.zero:
+                if cut.zero and is_new:
                     self.short_passes += 1
-                    self._short_seconds += found.end - found.start
+                    self._on_time(earlier + found.end - found.start)
                 continue
             own = tuple(sudden for sudden in self._suddens if sudden.sample <= latest)
-            self._suddens, end, has_gap = self._suddens[len(own) :], self._first + cut.end, self.gap_end is not None
-            stretch = Stretch(signals, [found], end, has_gap, own, self._short_seconds, may_be_air)
+            self._suddens, has_gap = self._suddens[len(own) :], self.gap_end is not None
             if not may_be_air:
-                self._last, self.short_passes, self._short_seconds = found, 0, 0.0
-                self.gap_end = None if self.gap_end is None or end > self.gap_end else self.gap_end
-            if self._first + (cut.start + cut.end) / 2 > self.done:
-                self._on_cut(stretch)
+                self._last, self.short_passes = found, 0
+                self.gap_end = None if self.gap_end is None or (is_new and end > self.gap_end) else self.gap_end
+            if is_new:
+                if earlier:
+                    self._on_time(earlier)
+                self._on_cut(Stretch(signals, [found], has_gap, own, may_be_air))
 
-    def _is_air(self, found: Pass) -> bool:
+    def _is_air(self, signals: Signals, found: Pass) -> bool:
         """Whether it shakes far less than the last cut, or lies nearer to that cut's air than to its level."""
         if self._last is None:
             return False
@@ -167,6 +229,8 @@ class Feed:
             [column_medians(each.raw.features[:, :, kind]) for kind in (MEAN, VARIANCE)] for each in (found, self._last)
         )
         is_live, zero = (last_shake > 0) & (shake >= 0), self._last.cut.zero
+        if set(signals.channels) <= set(self.held):  # they need not shake in a cut
+            return bool(np.nansum((mean - (zero.level if zero else 0)) ** 2 - (mean - last_mean) ** 2) <= 0)
         if not is_live.any() or np.median(shake[is_live] / last_shake[is_live]) < _SHAKE_OF_AIR:
             return True
         return zero is not None and bool(

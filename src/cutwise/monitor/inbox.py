@@ -29,13 +29,14 @@ class Inbox:
                 raise Stopped
             self._add(work, size)
 
-    def offer(self, work: Work, size: int) -> bool:
-        """For a source that cannot be held up. False if there is no room."""
+    def add_now(self, work: Work) -> None:
+        """For a short note from a thread that must not be held up."""
         with self._changed:
-            has_room = self._bytes <= _MOST_BYTES
-            if has_room:
-                self._add(work, size)
-            return has_room
+            self._add(work, 0)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._items
 
     def wait_until_done(self) -> None:
         """Wait for all the work that has been put in so far."""

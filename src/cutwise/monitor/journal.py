@@ -1,4 +1,4 @@
-"""The journal's file: its tables, its lock and its transactions. docs/live.md describes the format."""
+"""The journal's file: its lock, its transactions, and its rows, each checked as it is read."""
 
 import json
 import sqlite3
@@ -8,42 +8,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from cutwise.errors import CutwiseError
 from cutwise.io.database import check_format, connect, is_busy
+from cutwise.monitor.schema import APPLICATION, JSON_CELLS, MIGRATIONS, PLAIN_CELLS
 
-FORMAT_VERSION = 1
-_APPLICATION = int.from_bytes(b"CUTW")
+FORMAT_VERSION = len(MIGRATIONS)
 _WAIT = 5.0  # s, for another program that has the file open
-_TABLES = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE journal (identity TEXT NOT NULL);
-INSERT INTO journal VALUES (hex(randomblob(8)));
-CREATE TABLE machines (name TEXT PRIMARY KEY, state TEXT NOT NULL);
-CREATE TABLE tools (
-    id INTEGER PRIMARY KEY, machine TEXT NOT NULL, name TEXT NOT NULL, key TEXT NOT NULL, started TEXT NOT NULL,
-    already_cut_min REAL, cuts INTEGER NOT NULL DEFAULT 0, age_s REAL
-);
-CREATE INDEX tools_by_name ON tools (machine, key);
-CREATE TABLE cuts (
-    id INTEGER PRIMARY KEY, tool INTEGER NOT NULL REFERENCES tools, finished TEXT NOT NULL, age_s REAL,
-    study_row INTEGER, measured_mm REAL, result TEXT NOT NULL, settings TEXT NOT NULL, features TEXT NOT NULL
-);
-CREATE INDEX cuts_by_tool ON cuts (tool);
-CREATE TABLE alarms (
-    id INTEGER PRIMARY KEY, machine TEXT NOT NULL, tool INTEGER NOT NULL REFERENCES tools, kind TEXT NOT NULL,
-    message TEXT NOT NULL, raised TEXT NOT NULL, acknowledged TEXT, cuts_to_clear INTEGER NOT NULL
-);
-CREATE INDEX alarms_by_tool ON alarms (tool);
-CREATE INDEX open_alarms ON alarms (machine) WHERE acknowledged IS NULL;
-CREATE TABLE events (
-    id INTEGER PRIMARY KEY, machine TEXT NOT NULL, time TEXT NOT NULL, kind TEXT NOT NULL, details TEXT NOT NULL
-);
-CREATE TABLE inputs (name TEXT PRIMARY KEY, digest TEXT NOT NULL, size INTEGER, modified INTEGER, cut INTEGER);
-CREATE INDEX inputs_by_digest ON inputs (digest);
-PRAGMA application_id = {_APPLICATION};
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
 
 
 class JournalError(CutwiseError):
@@ -62,15 +34,35 @@ class Journal:
 
     @property
     def identity(self) -> str:
-        return self.first("SELECT identity FROM journal")[0]
+        return self.one("SELECT identity FROM journal", what="the row of table 'journal'")["identity"]
 
-    def rows(self, statement: str, *values: object) -> list[sqlite3.Row]:
+    def rows(self, statement: str, *values: object) -> list[dict[str, Any]]:
+        """Columns of JSON come as what they hold. Select `id` too, so that a message can name a row that is wrong."""
         with _explained(self.path):
-            return self._database.execute(statement, values).fetchall()
+            rows = self._database.execute(statement, values).fetchall()
+        return [self._checked(dict(row)) for row in rows]
 
     def first(self, statement: str, *values: object) -> Any:
         """A row, or None."""
         return next(iter(self.rows(statement, *values)), None)
+
+    def one(self, statement: str, *values: object, what: str) -> dict[str, Any]:
+        """A row that must be there."""
+        if (row := self.first(statement, *values)) is None:
+            raise self.edited(f"{what} is missing")
+        return row
+
+    def last_id(self, table: str) -> int:
+        return self.first(f"SELECT max(id) AS id FROM {table}")["id"] or 0
+
+    def edited(self, fault: str) -> JournalError:
+        return JournalError(
+            f"{self.path}: it seems to have been edited, since {fault}. Undo that change, or give another --journal."
+        )
+
+    def merge_log(self) -> None:
+        """Move into the file itself what a reader kept in SQLite's write-ahead log at the time of its commit."""
+        self.rows("PRAGMA wal_checkpoint(PASSIVE)")
 
     def add(self, table: str, **cells: object) -> int:
         """Insert a row, in place of any with its key. Dictionaries are kept as JSON."""
@@ -89,10 +81,23 @@ class Journal:
             self._database.execute("BEGIN IMMEDIATE")
             yield
 
+    def _checked(self, row: dict[str, Any]) -> dict[str, Any]:
+        for column, cell in row.items():
+            try:
+                if column in JSON_CELLS:
+                    row[column] = JSON_CELLS[column].validate_json(cell)
+                elif column in PLAIN_CELLS:
+                    PLAIN_CELLS[column].validate_python(cell, strict=True)
+            except ValidationError as failure:
+                first, place = failure.errors()[0], f" in the row with id {row['id']}" if "id" in row else ""
+                found = f"holds {repr(first['input'])[:40]} ({first['msg'][:120]})"
+                raise self.edited(f"column '{column}'{place} {found}") from None
+        return row
+
 
 @contextmanager
-def writing(path: Path, *, survives_power_cuts: bool = True) -> Iterator[Journal]:
-    """Open or begin a journal. Others may read it meanwhile."""
+def writing(path: Path, *, is_kept: bool = True) -> Iterator[Journal]:
+    """Open or begin a journal. Others may read it meanwhile. One that is not kept does not wait for the disk."""
 
     def lock(database: sqlite3.Connection) -> None:
         try:
@@ -110,9 +115,11 @@ def writing(path: Path, *, survives_power_cuts: bool = True) -> Iterator[Journal
             # The system frees this lock when the process ends, however it ends.
             stack.enter_context(closing(connect(f"{path.resolve()}-lock", lock)))
             database.execute("PRAGMA journal_mode = WAL")
-            database.execute(f"PRAGMA synchronous = {'FULL' if survives_power_cuts else 'NORMAL'}")
-            if not check_format(database, FORMAT_VERSION, path):
-                database.executescript(_TABLES)
+            # Each commit goes on from the log into the file, so that a copy of the file alone is whole.
+            database.execute(f"PRAGMA wal_autocheckpoint = {1 if is_kept else 1000}")
+            database.execute(f"PRAGMA synchronous = {'FULL' if is_kept else 'OFF'}")
+            if steps := "".join(MIGRATIONS[check_format(database, FORMAT_VERSION, path) :]):
+                database.executescript(f"BEGIN IMMEDIATE; {steps} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
         yield Journal(path, database)
 
 
@@ -129,9 +136,15 @@ def reading(path: Path) -> Iterator[Journal]:
 def _recognise(database: sqlite3.Connection, path: Path) -> None:
     database.row_factory = sqlite3.Row
     is_empty = not database.execute("SELECT 1 FROM sqlite_master").fetchone()
-    if not is_empty and database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION:
+    if not is_empty and database.execute("PRAGMA application_id").fetchone()[0] != APPLICATION:
         raise _not_a_journal(path)
     check_format(database, FORMAT_VERSION, path)
+
+
+def disk_failure(path: Path, cause: object) -> JournalError:
+    return JournalError(
+        f"{path}: the disk is full, or failing ({cause}). What was recorded is kept: free some space, and start again."
+    )
 
 
 def _not_a_journal(path: Path) -> JournalError:
@@ -149,8 +162,5 @@ def _explained(path: Path) -> Iterator[None]:
         if is_busy(failure):
             raise JournalError(f"{path}: another program is writing to it. Close that, and start again.") from None
         if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
-            raise JournalError(
-                f"{path}: the disk is full, or failing ({failure}). What was recorded is kept: free some space, "
-                "and start again."
-            ) from None
+            raise disk_failure(path, failure) from None
         raise JournalError(f"{path}: cannot be used as a journal ({failure}). Check its folder and rights.") from None

@@ -1,10 +1,10 @@
 """One machine: its tool and conditions, and what becomes of each of its cuts and events."""
 
-import json
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,19 +12,21 @@ import numpy as np
 from cutwise.errors import CutwiseError
 from cutwise.io.recordings import Signals
 from cutwise.monitor import events
-from cutwise.monitor.alarms import Alarms, kind_of
+from cutwise.monitor.alarms import TWO_SENDERS, Alarms, kind_of
 from cutwise.monitor.feed import Feed, Stretch
 from cutwise.monitor.intake import Intake
 from cutwise.monitor.journal import Journal, now
-from cutwise.monitor.judges.judge import FinishedCut, Judge, Row, conditions_in, with_warnings
-from cutwise.monitor.tools import Rack, Tool
+from cutwise.monitor.judges.judge import HELD, FinishedCut, Judge, Row, conditions_in, operation_of, with_warnings
+from cutwise.monitor.schema import STATE_CELL, Place, State
+from cutwise.monitor.tools import Rack, Tool, fingerprint
 from cutwise.units import split_header
 from cutwise.wear.cut_columns import CUTTING, cut_columns
-from cutwise.wear.states import CONTINUE, GAP, INSPECT
+from cutwise.wear.states import CHANGE, CONTINUE, GAP, INSPECT, UNKNOWN
 from cutwise.wear.study import ONE_TOOL, is_about_wear, tool_key
 
 ONE_MACHINE = "machine"  # the name of the only one
 CUT, ALARM, STATE, NOTE = "cut", "alarm", "state", "note"
+_MOST_UNSAVED = 2.0  # s of a cut under way that the journal may lack
 _NOT_CONDITIONS = ("tool", "cut", "time", "file", "rate", "warning", "start")
 
 Tell = Callable[[str, dict[str, Any]], None]  # one of the kinds above, and its content
@@ -62,28 +64,16 @@ class StudyRow:
     measured: float | None
 
 
-@dataclass
-class State:
-    """What a restart carries on from."""
-
-    tool: int | None = None
-    at: dict[str, float | str] = field(default_factory=dict)  # the option, under which the conditions were told
-    conditions: dict[str, float | str] = field(default_factory=dict)
-    was_told_age: bool = False  # by an option
-    is_open: bool = False  # samples have come since a cut was last said to end
-    run: str | None = None  # the sender's
-    seq: int | None = None  # the last that was taken
-
-
 class Machine:
-    def __init__(self, name: str, setup: Setup) -> None:
-        self.name, self._setup, self._journal = name, setup, setup.journal
+    def __init__(self, name: str, setup: Setup, save_all: Callable[[], None]) -> None:
+        self.name, self._setup, self._journal, self._save_all = name, setup, setup.journal, save_all
         self._rack = Rack(name, setup.journal, setup.judge)
         self.alarms = Alarms(name, setup.journal, lambda alarm: setup.tell(ALARM, alarm))
         self.feed = Feed(
             setup.intake.windowing,
             setup.factor,
             self._finish,
+            self._add_time,
             lambda change: self.alarms.after_change(self.tool, change),
         )
         self.counts = Counter[str]()
@@ -91,9 +81,13 @@ class Machine:
         self.judged: float | None = None
         self.refusal: tuple[float, str] | None = None  # when something was last dropped, and why
         self.recording: str | None = None  # the digest of one that is replayed as a stream
+        self._is_streaming = False  # the feed has gone on from the journal's progress, and now gives it
+        self._repeated: Place | None = None  # the recorded cut that the latest one was a copy of
 
-        stored = self._journal.first("SELECT state FROM machines WHERE name = ?", name)
-        self.state = State(**json.loads(stored["state"])) if stored else State()
+        stored = self._stored_state()
+        self.state = stored or State()
+        if stored and stored.tool is None:
+            raise self._journal.edited(f"machine '{name}' has no tool in use")
         # The same command line starts it again next week, when the tool is anything but new.
         self.is_resumed = bool(stored) and (self.state.was_told_age or self.tool.already_cut is not None)
         self.state.was_told_age |= setup.already_cut is not None
@@ -106,22 +100,57 @@ class Machine:
         with self._journal.transaction():
             if not stored or (not self.is_resumed and setup.already_cut is not None):
                 self.state.tool = self._rack.start(self.tool.name if stored else ONE_TOOL, setup.already_cut).id
-            if self.state.is_open:
-                self.lose(None, "the monitor was stopped")
-            self._save()
+            self.save()
 
     @property
     def tool(self) -> Tool:
         assert self.state.tool is not None
         return self._rack.get(self.state.tool)
 
+    @property
+    def has_two_senders(self) -> bool:
+        return TWO_SENDERS in self.alarms.standing(self.tool)[2]
+
+    def resume_at(self, position: int) -> None:
+        """After a stop, the source will give the stream again from this sample on."""
+        self.feed.rewind(self.state.progress, position)
+        self._is_streaming = True
+
+    def resume_after_gap(self) -> None:
+        """After a stop, the samples of the cut that was under way are gone. Its tool keeps the time."""
+        progress, self._is_streaming = self.state.progress, True
+        self.feed.doubtful_seconds = progress.doubtful_s
+        self.state.spooled += 2**32  # so that nothing in an old spool seems to follow on
+        with self._journal.transaction():
+            self._rack.add_time(self.tool, progress.cutting_s)
+            if self.state.is_open or progress.gap_end is not None:
+                self.lose(None, "the monitor was stopped")
+            self.save()
+
+    def begin_run(self) -> None:
+        """The sender has started again, so it may send cuts that it has sent before."""
+        self.state.earlier_cuts = self._journal.last_id("cuts")
+
+    def place(self) -> Place:
+        return Place(self.tool.id, self.tool.hands.cuts + self.feed.has_cut_waiting, self._journal.last_id("events"))
+
     def take(self, signals: Signals, block: np.ndarray, *, is_live: bool = True) -> None:
         """Samples that are not live can be read again, so a stop loses none of them."""
         self.heard, self.counts["samples"] = time.monotonic(), self.counts["samples"] + block.shape[1]
         self.feed.push(signals, block)
-        if is_live and not self.state.is_open:
-            self.state.is_open = True
-            self._save()
+        if is_live:
+            is_first, self.state.is_open, self._is_streaming = not self.state.is_open, True, True
+            if is_first:
+                self.save()
+            elif self.unsaved_seconds() >= _MOST_UNSAVED:
+                self._save_all()
+
+    def unsaved_seconds(self) -> float:
+        """By how much the journal's time of the cut under way is out."""
+        saved, (cutting, doubtful) = self.state.progress, self.feed.seconds_under_way()
+        if saved.cutting_s + saved.doubtful_s > 0 == cutting + doubtful:  # it turned out to be air
+            return np.inf
+        return abs(cutting - saved.cutting_s) + abs(doubtful - saved.doubtful_s)
 
     def lose(self, count: int | None, cause: str) -> None:
         self.counts["gaps"] += 1
@@ -129,11 +158,12 @@ class Machine:
             self._note(GAP, {"cause": cause, "samples": count})
             self._setup.tell(NOTE, {"machine": self.name, "text": f"Samples were lost: {cause}."})
         self.feed.lose(count)
+        self.save()
 
     def end_stream(self) -> None:
         self.feed.close(is_end=True)
         self.state.is_open = False
-        self._save()
+        self.save()
 
     def begin_row(self, tool: str, already_cut: float | None, settings: Row) -> None:
         """A study's next cut. `already_cut` is its tool's age, if that has not cut yet."""
@@ -141,7 +171,7 @@ class Machine:
         is_known = known is not None and (known.hands.cuts > 0 or known.already_cut == already_cut)
         self.state.tool = (known if known and is_known else self._rack.start(tool, already_cut)).id
         self.settings = conditions_in(settings)
-        self.feed.operation = json.dumps([self.state.tool, self.settings])
+        self.feed.operation = f"{self.state.tool} {operation_of(self.settings)}"
 
     def end_file(self, origin: Origin, row: StudyRow | None = None, *, replaced: int | None = None) -> None:
         """The samples since the feed's `begin_file` are one cut. `replaced` is what was made of only a part of them."""
@@ -161,32 +191,89 @@ class Machine:
         """A cut whose features were computed elsewhere."""
         self._setup.tell(CUT, self._record(self.tool, cut, [], origin, row))
 
-    def apply(self, event: events.Event, origin: Origin | None = None) -> str:
-        """Gives what was done, in words."""
-        match event:  # what was cut before the event is recorded first, and stays so if the event is refused
-            case events.NewTool() | events.EndOfCut():
-                self.feed.close(is_cut=isinstance(event, events.EndOfCut))
-            case events.ToolInUse() if tool_key(event.tool) != tool_key(self.tool.name):
-                self.feed.close()
-            case events.Conditions() if self._settings(event.conditions) != self.settings:
-                self.feed.close()
+    def end_cut_before(self, event: events.Event) -> bool:
+        """Record what was cut before an event, which stays so if the event is refused. False if it changes nothing."""
+        match event:
+            case events.ToolInUse() if tool_key(event.tool) == tool_key(self.tool.name):
+                return False
+            case events.Conditions() if operation_of(self._settings(event.conditions)) == operation_of(self.settings):
+                return self._settings(event.conditions) != self.settings
             case events.MeasuredWear():
                 self.feed.settle()
-            case events.ToolInUse() | events.Conditions() if origin is None:
-                return "Nothing has changed."
-        with self._journal.transaction():
-            done = self._applied(event)
-            self._note(event.event, event.model_dump(exclude={"event", "seq", "run"}, exclude_defaults=True))
-            if origin:
-                self._journal.add("inputs", **asdict(origin))
-            self._save()
-        return done
+            case events.NewTool() | events.EndOfCut() | events.ToolInUse() | events.Conditions():
+                self.feed.close(is_cut=isinstance(event, events.EndOfCut))
+                self.feed.doubtful_seconds = 0.0
+        return True
+
+    def apply(self, event: events.Event, mark_taken: Callable[[], object] = lambda: None) -> str:
+        """Gives what was done, in words.
+
+        `mark_taken` is how a source remembers the event. It is kept together with the event, or not at all.
+        """
+        if not self.end_cut_before(event):
+            mark_taken()
+            return "Nothing has changed."
+        with self._recording(event, mark_taken):
+            return self._applied(event)
+
+    def apply_late(self, event: events.Event, place: Place, mark_taken: Callable[[], object]) -> None:
+        """An event that was sent at `place`, and that later messages have overtaken."""
+        query = "SELECT DISTINCT kind FROM events WHERE id > ? AND machine = ?"
+        since = {row["kind"] for row in self._journal.rows(query, place.event, self.name)}
+        is_tool_told = bool(since & {"tool", "new_tool"})
+        match event:
+            case events.MeasuredWear() if place.cuts and tool_key(event.tool or "") in self._names_of(place):
+                self.feed.settle()
+                with self._recording(event, mark_taken):
+                    self._measure(self._rack.get(place.tool), event.wear_mm, place.cuts)
+            case events.NewTool() | events.ToolInUse() if not is_tool_told:
+                if self.end_cut_before(event):
+                    with self._recording(event, mark_taken):
+                        seconds = self._rack.seconds_after(self._rack.get(place.tool), place.cuts)
+                        self._applied(event)
+                        self._rack.add_time(self.tool, seconds)  # it has been cutting since
+                else:
+                    mark_taken()
+            case events.NewTool():
+                with self._recording(event, mark_taken):
+                    name = event.tool or self._rack.get(place.tool).name
+                    if tool_key(name) != tool_key(self.tool.name):
+                        self._rack.start(name, event.already_cut_min)
+            case events.EndOfCut() if self.tool.hands.cuts > place.cuts or not self.feed.has_seen_no_air:
+                mark_taken()  # the air has ended that cut
+            case events.ToolInUse() | events.Conditions() if (
+                isinstance(event, events.ToolInUse) or event.event in since
+            ):
+                mark_taken()  # a later one has replaced it
+            case _:
+                self.apply(event, mark_taken)
 
     def recover(self) -> None:
-        """After a fault, hold nothing that the journal does not."""
-        stored = State(**json.loads(self._journal.first("SELECT state FROM machines WHERE name = ?", self.name)[0]))
+        """After a fault, hold no tool and no conditions that the journal does not."""
+        stored = self._stored_state() or self.state
         self._rack = Rack(self.name, self._journal, self._setup.judge)
-        self.state = replace(stored, run=self.state.run, seq=self.state.seq)
+        self.state.tool, self.state.conditions = stored.tool, stored.conditions
+
+    def save(self) -> None:
+        self.feed.operation = f"{self.state.tool} {operation_of(self.settings)}"
+        with self._journal.transaction():
+            if self._is_streaming:
+                self.state.progress = self.feed.progress()
+                if self.tool.hands.cuts or self.tool.unjudged or self.state.progress.cutting_s:
+                    self._rack.save_age(self.tool, self.state.progress.cutting_s)
+            self._journal.add("machines", name=self.name, state=STATE_CELL.dump_json(self.state).decode())
+
+    def _stored_state(self) -> State | None:
+        row = self._journal.first("SELECT state FROM machines WHERE name = ?", self.name)
+        return row and row["state"]
+
+    @contextmanager
+    def _recording(self, event: events.Event, mark_taken: Callable[[], object]) -> Iterator[None]:
+        with self._journal.transaction():
+            mark_taken()
+            yield
+            self._note(event.event, event.model_dump(exclude={"event", "seq", "run"}, exclude_defaults=True))
+            self.save()
 
     def _applied(self, event: events.Event) -> str:
         match event:
@@ -201,15 +288,22 @@ class Machine:
                 return "The conditions are set."
             case events.MeasuredWear():
                 tool = self._measured_tool(event.tool or self.tool.name)
-                self._rack.measure(tool, event.wear_mm)
-                self.alarms.after_measurement(tool, event.wear_mm, self._setup.judge.limit)
+                cut = self._repeated.cuts if self._repeated and self._repeated.tool == tool.id else tool.hands.cuts
+                self._measure(tool, event.wear_mm, cut)
                 which = "tool" if tool.id == self.state.tool else "the earlier tool"
-                return f"{event.wear_mm:g} mm is recorded for {which} {tool.name}, after its cut {tool.hands.cuts}."
+                return f"{event.wear_mm:g} mm is recorded for {which} {tool.name}, after its cut {cut}."
             case events.Acknowledge():
                 self.alarms.acknowledge(event.up_to)
                 return "Acknowledged."
         self.state.is_open = False
         return "The cut has ended."
+
+    def _names_of(self, place: Place) -> tuple[str, str]:
+        return "", tool_key(self._rack.get(place.tool).name)
+
+    def _measure(self, tool: Tool, wear: float, cut: int) -> None:
+        self._rack.measure(tool, wear, min(cut, tool.hands.cuts))
+        self.alarms.after_measurement(tool, wear, self._setup.judge.limit)
 
     def _measured_tool(self, name: str) -> Tool:
         """Until a new tool has cut, a reading is of the one that it replaced."""
@@ -232,11 +326,28 @@ class Machine:
         evidence, features = self._setup.intake.measured(stretch.signals, stretch.passes)
         if stretch.may_be_air and self._setup.judge.is_air(evidence):
             return
-        features[CUTTING] += stretch.short_seconds
+        tool, mark = self.tool, fingerprint(features)
+        if mark is not None and (earlier := tool.fingerprints.get(mark)) and earlier[0] <= self.state.earlier_cuts:
+            self._repeated, self.counts["duplicates"] = Place(tool.id, earlier[1], 0), self.counts["duplicates"] + 1
+            text = f"Cut {earlier[1]} of tool {tool.name} was sent again. It counts once."
+            self._setup.tell(NOTE, {"machine": self.name, "text": text})
+            self.save()
+            return
+        features[CUTTING] += tool.unjudged
+        features |= {channel + HELD: True for channel in self.feed.held}
         cut = FinishedCut(self.settings, features, replace(evidence, seconds=features[CUTTING]))
-        origin = Origin(self.recording, self.recording, stretch.end) if self.recording else None
         marks = [*[GAP] * stretch.has_gap, *map(kind_of, stretch.suddens)]
-        self._setup.tell(CUT, self._record(self.tool, cut, marks, origin))
+        self._setup.tell(CUT, self._record(tool, cut, marks, self._replayed_part()))
+
+    def _add_time(self, seconds: float) -> None:
+        with self._journal.transaction():
+            self._rack.add_time(self.tool, seconds)
+            if origin := self._replayed_part():
+                self._journal.add("inputs", **asdict(origin))
+            self.save()
+
+    def _replayed_part(self) -> Origin | None:
+        return Origin(self.recording, self.recording, self.feed.judged) if self.recording else None
 
     def _record(
         self, tool: Tool, cut: FinishedCut, marks: list[str], origin: Origin | None, place: StudyRow | None = None
@@ -244,19 +355,18 @@ class Machine:
         row = {"tool": tool.name, "cut": place.cut if place else tool.hands.cuts + 1, **tool.follower.judge(cut)}
         is_forced = row["action"] == CONTINUE and bool(set(marks) - {GAP})
         row = with_warnings(row, *marks) | ({"action": INSPECT} if is_forced else {})
+        if self.has_two_senders:
+            row = with_warnings(row, TWO_SENDERS) | {"action": CHANGE if row["action"] == CHANGE else UNKNOWN}
         with self._journal.transaction():
             number = self._rack.record(tool, cut, row, place.number if place else None)
             if origin:
                 self._journal.add("inputs", cut=number, **asdict(origin))
             self.alarms.after_cut(tool, row, is_forced)
-            self._save()
+            self.save()
         self.heard = self.judged = time.monotonic()
+        self._repeated = None
         self.counts["cuts"] += 1
         return {"machine": self.name, **row}
 
     def _note(self, kind: str, details: dict[str, Any]) -> None:
         self._journal.add("events", machine=self.name, time=now(), kind=kind, details=details)
-
-    def _save(self) -> None:
-        self.feed.operation = json.dumps([self.state.tool, self.settings])
-        self._journal.add("machines", name=self.name, state=asdict(self.state))

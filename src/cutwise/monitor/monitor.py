@@ -74,7 +74,7 @@ class Monitor(Settings):
             out = Path(self.out) if self.out else None
             check_outputs(tables=[out], others=[path], inputs=inputs)
             serve = self._page(stack, judge)
-            journal = stack.enter_context(writing(path, survives_power_cuts=source.is_live))
+            journal = stack.enter_context(writing(path, is_kept=source.is_live or bool(self.journal)))
             shop = self._shop = self._new_shop(journal, judge, intake, outlets)
             if published:
                 outlets.insert(0, self._publisher(stack, shop, published))
@@ -117,15 +117,16 @@ class Monitor(Settings):
 
     def _watch(self, shop: Shop, source: Source) -> None:
         source.start(shop)
-        try:
-            self.is_running.set()
-            if not self._is_stopped:
-                shop.run()
-        finally:
-            self.is_running.clear()
-            shop.inbox.is_closed.set()
-            source.close()
-        shop.finish()
+        with closing(source):
+            try:
+                self.is_running.set()
+                if not self._is_stopped:
+                    shop.run()
+            finally:
+                self.is_running.clear()
+                shop.inbox.is_closed.set()
+            shop.finish()
+            source.finish()
 
     def _judge_and_intake(self) -> tuple[ModelJudge | LevelJudge, Intake]:
         if not (1 < self.overload < math.inf and 0 < (1 if self.silence is None else self.silence) < math.inf):
@@ -227,6 +228,6 @@ class Monitor(Settings):
 
 def _load_kernels() -> None:
     """Before any live sample waits for them."""
-    feed = Feed(Windowing(), 2.0, lambda _: None, lambda _: None)
+    feed = Feed(Windowing(), 2.0, lambda _: None, lambda _: None, lambda _: None)
     feed.push(Signals(channels=["F"], units=["N"], rate=100.0), as_array([np.arange(200.0) % 2]))
     feed.close(is_cut=True)

@@ -63,9 +63,12 @@ def open_source(given: Settings, judge: Judge) -> tuple[Source, list[Path]]:
         with_conditions(study_of_recordings([path]), given.at, judge.conditions, may_lack=not is_replay)
     if is_replay:
         return RecordingReplay(path, speed), [path]
+    if text == STANDARD_INPUT:
+        return Pipe(), [Path("/dev/stdin")]
     if address is None:
         ours = [Path(file) for file in (given.out, given.journal) if file]
-        return Pipe() if is_stream else Folder(path, SETTLE if given.settle is None else given.settle, ours), []
+        folder = Folder(path, SETTLE if given.settle is None else given.settle, ours)
+        return folder, folder.recordings_among([Path(given.out)] if given.out else [])
     if scheme == OPC_UA:
         from cutwise.monitor.sources.opcua import OpcUa
 

@@ -6,14 +6,24 @@ from pathlib import Path
 
 import polars as pl
 
-from cutwise.errors import CutwiseError, warn
+from cutwise.errors import CutwiseError, collecting_warnings, warn
+from cutwise.io.formats import Dialect
 from cutwise.io.output import write_files
 from cutwise.io.table_formats import table_bytes
+from cutwise.io.tables import read_cells
 from cutwise.monitor.journal import reading
 from cutwise.monitor.judges.judge import Row
 from cutwise.monitor.tables import results_table
 
 _SHORTEST_REST, _REST_PER_WORK = 0.5, 100  # s, and a share: a long journal is written less often
+
+
+def is_results_table(path: Path) -> bool:
+    try:
+        with collecting_warnings():
+            return {"tool", "cut", "state", "action", "warning"} <= set(read_cells(path, Dialect()).columns)
+    except CutwiseError:
+        return False
 
 
 class ResultsFile:

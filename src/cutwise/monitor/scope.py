@@ -1,5 +1,7 @@
 """The last seconds of a machine's signals, for the page and for telling a dead channel at once."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from cutwise.io.recordings import Signals
@@ -12,7 +14,7 @@ _DEAD_SECONDS, _DEAD_SAMPLES = 2.0, 200  # a coarse, slow reading may well stay 
 
 
 class Scope:
-    def __init__(self, signals: Signals) -> None:
+    def __init__(self, signals: Signals, held: Collection[str]) -> None:
         self.signals, rate, count = signals, signals.known_rate(), len(signals.channels)
         self._size, self._samples = max(1, round(rate * FRAME_SECONDS)), 0
         self._patience = max(_DEAD_SECONDS * rate, _DEAD_SAMPLES)
@@ -20,9 +22,10 @@ class Scope:
         self._latest, self._moved = np.full(count, np.nan), np.zeros(count, np.int64)
         groups, has_forces = load_groups(signals.channels, signals.units)
         self._is_force = groups.any(axis=0) & has_forces
+        self._is_held = np.array([channel in held for channel in signals.channels])
 
     def push(self, block: np.ndarray) -> None:
-        _outline(block, self._samples, self._size, self._ranges, self._latest, self._moved)
+        _outline(block, self._samples, self._size, self._ranges, self._latest, self._moved, self._is_held)
         self._samples += block.shape[1]
 
     def dead(self) -> list[str]:
@@ -39,7 +42,13 @@ class Scope:
 
 @compiled
 def _outline(
-    block: np.ndarray, seen: int, size: int, ranges: np.ndarray, latest: np.ndarray, moved: np.ndarray
+    block: np.ndarray,
+    seen: int,
+    size: int,
+    ranges: np.ndarray,
+    latest: np.ndarray,
+    moved: np.ndarray,
+    is_held: np.ndarray,
 ) -> None:
     for k in range(len(block)):
         first = 0
@@ -50,7 +59,7 @@ def _outline(
             for value in values:
                 low, high = value if value < low else low, value if value > high else high
             if low <= high:
-                if low < high or abs(low - latest[k]) > 0:
+                if is_held[k] or low < high or abs(low - latest[k]) > 0:
                     moved[k] = seen + first + len(values)
                 latest[k] = low
             if offset == 0:

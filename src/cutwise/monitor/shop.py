@@ -35,7 +35,9 @@ class Shop:
         self.counts = Counter[str]()
         self.has_many, self._is_stopping = has_many, False
         self._statuses: dict[str, Status] = {}
+        self.on_tick: Callable[[], None] = lambda: None  # the source's own work, between messages
         self._ticked = self._told = self._late = self._noted = -1e9
+        self._linked = time.monotonic()
         known = setup.journal.rows("SELECT name FROM machines WHERE name != ? ORDER BY name", ONE_MACHINE)
         for name in [row["name"] for row in known] if has_many else [ONE_MACHINE]:
             self.machine(name)
@@ -46,15 +48,20 @@ class Shop:
                 raise CutwiseError(f"This monitor has one machine, '{ONE_MACHINE}'. Leave the name out.")
             if len(self.machines) >= MOST_MACHINES:
                 raise CutwiseError(f"There are {MOST_MACHINES} machines, which is the limit. Start a second monitor.")
-            self.machines = self.machines | {name: Machine(name, self.setup)}  # the page may be reading the old one
+            # A new dictionary, since the page may be reading the old one.
+            self.machines = self.machines | {name: Machine(name, self.setup, self._save_progress)}
         return self.machines[name]
 
     def run(self) -> None:
         self._tick()
+        caught_up = time.monotonic()
         while not self._is_stopping:
+            was_empty = self.inbox.is_empty
             if taken := self.inbox.take(_TICK):
-                work, waited = taken
-                self._late = time.monotonic() if waited > _MOST_LATE and self._is_live else self._late
+                # A source that is held up keeps its backlog to itself, so the inbox shows it by never running empty.
+                (work, waited), now = taken, time.monotonic()
+                caught_up = now if was_empty else caught_up
+                self._late = now if max(waited, now - caught_up) > _MOST_LATE and self._is_live else self._late
                 work()
             if (since := time.monotonic() - self._ticked) >= _TICK:
                 self._late = time.monotonic() if since > _MOST_LATE and taken and self._is_live else self._late
@@ -67,6 +74,7 @@ class Shop:
             taken[0]()
         for machine in self.machines.values() if self._is_live else ():
             self.guarded(machine.name, machine.feed.settle)
+            machine.save()
 
     def stop(self) -> None:
         self._is_stopping = True
@@ -104,7 +112,7 @@ class Shop:
 
     def set_link(self, fault: str | None) -> None:
         if fault != self.link:
-            self.link = fault
+            self.link, self._linked = fault, time.monotonic()
             self.note(fault or "The source is connected.")
 
     def request(self, name: object, event: Event) -> str:
@@ -134,11 +142,23 @@ class Shop:
             self._tick()
             reply.set_result(done)
 
+    def _save_progress(self) -> None:
+        """All the machines in one commit, so that many of them wait for the disk no more often than one."""
+        with self.setup.journal.transaction():
+            for machine in self.machines.values():
+                if machine.unsaved_seconds():
+                    machine.save()
+
     def _tick(self) -> None:
+        self.on_tick()
         now, judge, statuses = time.monotonic(), self.setup.judge, {}
         around = Surroundings(now, self._silence, self.link, now - self._late < _MOST_LATE)
         is_due = now - self._told >= STATE_SECONDS
+        if is_due and self._is_live:
+            self.setup.journal.merge_log()
         for name, machine in self.machines.items():
+            if machine.heard is None and not self.link and now - self._linked > self._silence:
+                self.guarded(name, machine.feed.settle)  # a cut from before a restart, with nothing after it
             earlier = self._statuses.get(name, {"action": None, "causes": {}, "open_alarms": 0})
             causes = causes_of(machine, judge, around)
             for code in [code for code in (SILENT, BACKLOG, DEAD_CHANNEL) if code in causes and machine.heard]:

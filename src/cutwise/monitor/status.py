@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from cutwise.monitor.alarms import DEAD_CHANNEL, HELD_ACTIONS
+from cutwise.monitor.alarms import DEAD_CHANNEL, HELD_ACTIONS, MIXED, TWO_SENDERS
 from cutwise.monitor.judges.by_level import NO_FRESH_LEVEL
-from cutwise.monitor.judges.by_model import NO_CONDITION
+from cutwise.monitor.judges.by_model import NO_CONDITION, NO_ESTIMATE
 from cutwise.monitor.judges.judge import AGE_UNKNOWN, Judge
 from cutwise.monitor.machine import Machine
 from cutwise.wear.states import CHANGE, CONTINUE, GAP, INSPECT, NOT_ZEROED, UNKNOWN
@@ -19,6 +19,7 @@ _WARNINGS = {
     AGE_UNKNOWN: "The tool's age is not known. Press New tool, and give it.",
     NO_FRESH_LEVEL: "This tool was not seen fresh in this operation.",
     NO_CONDITION: "The model needs this condition: {}.",
+    NO_ESTIMATE: "The model gave no number for the last cut. Fit it again.",
     DEAD_CHANNEL: "Channel {} is dead.",
     "clipped": "Channel {} is clipped.",
     "missing": "Channel {} is missing.",
@@ -53,6 +54,8 @@ def causes_of(machine: Machine, judge: Judge, around: Surroundings) -> dict[str,
             causes["refused"] = why
     if around.is_behind:
         causes[BACKLOG] = BEHIND
+    if machine.has_two_senders:
+        causes[TWO_SENDERS] = MIXED
     if feed.gap_end is not None:
         causes[GAP] = "Samples were lost since the last cut."
     if feed.short_passes >= _TOO_MANY_SHORT:
@@ -83,7 +86,7 @@ def status_of(machine: Machine, judge: Judge, causes: dict[str, str]) -> Status:
         "tool": tool.name,
         "tool_id": tool.id,
         "cuts": tool.hands.cuts,
-        "cutting_min": None if tool.age is None else round(tool.age / 60, 3),
+        "cutting_min": None if tool.age is None else round((tool.age + machine.state.progress.cutting_s) / 60, 3),
         "measured_mm": tool.measured,
         "conditions": machine.settings,
         "is_cutting": machine.feed.is_cutting and SILENT not in causes,

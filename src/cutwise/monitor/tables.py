@@ -1,15 +1,13 @@
 """A journal as tables: the rows of `wear predict`, and its alarms."""
 
-import json
-
 import polars as pl
 
 from cutwise.monitor.journal import Journal
 from cutwise.monitor.judges.judge import Row
 from cutwise.monitor.machine import ONE_MACHINE
+from cutwise.monitor.schema import RESULT_TEXTS
 from cutwise.wear.study import whole_if_possible
 
-_TEXTS = ("machine", "tool", "cut", "state", "action", "life_unit", "warning")
 _BATCH = 5000  # cuts, so that only the table itself grows with the journal
 
 
@@ -21,7 +19,7 @@ def results_table(journal: Journal, blank: Row) -> pl.DataFrame:
         "WHERE cuts.id > ? ORDER BY cuts.id LIMIT ?"
     )
     while rows := journal.rows(query, last, _BATCH):
-        cells = [{"machine": row["machine"], **json.loads(row["result"]), "row": row["study_row"]} for row in rows]
+        cells = [{"machine": row["machine"], **row["result"], "row": row["study_row"]} for row in rows]
         parts, last = [*parts, _results(cells)], rows[-1]["id"]
     table = pl.concat(parts, how="diagonal")
     if last:
@@ -33,7 +31,7 @@ def results_table(journal: Journal, blank: Row) -> pl.DataFrame:
 
 def _results(rows: list[Row]) -> pl.DataFrame:
     names = dict.fromkeys(name for row in rows for name in row)
-    return pl.DataFrame(rows, {name: pl.String if name in _TEXTS else pl.Float64 for name in names}, strict=False)
+    return pl.DataFrame(rows, {name: pl.String if name in RESULT_TEXTS else pl.Float64 for name in names}, strict=False)
 
 
 def alarm_rows(journal: Journal) -> list[Row]:
@@ -41,4 +39,4 @@ def alarm_rows(journal: Journal) -> list[Row]:
         "SELECT alarms.id, alarms.machine, name AS tool, kind, message, raised, acknowledged "
         "FROM alarms JOIN tools ON tools.id = tool ORDER BY alarms.id"
     )
-    return list(map(dict, journal.rows(query)))
+    return journal.rows(query)

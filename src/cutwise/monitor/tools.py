@@ -1,6 +1,5 @@
 """A machine's tools. The journal has their cuts, so a tool's memory is built again from it whenever it is needed."""
 
-import json
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +14,7 @@ from cutwise.wear.cut_columns import CUTTING
 from cutwise.wear.study import tool_key
 
 _IN_MEMORY = 256  # tools of one machine
+_COARSE = 0.1  # of a window's samples at its extremes
 _SECONDS = Clock("recordings", "s", np.nan, 1.0)
 
 
@@ -29,11 +29,13 @@ class Tool:
     hands: Hands = field(default_factory=Hands)  # in seconds
     latest: Row | None = None
     measured: float | None = None  # mm, since the latest cut
+    unjudged: float = 0.0  # s of cutting that gave no row. The tool's next cut takes them over.
+    fingerprints: dict[int | None, tuple[int, int]] = field(default_factory=dict)  # of each cut: its id, and its number
 
     @property
     def age(self) -> float | None:
         """Seconds of cutting."""
-        return None if np.isnan(self.hands.age) else self.hands.age
+        return None if np.isnan(self.hands.age) else self.hands.age + self.unjudged
 
     def note(self, cut: FinishedCut) -> None:
         time = find_column(cut.settings, "time", source="the cut")
@@ -41,6 +43,22 @@ class Tool:
         moment = np.array([cut.settings.get(time or ""), cut.settings.get("cut"), cut.features.get(CUTTING)], float)
         _SECONDS.advance(self.hands, Moment(moment[0] * (to_seconds or np.nan), moment[1], moment[2]))
         self.measured = cut.measured
+
+
+def fingerprint(features: Row) -> int | None:
+    """No sensor's noise comes twice, so cuts that share this are the same samples. None for flat or coarse signals."""
+    channels = [name.removesuffix(".pinned") for name in features if name.endswith(".pinned")]
+    if any(features.get(f"{name}.variance") and (features[f"{name}.pinned"] or 0) < _COARSE for name in channels):
+        return hash(tuple(value for name, value in features.items() if name != CUTTING))
+    return None
+
+
+def cuts_of(journal: Journal, tool: Row) -> list[Row]:
+    """Of a row of the table of tools. With one of them deleted, the tool would seem younger than it is."""
+    cuts = journal.rows("SELECT * FROM cuts WHERE tool = ? ORDER BY id", tool["id"])
+    if len(cuts) != tool["cuts"]:
+        raise journal.edited(f"the tool with id {tool['id']} has {len(cuts)} rows in 'cuts' and counts {tool['cuts']}")
+    return cuts
 
 
 class Rack:
@@ -71,22 +89,41 @@ class Rack:
 
     def record(self, tool: Tool, cut: FinishedCut, row: Row, study_row: int | None) -> int:
         tool.note(cut)
-        tool.latest = row
-        self._journal.rows("UPDATE tools SET cuts = ?, age_s = ? WHERE id = ?", tool.hands.cuts, tool.age, tool.id)
+        tool.latest, tool.unjudged = row, 0.0
+        self.save_age(tool)
         cells = {"settings": cut.settings, "features": cut.features, "measured_mm": cut.measured, "result": row}
-        return self._journal.add("cuts", tool=tool.id, finished=now(), age_s=tool.age, study_row=study_row, **cells)
+        number = self._journal.add("cuts", tool=tool.id, finished=now(), age_s=tool.age, study_row=study_row, **cells)
+        tool.fingerprints.setdefault(fingerprint(cut.features), (number, tool.hands.cuts))
+        return number
 
-    def measure(self, tool: Tool, wear: float) -> None:
-        """A reading after the tool's latest cut, in place of any other made then."""
+    def add_time(self, tool: Tool, seconds: float) -> None:
+        tool.unjudged += seconds
+        self.save_age(tool)
+
+    def save_age(self, tool: Tool, under_way: float = 0.0) -> None:
         self._journal.rows(
-            "UPDATE cuts SET measured_mm = ? WHERE id = (SELECT max(id) FROM cuts WHERE tool = ?)", wear, tool.id
-        )
+            "UPDATE tools SET cuts = ?, age_s = ? + ?, unjudged_s = ? WHERE id = ?",
+            tool.hands.cuts, tool.age, under_way, tool.unjudged, tool.id,
+        )  # fmt: skip
+
+    def seconds_after(self, tool: Tool, cut: int) -> float:
+        """The cutting time since the tool's cut of this number."""
+        query = "SELECT id, features FROM cuts WHERE tool = ? ORDER BY id LIMIT -1 OFFSET ?"
+        return sum(row["features"].get(CUTTING, 0.0) for row in self._journal.rows(query, tool.id, cut))
+
+    def measure(self, tool: Tool, wear: float, cut: int) -> None:
+        """A reading after the tool's cut of this number, in place of any other made then."""
+        self._journal.rows(
+            "UPDATE cuts SET measured_mm = ? WHERE id = (SELECT id FROM cuts WHERE tool = ? ORDER BY id LIMIT ?, 1)",
+            wear, tool.id, cut - 1,
+        )  # fmt: skip
         self.forget(tool.id)
 
     def withdraw(self, cut: int) -> Any:
         """Take a cut out of the record, and give its row there."""
-        row = self._journal.first("SELECT tool, measured_mm FROM cuts WHERE id = ?", cut)
+        row = self._journal.one("SELECT id, tool, measured_mm FROM cuts WHERE id = ?", cut, what=f"cut {cut}")
         self._journal.rows("DELETE FROM cuts WHERE id = ?", cut)
+        self._journal.rows("UPDATE tools SET cuts = cuts - 1 WHERE id = ?", row["tool"])
         self.forget(row["tool"])
         return row
 
@@ -94,19 +131,21 @@ class Rack:
         self._tools.pop(number, None)
 
     def _restored(self, number: int) -> Tool:
-        name, minutes = self._journal.first("SELECT name, already_cut_min FROM tools WHERE id = ?", number)
+        stored = self._journal.one("SELECT * FROM tools WHERE id = ?", number, what=f"the tool with id {number}")
+        name, minutes = stored["name"], stored["already_cut_min"]
         try:
             follower = self._judge.follow(name, minutes)
         except ValueError:  # minutes mean nothing to this model
             follower = self._judge.follow(name, None)
-        tool = Tool(number, name, minutes, follower, Hands(60 * (minutes or 0.0)))
-        rows = self._journal.rows("SELECT * FROM cuts WHERE tool = ? ORDER BY id", number)
-        cuts = [
-            FinishedCut(json.loads(row["settings"]), json.loads(row["features"]), None, row["measured_mm"])
-            for row in rows
-        ]
-        follower.recall(cuts)
-        for cut in cuts:
-            tool.note(cut)
-        tool.latest = json.loads(rows[-1]["result"]) if rows else None
+        tool = Tool(number, name, minutes, follower, Hands(60 * (minutes or 0.0)), unjudged=stored["unjudged_s"])
+        rows = cuts_of(self._journal, stored)
+        cuts = [FinishedCut(row["settings"], row["features"], None, row["measured_mm"]) for row in rows]
+        try:
+            follower.recall(cuts)
+            for row, cut in zip(rows, cuts, strict=True):
+                tool.note(cut)
+                tool.fingerprints.setdefault(fingerprint(cut.features), (row["id"], tool.hands.cuts))
+        except (TypeError, ValueError) as failure:
+            raise self._journal.edited(f"the cuts of the tool with id {number} cannot be used ({failure})") from None
+        tool.latest = rows[-1]["result"] if rows else None
         return tool

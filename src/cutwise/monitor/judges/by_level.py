@@ -1,14 +1,12 @@
 """Judging with no model: each operation's load beside its level in the fresh tool's first cuts."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from cutwise.errors import CutwiseError
-from cutwise.io.typed_numbers import typed_number
-from cutwise.monitor.judges.judge import AGE_UNKNOWN, FinishedCut, Follower, Row, conditions_in, with_warnings
+from cutwise.monitor.judges.judge import AGE_UNKNOWN, HELD, FinishedCut, Follower, Row, operation_of, with_warnings
 from cutwise.signals.loads import load_groups
 from cutwise.signals.windows import column_medians
 from cutwise.units import split_header
@@ -33,6 +31,7 @@ class _Sizes:
     rms: np.ndarray
     shake: np.ndarray
     pinned: np.ndarray
+    is_held: np.ndarray
     is_zeroed: bool
 
 
@@ -80,7 +79,7 @@ class _LevelFollower:
         blank = with_warnings(blank, *(cut.evidence.warnings if cut.evidence else ()))
         if self._already_cut != 0:
             return with_warnings(blank, NO_FRESH_LEVEL if self._already_cut else AGE_UNKNOWN)
-        key = (_operation_of(cut.settings), sizes.channels)
+        key = (operation_of(cut.settings), sizes.channels)
         operation = self._operations.get(key) or _Operation()
         if faults := _faults(sizes, operation.fresh):
             return with_warnings(blank, *faults)
@@ -113,13 +112,10 @@ def sizes_of(features: Row) -> _Sizes:
     rms = np.array([own.get("rms", own.get("shake")) for own in found.values()])
     shake = np.array([own.get("shake", own.get("rms")) for own in found.values()])
     pinned = np.array([features.get(f"{channel}.pinned") or 0.0 for channel in found])
-    return _Sizes(tuple(units.items()), rms, shake, pinned, bool(features.get(ZEROED)))
-
-
-def _operation_of(settings: Row) -> str:
-    """The same for every spelling of the same conditions."""
-    values = {name.casefold(): str(value).strip().casefold() for name, value in conditions_in(settings).items()}
-    return json.dumps({name: typed_number(text) or text for name, text in values.items()}, sort_keys=True)
+    is_held = np.array([channel + HELD in features for channel in found], bool)
+    # How much a held value shakes says only how often it changed.
+    shake = np.where(is_held, rms, shake)
+    return _Sizes(tuple(units.items()), rms, shake, pinned, is_held, bool(features.get(ZEROED)))
 
 
 def _groups(sizes: _Sizes) -> tuple[np.ndarray, bool]:
@@ -130,10 +126,10 @@ def _faults(sizes: _Sizes, fresh: list[_Sizes]) -> list[str]:
     groups, has_forces = _groups(sizes)
     known = fresh or [sizes]
     usual = np.array([cut.shake for cut in known])
-    is_dead = ~(sizes.shake > dead_deviations(usual))
+    is_dead = np.where(sizes.is_held, np.isnan(sizes.shake), ~(sizes.shake > dead_deviations(usual)))
     is_watched = (groups.any(axis=0) & has_forces) | (column_medians(usual) > 0) | is_dead.all()
     is_clipped = (sizes.pinned > pinned_levels(np.array([cut.pinned for cut in known]))) & ~is_dead
-    flags = {"dead_channel": is_dead & is_watched, "clipped": is_clipped & groups.any(axis=0)}
+    flags = {"dead_channel": is_dead & is_watched, "clipped": is_clipped & groups.any(axis=0) & ~sizes.is_held}
     return [f"{code}:{sizes.channels[k][0]}" for code, flagged in flags.items() for k in np.flatnonzero(flagged)]
 
 

@@ -20,7 +20,7 @@ from cutwise.wear.states import CHANGE, STATES, UNKNOWN
 from cutwise.wear.stream import WEAR_COLUMNS, with_conditions
 from cutwise.wear.study import Study, read_study
 
-NO_CONDITION = "no_condition"
+NO_CONDITION, NO_ESTIMATE = "no_condition", "no_estimate"
 
 
 class ModelJudge:
@@ -82,6 +82,8 @@ class _ModelFollower:
             return with_warnings(self._judge.blank(), AGE_UNKNOWN)
         settings = self._judge.completed(cut.settings)
         row = self._push([settings], [cut.evidence], cut.measured)
+        if any(isinstance(cell, float) and np.isnan(cell) for cell in row.values()):
+            return with_warnings(self._judge.blank(), *row["warning"].split(), NO_ESTIMATE)
         if lacking := [f"{NO_CONDITION}:{split_header(name)[0]}" for name in settings if name not in cut.settings]:
             return with_warnings(row, *lacking) | {"action": CHANGE if row["action"] == CHANGE else UNKNOWN}
         return row

@@ -1,14 +1,17 @@
 """What the monitor asks of whatever judges its cuts."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from cutwise.io.typed_numbers import typed_number
 from cutwise.units import split_header
 from cutwise.wear.evidence import Evidence
 
 Row = dict[str, Any]
 AGE_UNKNOWN = "age_unknown"
+HELD = ".held"  # after a channel's name among the features: its source sends only changes, and it may well stay flat
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,16 @@ class Judge(Protocol):
 
 def conditions_in(settings: Row) -> Row:
     return {name: value for name, value in settings.items() if split_header(name)[0].casefold() not in ("cut", "time")}
+
+
+def operation_of(settings: Row) -> str:
+    """The same for every spelling of the same conditions: as text or as a number, with or without the unit."""
+    values: Row = {}
+    for header, value in conditions_in(settings).items():
+        text = str(value).strip().casefold()
+        number = typed_number(text)
+        values[split_header(header)[0].casefold()] = text if number is None else number + 0.0  # -0 is 0
+    return json.dumps(values, sort_keys=True)
 
 
 def with_warnings(row: Row, *codes: str) -> Row:

@@ -14,6 +14,7 @@ from cutwise.monitor.events import read_event
 from cutwise.monitor.inbox import Stopped, Work
 from cutwise.monitor.journal import Journal, reading
 from cutwise.monitor.machine import ONE_MACHINE, Origin
+from cutwise.monitor.results_file import is_results_table
 from cutwise.monitor.shop import raise_
 from cutwise.monitor.sources.source import Source, chunks
 from cutwise.monitor.sources.written import Stamp, is_being_written, is_torn
@@ -33,7 +34,13 @@ class Folder(Source):
         self._ours = {file.name for file in ours if file.resolve().parent == path.resolve()}
         self._done: dict[str, Stamp] = {}
         self._waiting: dict[str, tuple[Stamp, float]] = {}  # and since when each has been so
+        self._event_files: dict[str, int] | None = None  # each that has been read and is still there, with its inode
         self._scanned = 0.0  # when the last finished scan began
+
+    def recordings_among(self, outputs: Collection[Path]) -> list[Path]:
+        """The outputs that are files of this folder, other than a table of results from an earlier run."""
+        files = [self._path / file.name for file in outputs if file.name in self._ours]
+        return [file for file in files if file.is_file() and not is_results_table(file)]
 
     def catch_up(self) -> None:
         start, names = time.monotonic(), None
@@ -67,6 +74,8 @@ class Folder(Source):
             fault = f"The folder {self._path} cannot be read ({failure.strerror})."
         if fault != self.shop.link:
             self.post(partial(self.shop.set_link, fault))
+        if not fault:
+            self._retire_events(journal, stamps)
         self._done = {name: stamp for name, stamp in self._done.items() if fault or stamps.get(name) == stamp}
         waiting = {}
         for name in stamps.keys() - self._done.keys():
@@ -78,6 +87,17 @@ class Folder(Source):
             else:
                 waiting[name] = stamp, time.monotonic()
         self._waiting = waiting
+
+    def _retire_events(self, journal: Journal, stamps: dict[str, Stamp]) -> None:
+        """Once an event's file is gone or replaced, its name is free for the next event, even one of the same text."""
+        if self._event_files is None:
+            rows = journal.rows("SELECT name FROM inputs WHERE name LIKE '%.json'")
+            self._event_files = {row["name"]: _inode(self._path / row["name"]) for row in rows}
+        for name, inode in list(self._event_files.items()):
+            if name not in stamps or (stamps[name] != self._done.get(name) and _inode(self._path / name) != inode):
+                del self._event_files[name]
+                self.post(partial(_retire, self.shop.setup.journal, _key(name)))
+                self.shop.inbox.wait_until_done()
 
     def _is_wanted(self, name: str) -> bool:
         is_event = _is_event(name) and not name.startswith(".")
@@ -111,18 +131,24 @@ class Folder(Source):
         machine, origin = self.shop.machine(), Origin(_key(path.name), "", *stamp)
         try:
             origin = replace(origin, digest=file_digest(path, stamp.size))
-            if _is_event(path.name):
-                self._take_event(path, origin)
-                return
             earlier = journal.first("SELECT * FROM inputs WHERE name = ?", origin.name)
-            is_same = (
-                earlier and earlier["size"] <= stamp.size and earlier["digest"] == file_digest(path, earlier["size"])
-            )
-            known = earlier if is_same else self._renamed(journal, origin)
-            has_grown = bool(known and known["size"] < stamp.size)
-            if known and not (has_grown and known["cut"] in (None, journal.first("SELECT max(id) FROM cuts")[0])):
+            if _is_event(path.name):
+                self._take_event(path, origin, earlier, journal)
+                return
+            size = earlier and (earlier["size"] or 0)
+            is_same = earlier and size <= stamp.size and earlier["digest"] == file_digest(path, size)
+            if earlier and not is_same:  # a copy of what it held may yet come
+                self.post(partial(_retire, self.shop.setup.journal, origin.name))
+            copied = journal.first("SELECT * FROM inputs WHERE digest = ? AND cut", origin.digest)
+            known = earlier if is_same else copied or self._renamed(journal, origin)
+            has_grown = bool(known and (known["size"] or 0) < stamp.size)
+            if known and not (has_grown and known["cut"] in (None, journal.last_id("cuts"))):
                 if has_grown:
                     self.post(partial(self.shop.note, f"{path} has grown since it was judged, and is not read again."))
+                elif not is_same:
+                    self.post(
+                        partial(self.shop.note, f"{path} holds a recording that was read before. It counts once.")
+                    )
                 self.post(partial(self.shop.setup.journal.add, "inputs", cut=known["cut"], **asdict(origin)))
                 return
             self.post(machine.feed.begin_file)
@@ -134,10 +160,19 @@ class Folder(Source):
         except (CutwiseError, OSError) as failure:
             self._finish(partial(raise_, CutwiseError(str(failure))), origin)
 
-    def _take_event(self, path: Path, origin: Origin) -> None:
+    def _take_event(self, path: Path, origin: Origin, earlier: Any, journal: Journal) -> None:
+        """Every tool change may have the same text, so only the same file is the same event."""
+        assert self._event_files is not None
+        self._event_files[path.name] = _inode(path)
+        mark_taken = partial(self.shop.setup.journal.add, "inputs", **asdict(origin))
+        if (earlier and earlier["digest"] == origin.digest) or self._renamed(journal, origin):
+            text = f"{path} was read before, and counts once. Give each new event a new file name."
+            self.post(partial(self.shop.note, text))
+            self._finish(mark_taken, origin)
+            return
         with open_input(path) as file:
             event = read_event(file.read(_LONGEST_EVENT).removeprefix(b"\xef\xbb\xbf"))
-        self._finish(partial(self.shop.machine().apply, event, origin), origin)
+        self._finish(partial(self.shop.machine().apply, event, mark_taken), origin)
 
     def _finish(self, work: Work, origin: Origin) -> None:
         """A file that cannot be used raises an alarm, once. The next file's fate may rest on this one's, so wait."""
@@ -156,6 +191,18 @@ class Folder(Source):
         query = "SELECT * FROM inputs WHERE digest = ? AND modified = ?"
         rows = journal.rows(query, origin.digest, origin.modified)
         return next((row for row in rows if not (self._path / row["name"]).exists()), None)
+
+
+def _retire(journal: Journal, name: str) -> None:
+    """Keep what was read under a name that no file can have, so that its own name is free."""
+    journal.rows("UPDATE OR REPLACE inputs SET name = name || '/' || digest || modified WHERE name = ?", name)
+
+
+def _inode(path: Path) -> int:
+    try:
+        return path.stat().st_ino
+    except OSError:
+        return 0
 
 
 def _is_event(name: str) -> bool:

@@ -1,101 +1,142 @@
-"""Blocks of samples and events from a broker. Sequence numbers show what was lost, and what came twice."""
+"""Blocks of samples and events from a broker. A message is acknowledged only when all that it brought is on disk."""
 
 import hashlib
+import time
+from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 from cutwise.errors import CutwiseError
 from cutwise.monitor.address import Address
-from cutwise.monitor.broker import Broker
-from cutwise.monitor.events import Event, machine_name
+from cutwise.monitor.broker import Broker, topic_levels
+from cutwise.monitor.events import machine_name
 from cutwise.monitor.inbox import Stopped
-from cutwise.monitor.machine import ONE_MACHINE, Machine
+from cutwise.monitor.machine import ONE_MACHINE
 from cutwise.monitor.shop import MOST_MACHINES, Shop
-from cutwise.monitor.sources.payload import MOST_BYTES, Samples, decode
+from cutwise.monitor.sources.payload import decode
 from cutwise.monitor.sources.source import Source
+from cutwise.monitor.sources.topic import Message, Receipts, Topic
 
-_REDELIVERED = 1000  # a number further back than this is a sender that has started again
+_IDLE_LOOKS, _BETWEEN_LOOKS, _LONGEST_CATCHING_UP = 3, 0.005, 15.0  # the last two in s
+
+
+@dataclass
+class _Delivery:
+    packet: Any
+    connection: int
+    message: Message | None = None  # None for one that is of no use
 
 
 class Mqtt(Source):
     def __init__(self, address: Address, ca_file: Path | None) -> None:
-        self._address, self._ca_file, self._levels = address, ca_file, address.path.split("/")
-        is_sound = all(level == "+" or not set(level) & set("+#\0") for level in self._levels)
-        if not address.path or not is_sound or self._levels.count("+") > 1:
+        self._address, self._ca_file, self._levels = address, ca_file, topic_levels(address.path)
+        is_sound = all(level == "+" or not set(level) & set("+#\0") for level in address.path.split("/"))
+        if not any(self._levels) or not is_sound or not address.path.count("+") == self._levels.count("+") <= 1:
             raise CutwiseError(
                 f"--source {address}: it needs one topic, with at most one + for the machine's name. "
                 f"Write it like {address.server}/shop/+/signals."
             )
         self.has_many = "+" in self._levels
+        self._topics: dict[str, Topic] = {}
+        self._receipts = Receipts()
+        self._unacknowledged: deque[_Delivery] = deque()
 
     def start(self, shop: Shop) -> None:
         self.shop, self._wiring = shop, lru_cache(2 * MOST_MACHINES)(shop.setup.intake.wiring)
-        shop.link = f"Connecting to {self._address.server}."
+        shop.link, shop.on_tick = f"Connecting to {self._address.server}.", self._release
         # The broker keeps our messages while we are away: a new tool must not be missed.
-        session = shop.setup.journal.identity + self._address.path
-        identity = f"cutwise{hashlib.sha256(session.encode()).hexdigest()[:16]}"
+        self._session = _short_hash(shop.setup.journal.identity + self._address.path)
         self._broker = Broker(
-            self._address, identity, self._ca_file, keeps_session=True, on_link=self._linked, on_refusal=shop.fail
-        )
-        self._broker.client.on_message, self._broker.client.on_subscribe = self._arrived, self._subscribed
+            self._address, f"cutwise{self._session}", self._ca_file,
+            keeps_session=True, prepare=self._prepare, on_link=self._linked, on_refusal=shop.fail,
+        )  # fmt: skip
+        for name in shop.machines:
+            self._topic(name)
         self._broker.open()
 
     def close(self) -> None:
         self._broker.close()
+        for topic in self._topics.values():
+            topic.spool.close()
+
+    def finish(self) -> None:
+        for topic in self._topics.values():
+            if not topic.machine.state.is_open:
+                topic.spool.delete()
+
+    def catch_up(self) -> None:
+        """While the broker hands over a backlog, the inbox does not stay empty."""
+        deadline, idle = time.monotonic() + _LONGEST_CATCHING_UP, 0
+        while (idle := idle + 1 if self.shop.inbox.is_empty else 0) < _IDLE_LOOKS:
+            if time.monotonic() > deadline:
+                raise CutwiseError("The monitor is still catching up with earlier cuts. Try again when it has.")
+            time.sleep(_BETWEEN_LOOKS)
+
+    def _topic(self, name: str) -> Topic:
+        if name not in self._topics:
+            machine, journal = self.shop.machine(machine_name(name)), self.shop.setup.journal.path.resolve()
+            spool = Path(f"{journal}-spool", _short_hash(self._session + name))
+            self._topics[name] = Topic(machine, self.shop, spool, self._wiring, self._receipts)
+        return self._topics[name]
+
+    def _prepare(self, client: Any) -> None:
+        client.manual_ack_set(True)
+        client.on_message, client.on_subscribe = self._arrived, self._subscribed
 
     def _linked(self, fault: str | None) -> None:
         if fault is None:
+            if not self._broker.has_session:  # a new one numbers its packets from the start again
+                self._post(partial(self._receipts.expire, everything=True))
             self._broker.client.subscribe(self._address.path, qos=1)
         else:
-            self._post_link(fault)
+            self._post(partial(self.shop.set_link, fault))
 
     def _subscribed(self, _client: Any, _data: Any, _number: Any, reasons: Any, _properties: Any) -> None:
-        self._post_link(f"The broker does not let us read {self._address.path}." if reasons[0].is_failure else None)
-
-    def _post_link(self, fault: str | None) -> None:
-        with suppress(Stopped):
-            self.shop.inbox.put(partial(self.shop.set_link, fault))
+        fault = f"The broker does not let us read {self._address.path}." if reasons[0].is_failure else None
+        self._post(partial(self.shop.set_link, fault))
 
     def _arrived(self, _client: Any, _data: Any, message: Any) -> None:
-        """This is the connection's thread, which must never wait. What finds no room shows later as a gap."""
-        payload = message.payload if len(message.payload) <= MOST_BYTES else None
-        self.shop.inbox.offer(partial(self._receive, message.topic, payload, message.retain), len(payload or b""))
+        """With no room, this holds up the connection's thread, and so the broker."""
+        self._post(partial(self._receive, _Delivery(message, self._broker.connections)), len(message.payload))
 
-    def _receive(self, topic: str, payload: bytes | None, is_retained: bool) -> None:
-        name = topic.split("/")[self._levels.index("+")].strip() if self.has_many else ONE_MACHINE
-        if is_retained:  # old news: it may be a new tool from last week
+    def _post(self, work: Callable[[], object], size: int = 0) -> None:
+        with suppress(Stopped):
+            self.shop.inbox.put(work, size)
+
+    def _receive(self, delivery: _Delivery) -> None:
+        self._unacknowledged.append(delivery)
+        name = delivery.packet.topic.split("/")[self._levels.index("+")].strip() if self.has_many else ONE_MACHINE
+        if delivery.packet.retain:  # old news: it may be a new tool from last week
             self.shop.counts["retained"] += 1
-        else:
-            self.shop.guarded(name, partial(self._take, name, payload))
+        elif not self.shop.guarded(name, partial(self._hand_over, name, delivery)):
+            delivery.message = None
+        self._receipts.received += 1
+        self._receipts.expire()
+        self._acknowledge()
 
-    def _take(self, name: str, payload: bytes | None) -> None:
-        if payload is None:
-            raise CutwiseError(f"This message has over {MOST_BYTES:,} bytes, which is the limit. Send smaller blocks.")
-        message = decode(payload)
-        machine = self.shop.machines.get(name) or self.shop.machine(machine_name(name))
-        if not isinstance(message, Samples):
-            if self._is_new(machine, message, None):
-                machine.apply(message)
-            return
-        wiring = self._wiring(message.headers, message.rate, "The block")
-        if self._is_new(machine, message, message.values.shape[1]):
-            machine.take(wiring.signals, wiring(message.values))
+    def _hand_over(self, name: str, delivery: _Delivery) -> None:
+        packet = delivery.packet
+        content = decode(packet.payload)  # first, so that a message that cannot be read starts no machine
+        topic = self._topic(name)
+        delivery.message = Message(topic, content, packet.payload, packet.mid)
+        topic.add(delivery.message, is_redelivered=packet.dup)
 
-    def _is_new(self, machine: Machine, message: Samples | Event, length: int | None) -> bool:
-        state, seq = machine.state, message.seq
-        if seq is None:
-            return True
-        if state.seq is not None:
-            step, is_same_run = seq - state.seq, message.run == state.run
-            if is_same_run and step <= 0 and (message.run or (seq > 0 and -step < _REDELIVERED)):
-                machine.counts["duplicates"] += 1
-                return False
-            if is_same_run and step > 1:
-                machine.lose(length and length * (step - 1), f"{step - 1:,} of the messages never came")
-            elif (not is_same_run or step < 1) and (state.is_open or seq > 1):
-                machine.feed.settle()
-                machine.lose(None, "the sender started again")
-        state.run, state.seq = message.run, seq
-        return True
+    def _release(self) -> None:
+        for name, topic in self._topics.items():
+            self.shop.guarded(name, topic.sequencer.release)
+        self._acknowledge()
+
+    def _acknowledge(self) -> None:
+        """In the order in which they came, as MQTT requires. Those of a lost connection will come again."""
+        waiting = self._unacknowledged
+        while waiting and (waiting[0].message is None or waiting[0].message.is_done):
+            if (delivery := waiting.popleft()).connection == self._broker.connections:
+                self._broker.client.ack(delivery.packet.mid, delivery.packet.qos)
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -1,12 +1,16 @@
 """OPC UA's changes of value, as evenly spaced samples. A value that has not changed sends nothing, and is held."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-LONGEST_HOLD = 5.0  # s; for longer than this with no change at all, the source is silent
-_LEAST_PAUSE, _MOST_LATE = 0.5, 2.0  # s
+from cutwise.errors import CutwiseError
+
+_LEAST_PAUSE = 0.5  # s between two arrays that is no jitter in their stamps
+_CHANGES, _FAR_SLOWER = 20, 15.0  # that show a node's pace; the samples between them that are too many
+_SLOW_RATE = 50.0  # Hz; up to it, a coarse value may well change seldom
 
 OnBlock = Callable[[np.ndarray], None]
 OnGap = Callable[[int | None], None]
@@ -14,7 +18,7 @@ OnGap = Callable[[int | None], None]
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    time: float  # s, by the server's clock
+    time: float  # s on the time line, which starts at 0
     channel: int
     value: float | np.ndarray  # NaN if its status is not good
 
@@ -25,53 +29,67 @@ class Singles:
     def __init__(self, channels: int, rate: float, on_block: OnBlock) -> None:
         self._rate, self._on_block = rate, on_block
         self._values, self._columns = np.full(channels, np.nan), list[np.ndarray]()
-        self._start: float | None = None
+        self._phase: float | None = None  # of the grid, which goes through the first change
         self._count = 0  # of the samples given out
 
     def add(self, change: Change, *, is_first: bool = False) -> None:
         """A node's first value is one that it has held for any length of time."""
-        if is_first:
-            self._hold(change)
-            return
-        self._start = change.time if self._start is None else self._start
-        place = round((change.time - self._start) * self._rate)
-        # After a long silence, or a step in the server's clock, go on from here.
-        kept = min(place, self._count + round(LONGEST_HOLD * self._rate))
-        kept = self._count if place < self._count - _MOST_LATE * self._rate else kept
-        self._start += (place - kept) / self._rate
-        self._fill(kept - self._count)
-        self._hold(change)
+        if not is_first:
+            self._phase = change.time * self._rate % 1 if self._phase is None else self._phase
+            self.hold_until(change.time)
+        self._values[change.channel] = np.nan if np.ndim(change.value) else change.value
 
-    def hold(self, seconds: float) -> None:
-        """Nothing has changed for so long."""
-        self._fill(round(seconds * self._rate) if self._start is not None else 0)
+    def hold_until(self, time: float) -> None:
+        if (count := round(time * self._rate - (self._phase or 0.0)) - self._count) > 0:
+            self._columns.append(np.repeat(self._values[:, None], count, axis=1))
+            self._count += count
 
     def flush(self) -> None:
         if self._columns:
             block, self._columns = np.concatenate(self._columns, axis=1), []
             self._on_block(block)
 
-    def end_round(self) -> None:
+    def end_round(self, time: float) -> None:
+        self.hold_until(time)
         self.flush()
 
-    def _hold(self, change: Change) -> None:
-        self._values[change.channel] = np.nan if np.ndim(change.value) else change.value
 
-    def _fill(self, count: int) -> None:
-        if count > 0:
-            self._columns.append(np.repeat(self._values[:, None], count, axis=1))
-            self._count += count
+class UpdateRates:
+    """A server may grant a short sampling interval for a device that updates its value far less often."""
+
+    def __init__(self, names: Mapping[int, str], rate: float) -> None:
+        self._names, self._rate = names, rate
+        self._changes = {node: deque[tuple[float, float]](maxlen=_CHANGES) for node in names if rate > _SLOW_RATE}
+
+    def check(self, node: int, stamp: float, value: object) -> None:
+        """Raises if a signal goes up and down at a steady pace far below the rate. One fast change clears a node."""
+        if (changes := self._changes.get(node)) is None or not isinstance(value, int | float):
+            return
+        changes.append((stamp, value))
+        steps, moves = np.diff(changes, axis=0).T
+        if len(steps) and 0 < steps[-1] * self._rate <= _FAR_SLOWER:
+            del self._changes[node]
+        elif len(changes) == _CHANGES and moves.min() < 0 < moves.max():
+            step = float(np.median(steps))
+            if 0 < step < 1.5 * steps.min():
+                raise CutwiseError(
+                    f"Node {self._names[node]} changes only every {1000 * step:.0f} ms, and cannot be judged at "
+                    f"{self._rate:g} Hz. Give --rate {float(f'{1 / step:.2g}'):g}, with a model of that rate or none."
+                )
 
 
 class Arrays:
-    """Arrays that follow one another without a break. Each round has one from every channel that has changed."""
+    """Arrays that follow one another without a break. Each round has one from every channel that has changed.
 
-    def __init__(self, is_array: list[bool], rate: float, on_block: OnBlock, on_gap: OnGap) -> None:
-        self._rate, self._on_block, self._on_gap = rate, on_block, on_gap
+    `interval` is how often the server looks at the nodes. It misses arrays that are shorter than that.
+    """
+
+    def __init__(self, is_array: list[bool], rate: float, interval: float, on_block: OnBlock, on_gap: OnGap) -> None:
+        self._rate, self._interval, self._on_block, self._on_gap = rate, interval, on_block, on_gap
         self._arrays = {channel for channel, flag in enumerate(is_array) if flag}
         self._values: list[float | np.ndarray] = [np.nan] * len(is_array)
         self._round: set[int] = set()
-        self._time = 0.0
+        self._time = self._held = 0.0
         self._last: tuple[float, np.ndarray] | None = None
 
     def add(self, change: Change, *, is_first: bool = False) -> None:
@@ -85,15 +103,18 @@ class Arrays:
             if self._round == self._arrays:
                 self._give()
 
-    def hold(self, seconds: float) -> None:
+    def hold_until(self, time: float) -> None:
         self._give()
         if self._last and _is_flat(block := self._last[1]):
-            self._on_block(np.repeat(block[:, -1:], max(1, round(seconds * self._rate)), axis=1))
+            count = round((time - max(self._held, self._last[0])) * self._rate)
+            if count > 0:
+                self._held = time
+                self._on_block(np.repeat(block[:, -1:], count, axis=1))
 
     def flush(self) -> None:
         """A round is given out when it is whole, or when the next begins."""
 
-    def end_round(self) -> None:
+    def end_round(self, time: float) -> None:
         self._give()
 
     def _give(self) -> None:
@@ -111,7 +132,8 @@ class Arrays:
                 block[k] = np.ravel(values)[0]
         if self._last and not _is_flat(self._last[1]):
             duration = self._last[1].shape[1] / self._rate
-            if (pause := self._time - self._last[0] - duration) > max(0.75 * duration, _LEAST_PAUSE):
+            jitter = max(0.75 * duration, _LEAST_PAUSE if self._interval <= duration else 0.0)
+            if (pause := self._time - self._last[0] - duration) > jitter:
                 self._on_gap(round(pause * self._rate))
         self._last = self._time, block
         self._on_block(block)

@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
-import math
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,16 +17,22 @@ from cutwise.monitor.address import Address
 from cutwise.monitor.inbox import Stopped
 from cutwise.monitor.intake import Wiring
 from cutwise.monitor.sources.node_events import NodeEvents
-from cutwise.monitor.sources.node_values import LONGEST_HOLD, Arrays, Change, Singles
+from cutwise.monitor.sources.node_stream import NodeStream
+from cutwise.monitor.sources.node_values import Arrays, Singles, UpdateRates
 from cutwise.monitor.sources.source import Source
-from cutwise.units import join_header, split_header
+from cutwise.monitor.sources.subscription import Subscription
+from cutwise.signals.frames import force_weights
+from cutwise.signals.loads import load_groups
+from cutwise.units import factor, join_header, split_header
 
 with needing_extra("live"):
     from asyncua import Client, ua
 
-_PUBLISHING, _QUEUE = 20, 10_000  # ms, and values: with the default queue of one, the server keeps only the latest
-_POLL, _LAG, _QUIET, _CHECK, _RETRY = 0.01, 0.05, 1.0, 1.0, 1.0  # s
-_OVERFLOW = 0x480  # a status's bits for "values before this one were dropped"
+_PUBLISHING, _POLL, _CHECK, _RETRY = 0.02, 0.01, 0.5, 1.0  # s
+_SAME_INTERVAL = 1.01
+_BAD_SECURITY = (
+    "--security cannot be used. Write it like Basic256Sha256,SignAndEncrypt,CERTIFICATE,KEY,SERVER_CERTIFICATE."
+)
 _NOT_FOR_US = (
     "BadUserAccessDenied",
     "BadIdentityToken",
@@ -44,11 +51,13 @@ class OpcUa(Source):
         if not nodes:
             raise CutwiseError('An OPC UA source needs its channels. Give each as --node "Fx [N]=ns=2;s=Fx".')
         self._address, self._headers, self._security = address, list(nodes), security
-        self._events = NodeEvents(list(event_nodes))
+        self._events = NodeEvents(event_nodes)
         self._ids = [_node_id(text) for text in (*nodes.values(), *map(event_nodes.__getitem__, self._events.names))]
         if len(set(self._ids)) < len(self._ids):
             raise CutwiseError("One node is named twice in --node and --event-node. Name each once.")
-        self._arrived: list[tuple[float, int, Any, float]] = []  # the server's time, the node, the value, our time
+        # The files are checked now, since asyncua reads them only once it has reached the server.
+        if security and not all(Path(part.partition("::")[0]).is_file() for part in security.split(",")[2:]):
+            raise CutwiseError(f"{_BAD_SECURITY} One of its files is not there.")
         self._was_connected = False
         logging.getLogger("asyncua").setLevel(logging.CRITICAL + 1)  # we say what is wrong, and no secret
 
@@ -58,8 +67,9 @@ class OpcUa(Source):
 
     async def _keep_connected(self) -> None:
         while not self.shop.inbox.is_closed.is_set():
-            client = await self._client()
+            client = self._client()
             try:
+                await self._secure(client)
                 await client.connect()
                 await self._follow(client)
             except (Stopped, CutwiseError):
@@ -85,103 +95,98 @@ class OpcUa(Source):
             await asyncio.sleep(_RETRY)
         raise Stopped
 
-    async def _client(self) -> Any:
+    def _client(self) -> Any:
         client = Client(str(self._address))
         client.name = client.description = "cutwise"
         client.application_uri, client.session_timeout = "urn:cutwise:monitor", 30_000
         if self._address.user:
             client.set_user(self._address.user)
             client.set_password(self._address.password or "")
-        if self._security:
-            try:
-                await client.set_security_string(self._security)
-            except (ua.UaError, AttributeError, ValueError, TypeError, FileNotFoundError, PermissionError):
-                raise CutwiseError(
-                    "--security cannot be used. "
-                    "Write it like Basic256Sha256,SignAndEncrypt,CERTIFICATE,KEY,SERVER_CERTIFICATE."
-                ) from None
         return client
+
+    async def _secure(self, client: Any) -> None:
+        """With no server's certificate given, this connects to ask for it."""
+        try:
+            await client.set_security_string(self._security)
+        except ua.UaStatusCodeError:
+            raise
+        except (ua.UaError, AttributeError, ValueError, TypeError, PermissionError):
+            raise CutwiseError(_BAD_SECURITY) from None
 
     async def _follow(self, client: Any) -> None:
         nodes, count, machine = [client.get_node(node) for node in self._ids], len(self._headers), self.shop.machine()
         firsts = [await self._first_value(node) for node in nodes]
-        wiring = await self._wiring(nodes[:count])
-        rate = wiring.signals.known_rate()
-
-        def on_block(block: np.ndarray) -> None:
-            self.post(partial(machine.take, wiring.signals, wiring(block)), block.nbytes)
-
-        def on_gap(samples: int | None) -> None:
-            self.post(partial(machine.lose, samples, "the server dropped values, or had none"))
-
         is_array = [
             isinstance(first, list) or (first is None and await node.read_value_rank() >= 0)
             for node, first in zip(nodes[:count], firsts, strict=False)
         ]
-        values = Arrays(is_array, rate, on_block, on_gap) if any(is_array) else Singles(count, rate, on_block)
-        self._arrived, self._unseen = [], set(range(len(nodes)))
-        self._places = {node.nodeid: k for k, node in enumerate(nodes)}
-        self._fault: str | None = None
-        subscription = await client.create_subscription(_PUBLISHING, self)
-        for node, handle in zip(
-            nodes, await subscription.subscribe_data_change(nodes, queuesize=_QUEUE, sampling_interval=0), strict=True
-        ):
-            if isinstance(handle, ua.StatusCode):
-                raise self._no_node(node, handle.name)
+        headers, subscription = await self._full_headers(nodes[:count]), Subscription()
+        wiring = self.shop.setup.intake.wiring(headers, None, str(self._address))
+        # Some servers sample no faster than they publish.
+        publishing = _PUBLISHING if any(is_array) else min(_PUBLISHING, 1 / wiring.signals.known_rate())
+        for node, status in zip(nodes, await subscription.open(client, self._ids, publishing), strict=True):
+            if not status.is_good():
+                raise self._no_node(node, status.name)
+        # Beside forces or torques, a slow channel such as a temperature is just held.
+        groups, _ = load_groups(wiring.signals.channels, wiring.signals.units)
+        loads = [track for k, track in enumerate(wiring.tracks) if groups[:, k].any()]
+        arrays = [k for k in wiring.tracks if is_array[k]]
+        slowest = max(arrays or loads, key=subscription.intervals.__getitem__)
+        interval = subscription.intervals[slowest]
+        wiring = wiring if arrays else self._at_granted_rate(wiring, headers, slowest, interval)
+        signals, rate = wiring.signals, wiring.signals.known_rate()
+
+        def on_block(block: np.ndarray) -> None:
+            self.post(partial(machine.take, signals, wiring(block)), block.nbytes)
+
+        def on_gap(samples: int | None) -> None:
+            self.post(partial(machine.lose, samples, "the server dropped values, or had none"))
+
+        def on_event(node: int, value: Any, is_after_outage: bool) -> None:
+            self.post(partial(self._events.apply, machine, node, value, is_after_outage=is_after_outage))
+
         if self._was_connected:
             self.post(partial(machine.lose, None, "the server was away"))
         self._was_connected = True
+        self.post(partial(setattr, machine.feed, "held", _held_channels(wiring, is_array)))
         self.post(partial(self.shop.set_link, None))
+        values = Arrays(is_array, rate, interval, on_block, on_gap) if arrays else Singles(count, rate, on_block)
+        stream = NodeStream(values, count, subscription.publishing, time.monotonic(), on_gap, on_event)
+        rates = UpdateRates({} if arrays else {k: self._headers[k] for k in loads}, rate)
+        await self._pass_on(client, subscription, stream, rates)
 
-        checked = changed = held = time.monotonic()
+    async def _pass_on(self, client: Any, subscription: Subscription, stream: NodeStream, rates: UpdateRates) -> None:
+        checked = time.monotonic()
         while not self.shop.inbox.is_closed.is_set():
             await asyncio.sleep(_POLL)
-            now = time.monotonic()
-            if self._sort_out(values, on_gap, now):
-                changed = held = now
-            elif now - held > _QUIET and now - changed < LONGEST_HOLD:
-                await client.nodes.server_state.read_value()  # only a server that answers is saying "no change"
-                if not self._arrived:
-                    values.hold(now - held)
-                    held = now
-            values.flush()
-            if self._fault:
-                raise ConnectionError(self._fault)
-            if now - checked > _CHECK:
-                await client.nodes.server_state.read_value()
-                checked = now
+            if is_due := (now := time.monotonic()) - checked > _CHECK:
+                state, checked = await client.nodes.server_state.read_value(), now
+                if state != ua.ServerState.Running:
+                    raise ConnectionError("it says that it is not running")
+            while subscription.batches:
+                arrived, batch = subscription.batches.popleft()
+                for each in batch:
+                    rates.check(each.node, each.stamp, each.value)
+                stream.add(batch, arrived)
+            stream.release(now)
+            subscription.check()
+            if is_due:  # only a server that answers is saying "no change"
+                stream.hold(checked)
         raise Stopped
 
-    def _sort_out(self, values: Singles | Arrays, on_gap: Any, now: float) -> bool:
-        """A server sends its changes node by node, so put them in order of time. True if a channel had any."""
-        ripe = max((when for when, _, _, arrived in self._arrived if now - arrived > _LAG), default=None)
-        if ripe is None:
-            return False
-        due = sorted((item for item in self._arrived if item[0] <= ripe), key=lambda item: item[:2])
-        self._arrived, has_samples = [item for item in self._arrived if item[0] > ripe], False
-        for when, place, given, _ in due:
-            is_first, is_good = when == -math.inf, given.StatusCode is None or given.StatusCode.is_good()
-            value = given.Value.Value if is_good and given.Value else None
-            if place >= len(self._headers):
-                if event := self._events.event(place - len(self._headers), value, is_first=is_first):
-                    values.end_round()
-                    self.post(partial(self._events.apply, self.shop.machine(), event))
-                continue
-            if given.StatusCode and given.StatusCode.value & _OVERFLOW == _OVERFLOW:
-                on_gap(0)
-            values.add(Change(when, place, _numbers(value)), is_first=is_first)
-            has_samples |= not is_first
-        return has_samples
-
-    def datachange_notification(self, node: Any, _value: Any, data: Any) -> None:
-        given = data.monitored_item.Value
-        stamp, place = given.SourceTimestamp or given.ServerTimestamp, self._places[node.nodeid]
-        when = -math.inf if place in self._unseen else stamp.timestamp() if stamp else time.time()
-        self._unseen.discard(place)
-        self._arrived.append((when, place, given, time.monotonic()))
-
-    def status_change_notification(self, status: Any) -> None:
-        self._fault = f"it ended the subscription: {status.Status.name}"
+    def _at_granted_rate(self, wiring: Wiring, headers: list[str], slowest: int, interval: float) -> Wiring:
+        intake, asked = self.shop.setup.intake, wiring.signals.known_rate()
+        if interval * asked <= _SAME_INTERVAL:
+            return wiring
+        fact = f"gives node {self._headers[slowest]} only every {1000 * interval:g} ms, which is {1 / interval:.4g} Hz"
+        if intake.sensors:
+            raise CutwiseError(
+                f"The server {self._address} {fact}, and the model needs {asked:g} Hz. "
+                "Have the server send arrays of samples, or fit a model on signals of this rate."
+            )
+        self.post(partial(self.shop.note, f"The server {fact}. The signals are judged at that rate, not {asked:g} Hz."))
+        slower = replace(intake, given=replace(intake.given, rate=1 / interval))
+        return slower.wiring(headers, None, f"The server {self._address} {fact}")
 
     async def _first_value(self, node: Any) -> Any:
         given = await node.read_data_value(raise_on_bad_status=False)
@@ -198,7 +203,7 @@ class OpcUa(Source):
             else CutwiseError(f"{self._address}: {cause}. Correct --node.")
         )
 
-    async def _wiring(self, nodes: list[Any]) -> Wiring:
+    async def _full_headers(self, nodes: list[Any]) -> list[str]:
         """A channel's unit is the option's, else the server's, else the one that the model's recordings had."""
         intake, headers = self.shop.setup.intake, []
         for header, node in zip(self._headers, nodes, strict=True):
@@ -216,7 +221,14 @@ class OpcUa(Source):
                         partial(self.shop.note, f"Node {name} states no unit, and is read in the model's: {unit}.")
                     )
             headers.append(join_header(name, unit))
-        return intake.wiring(headers, None, str(self._address))
+        return headers
+
+
+def _held_channels(wiring: Wiring, is_array: list[bool]) -> list[str]:
+    """Single values may stay the same through a cut, except those of a force: its sensor would have to be dead."""
+    signals = wiring.signals
+    is_force = force_weights(signals.channels, [None if factor(unit, "Nm") else unit for unit in signals.units]) > 0
+    return [name for k, name in enumerate(signals.channels) if not is_array[wiring.tracks[k]] and not is_force[k]]
 
 
 def _node_id(text: str) -> Any:
@@ -224,11 +236,3 @@ def _node_id(text: str) -> Any:
         return ua.NodeId.from_string(text.strip())
     except ua.UaError:
         raise CutwiseError(f"'{text}' is not a node's id. Write it like ns=2;s=Fx or ns=2;i=5.") from None
-
-
-def _numbers(value: Any) -> float | np.ndarray:
-    """NaN for no value, and for one that is not made of numbers."""
-    try:
-        return np.array(value, np.float64).ravel() if isinstance(value, list) else float(value)
-    except (TypeError, ValueError):
-        return np.nan

@@ -10,7 +10,7 @@ from pydantic import Field, TypeAdapter
 from cutwise.errors import CutwiseError
 from cutwise.monitor.events import Event, Message, Name, Number, read_event, validated
 
-MOST_BYTES = 2**23
+_MOST_BYTES = 2**23
 _MOST_CHANNELS, _FASTEST = 64, 1e7
 _LONGEST_HEADER = 2**16
 _IS_EVENT = re.compile(rb'"event"\s*:')
@@ -48,6 +48,8 @@ class Samples:
 
 
 def decode(payload: bytes) -> Samples | Event:
+    if len(payload) > _MOST_BYTES:
+        raise CutwiseError(f"This message has over {_MOST_BYTES:,} bytes, which is the limit. Send smaller blocks.")
     end = payload.find(b"\0", 0, _LONGEST_HEADER)
     if end >= 0:
         binary = validated(_BINARY, payload[:end], "block's header")

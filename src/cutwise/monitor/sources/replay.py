@@ -58,7 +58,7 @@ class RecordingReplay(Replay):
             earlier = journal.first("SELECT size FROM inputs WHERE name = ?", digest)
         machine = self.shop.machine()
         # It is read from its start again, so that the cuts still to come are found just as before.
-        machine.recording, machine.feed.done = digest, earlier["size"] if earlier else 0
+        machine.recording, machine.feed.done = digest, (earlier and earlier["size"]) or 0
         self._play(study_of_recordings([self._path]), 0, machine.feed.done)
         self.post(machine.end_stream)
 

@@ -27,10 +27,14 @@ class Source:
 
     def start(self, shop: Shop) -> None:
         self.shop, self._thread = shop, threading.Thread(target=self._run, daemon=True)
+        shop.machine().resume_after_gap()
         self._thread.start()
 
     def close(self) -> None:
         self._thread.join(_JOIN_SECONDS)
+
+    def finish(self) -> None:
+        """The monitor has ended in good order, and the journal is up to date."""
 
     def catch_up(self) -> None:
         """Wait until all that was cut before now is in the inbox, so that an operator's event comes after it."""

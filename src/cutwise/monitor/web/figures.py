@@ -1,7 +1,6 @@
 """The plots of one machine."""
 
 import base64
-import json
 
 import numpy as np
 
@@ -39,10 +38,10 @@ def signal_figures(scope: Scope | None) -> list[Figure]:
 def tool_figures(journal: Journal, tool: int, judge: ModelJudge | LevelJudge) -> list[Figure]:
     """The tool's cuts so far, as the model or the normal level judged them."""
     cuts = journal.rows(
-        "SELECT result, measured_mm FROM cuts WHERE tool = ? ORDER BY id DESC LIMIT ?", tool, _SHOWN_CUTS
+        "SELECT id, result, measured_mm FROM cuts WHERE tool = ? ORDER BY id DESC LIMIT ?", tool, _SHOWN_CUTS
     )[::-1]
-    count = journal.first("SELECT cuts FROM tools WHERE id = ?", tool)[0]
-    rows, x = [json.loads(cut["result"]) for cut in cuts], np.arange(count - len(cuts), count) + 1.0
+    count = journal.first("SELECT cuts FROM tools WHERE id = ?", tool)["cuts"]
+    rows, x = [cut["result"] for cut in cuts], np.arange(count - len(cuts), count) + 1.0
     x_axis = axis("cut", tickformat="d", dtick=1 if len(cuts) < 8 else None)
 
     def columns(*names: str) -> np.ndarray:
