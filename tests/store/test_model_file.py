@@ -1,15 +1,19 @@
 import io
 import json
+import re
 import zipfile
+from pathlib import Path
+from types import MappingProxyType
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import QUICK, clusters, feature_study
+from samples import QUICK, clusters, feature_study, write_study
 from sklearn.model_selection import KFold
 
+import cutwise
 from cutwise import CutwiseError, SVMClassifier, WearModel, load, save
 from cutwise.store import archive
 
@@ -105,6 +109,82 @@ def test_no_array_can_change_its_shape_unnoticed(model, file):
         except CutwiseError:
             continue
         assert loaded.predict(STUDY).equals(model.predict(STUDY))
+
+
+@pytest.mark.parametrize("wrong", [np.nan, np.inf])
+@pytest.mark.parametrize("name", ["wear", "states", "auto", "power", "svr", "SVMClassifier", "NetworkRegressor"])
+def test_an_array_with_a_number_that_is_not_finite_is_refused(tmp_path, name, wrong):
+    file = tmp_path / "model.cutwise"
+    file.write_bytes((Path(__file__).with_name("format_1") / f"{name}.cutwise").read_bytes())
+    with zipfile.ZipFile(file) as source:
+        arrays = {own: np.load(io.BytesIO(source.read(own))) for own in source.namelist() if own.endswith(".npy")}
+        named = re.findall(r'"(\w+)": \{\s+"\$array": "(.+)"', source.read("model.json").decode())
+    # The search's history and the validation are only shown. A trial may lack a result, and a start a limit.
+    harmless = {"C", "gamma", "loss", "loss_curve", "held_out", "values" if np.isnan(wrong) else "highest_start"}
+    tried = [own for key, own in named if key not in harmless and arrays[own].size and arrays[own].dtype.kind == "f"]
+    assert tried
+    for own in tried:
+        arrays[own].flat[np.isfinite(arrays[own]).argmax()] = wrong
+        with pytest.raises(CutwiseError, match="damaged"):
+            load(rewritten(file, lambda _, members, own=own: members.update({own: array_bytes(arrays[own])})))
+
+
+@pytest.mark.parametrize("wrong", [np.nan, -np.inf, "NaN"])
+def test_a_single_number_that_is_not_finite_is_refused(file, wrong):
+    with pytest.raises(CutwiseError, match="edges holds NaN"):
+        load(rewritten(file, lambda document, _: document["content"]["fitted"].update(edges=[0.1, 0.2, wrong])))
+
+
+def saved_and_loaded(model, folder):
+    save(model, folder / "model.cutwise")
+    return load(folder / "model.cutwise")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"random_state": None, "limit": np.array(0.3), "ignore": {"power"}, "states": None},
+        {"random_state": np.random.RandomState(1), "edges": list(np.float32([0.1, 0.2, 0.3])), "whole": np.True_},
+        {"method": "paper", "random_state": None, "ignore": np.array(["power"]), "wear": pd.Index(["wear"])},
+    ],
+)
+def test_a_wear_model_is_saved_however_its_settings_were_given(tmp_path, settings):
+    model = WearModel(**settings).fit(STUDY)
+    assert saved_and_loaded(model, tmp_path).predict(STUDY).equals(model.predict(STUDY))
+
+
+def test_a_reading_is_saved_however_it_was_given(tmp_path):
+    reading = cutwise.Reading(
+        rate=np.int64(200), channels=np.array(["Fx"]), scale=MappingProxyType({"Fx": np.float32(2)})
+    )
+    loaded = saved_and_loaded(WearModel(reading=reading).fit(write_study(tmp_path)), tmp_path)
+    assert loaded.reading == cutwise.Reading(rate=200, channels=("Fx",), scale={"Fx": 2})
+
+
+def test_a_file_that_was_saved_with_no_seed_opens(model, file):
+    changed = rewritten(file, lambda document, _: document["content"]["settings"].update(random_state=None))
+    assert load(changed).predict(STUDY).equals(model.predict(STUDY))
+
+
+class OwnSearch(cutwise.DifferentialEvolution):
+    pass
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        SVMClassifier(OwnSearch(population=6, generations=2), C=np.array([1, 10]), random_state=None),
+        SVMClassifier(cutwise.DifferentialEvolution(population=np.int64(6), first=np.zeros(2)), gamma=np.float32(0.1)),
+        cutwise.SVMRegressor(QUICK, random_state=np.random.RandomState(0), cv=None),
+        cutwise.NetworkRegressor(
+            cutwise.ParticleSwarm(particles=5, generations=2, inertia=np.array([1, 0.1])), random_state=None
+        ),
+        cutwise.ResponseModel("svr", search=OwnSearch(population=6, generations=2), random_state=None),
+    ],
+)
+def test_an_estimator_is_saved_however_its_settings_were_given(tmp_path, estimator):
+    X, y = clusters(18)
+    assert np.array_equal(saved_and_loaded(estimator.fit(X, y), tmp_path).predict(X), estimator.predict(X))
 
 
 @given(place=st.floats(0, 0.999), is_cut_short=st.booleans())

@@ -6,7 +6,7 @@ import json
 import math
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,12 @@ import numpy as np
 from cutwise.errors import CutwiseError
 from cutwise.io.limits import UNPACKED_BYTES
 from cutwise.io.paths import open_input
+from cutwise.store.finite import first_not_finite
 
 FORMAT_VERSION = 1
 _DOCUMENT = "model.json"
 _ARRAY = "$array"
+_NUMBERS = "fib"  # kinds of array
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -36,22 +38,37 @@ def pack(kind: str, content: Any) -> bytes:
     members: dict[str, bytes] = {}
 
     def encode(value: Any) -> Any:
-        if isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray) and value.ndim and value.dtype.kind in _NUMBERS:
             name, buffer = f"{len(members)}.npy", io.BytesIO()
             np.lib.format.write_array(buffer, np.ascontiguousarray(value), version=(1, 0), allow_pickle=False)
             members[name] = buffer.getvalue()
             return {_ARRAY: name}
-        if isinstance(value, np.generic):
-            return value.item()
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        if dataclasses.is_dataclass(value):
+            return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return plain(value)
 
+    if place := first_not_finite(content):
+        raise CutwiseError(f"The fit has failed: {place} holds NaN or infinity. Check the data and the settings.")
     document = {"format": "cutwise", "version": FORMAT_VERSION, "kind": kind, "content": content}
-    text = json.dumps(document, default=encode, indent=1, allow_nan=False)
+    text = json.dumps(document, default=encode, indent=1)
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, data in {_DOCUMENT: text.encode(), **members}.items():
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, compresslevel=1)
     return buffer.getvalue()
+
+
+def plain(value: Any) -> Any:
+    """A setting as JSON can hold it, whichever kind of number, path or collection the caller gave."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, Mapping):
+        return {key: plain(own) for key, own in value.items()}
+    if isinstance(value, Iterable):
+        return [plain(own) for own in (sorted(value) if isinstance(value, set | frozenset) else value)]
+    return float(value) if hasattr(value, "__float__") else str(value)
 
 
 def unpack(path: Path) -> tuple[str, Any]:
@@ -111,6 +128,6 @@ def _read_array(data: bytes) -> np.ndarray:
     stream = io.BytesIO(data)
     np.lib.format.read_magic(stream)
     shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
-    if dtype.kind not in "fib":
+    if dtype.kind not in _NUMBERS:
         raise ValueError(f"an array holds {dtype}")
     return np.frombuffer(data, dtype, math.prod(shape), stream.tell()).reshape(shape).copy()

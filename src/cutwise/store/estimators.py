@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from cutwise.errors import CutwiseError
 from cutwise.learn.network.model import Network
 from cutwise.learn.network.regressor import NetworkRegressor
 from cutwise.learn.network.training import TRAINERS, name_of
@@ -15,6 +14,7 @@ from cutwise.learn.scaling import Scaling
 from cutwise.learn.svm.classifier import SVMClassifier
 from cutwise.learn.svm.machine import Machine
 from cutwise.learn.svm.regressor import SVMRegressor
+from cutwise.store.archive import plain
 
 Plain = int | float | str | tuple[float, ...] | None
 
@@ -28,18 +28,18 @@ class _Setup:
 
     @classmethod
     def of(cls, model: Any) -> "_Setup":
-        """Folds and random states belong to one set of rows, so only plain numbers are kept of them."""
+        """Folds and random states are kept only as plain numbers. A search of the user's own becomes the default."""
         parameters = model.get_params(deep=False)
         search = parameters.pop("search")
         if (name := name_of(search)) is None:
-            raise CutwiseError(f"A model file cannot hold a {type(search).__name__}. Set search='de' first.")
+            name = search = type(model)().search
         kept = {
-            key: np.asarray(value).tolist()
+            key: plain(np.squeeze(value))
             for key, value in parameters.items()
             if key != "n_jobs" and (key not in ("cv", "random_state") or isinstance(value, numbers.Integral))
         }
         names = model.feature_names_in_.tolist() if hasattr(model, "feature_names_in_") else None
-        return cls(kept, name, None if isinstance(search, str) else asdict(search), names)
+        return cls(kept, name, None if isinstance(search, str) else plain(asdict(search)), names)
 
     def build(self, kind: Any, scaling: Scaling) -> Any:
         make: Any = TRAINERS[self.search]

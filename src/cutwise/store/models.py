@@ -1,13 +1,15 @@
 """Saving and loading each kind of model."""
 
-from dataclasses import dataclass, replace
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
 from cutwise.errors import CutwiseError
 from cutwise.io.output import write_files
 from cutwise.io.paths import PathLike
-from cutwise.store.archive import damaged, pack, unpack
+from cutwise.store.archive import damaged, pack, plain, unpack
 from cutwise.store.checked import checked
 from cutwise.wear.classifier.fitted import FittedClassifier
 from cutwise.wear.flank.fitted import FittedWear
@@ -35,7 +37,7 @@ def save(model: Any, path: PathLike) -> None:
 
 def model_bytes(model: Any) -> bytes:
     if isinstance(model, WearModel) and hasattr(model, "fitted_"):
-        settings, fitted = replace(model, n_jobs=-1), model.fitted_
+        settings, fitted = _wear_settings(vars(model)), model.fitted_
         return pack(_WEAR if isinstance(fitted, FittedWear) else _STATES, {"settings": settings, "fitted": fitted})
     from cutwise.response.model import ResponseModel  # these import scikit-learn
     from cutwise.store import estimators, responses
@@ -48,10 +50,24 @@ def model_bytes(model: Any) -> bytes:
     raise CutwiseError(f"This {type(model).__name__} cannot be saved. Give one of cutwise's models, fitted.")
 
 
+def _wear_settings(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A setting of None is the default. A random state belongs to one fit, and the number of jobs to one machine."""
+    defaults, own = (
+        WearModel(),
+        {name: value for name, value in given.items() if value is not None and name != "n_jobs"},
+    )
+    if not isinstance(own.get("random_state"), numbers.Integral):
+        own.pop("random_state", None)
+    settings = {field.name: own.get(field.name, getattr(defaults, field.name)) for field in fields(defaults)}
+    return {name: value if is_dataclass(value) else plain(value) for name, value in settings.items()}
+
+
 def load(path: PathLike) -> Any:
     """Read a model that `save` or a `fit` command wrote."""
     kind, content = unpack(Path(path))
     if kind in (_WEAR, _STATES):
+        if isinstance(content, dict) and isinstance(content.get("settings"), dict):
+            content["settings"] = _wear_settings(content["settings"])  # version 0.1.0 stored them as they were given
         stored: Any = checked(_StoredWear if kind == _WEAR else _StoredStates, content, Path(path))
         stored.settings.fitted_ = stored.fitted
         return stored.settings
