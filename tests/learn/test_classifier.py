@@ -153,5 +153,16 @@ def test_many_rows_are_tuned_on_samples_as_well_as_on_all(monkeypatch):
     ]
     assert sampled.score(X[new], y[new]) > whole.score(X[new], y[new]) - 0.015
     scaled = sampled.scaling_(X)
-    theirs = SVC(C=sampled.C_, gamma=sampled.gamma_).fit(scaled[seen], y[seen])
+    theirs = SVC(C=sampled.C_, gamma=sampled.gamma_, break_ties=True).fit(scaled[seen], y[seen])
     assert np.mean(theirs.predict(scaled[new]) == sampled.predict(X[new])) > 0.998
+
+
+def test_tied_votes_go_to_the_class_that_the_decision_function_puts_first():
+    X, y = clusters(60, classes=4, apart=0.2)
+    model = SVMClassifier("grid", C=10, gamma=0.5, scaling=None).fit(X, y)
+    new = np.random.default_rng(1).normal(size=(500, 4))
+    unbroken, broken = (SVC(C=10, gamma=0.5, tol=1e-6, break_ties=own).fit(X, y).predict(new) for own in (False, True))
+    is_tied = unbroken != broken
+    assert is_tied.sum() > 10
+    assert (model.predict(new)[is_tied] == broken[is_tied]).mean() > 0.9
+    assert np.array_equal(model.predict(new), model.decision_function(new).argmax(axis=1))

@@ -78,8 +78,9 @@ class SVMClassifier(ClassifierMixin, TunedSVM):
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        rows = self._scaled(X)
-        return self.classes_[self.machine_.classify(rows)]
+        """The class that `decision_function` puts first, as scikit-learn's SVC does with `break_ties=True`."""
+        scores = self.decision_function(X)
+        return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """As scikit-learn's SVC: the margin for two classes; else each class's votes, with margins as ties."""
