@@ -49,3 +49,17 @@ def test_a_read_only_install_compiles_once_and_again_after_an_upgrade(installed,
         print("# changed", file=called)
     assert times_said(tmp_path) == 1
     assert times_said(installed / "cutwise/__pycache__") == 1  # nowhere at all to write
+
+
+@pytest.mark.parametrize(("suffix", "share_left"), [(".nbi", 0), (".nbc", 0.5)])
+def test_a_torn_cache_of_compiled_code_heals(tmp_path, suffix, share_left):
+    def compiles():
+        own = {"NUMBA_CACHE_DIR": str(tmp_path)}
+        done = subprocess.run([sys.executable, "-c", SCRIPT], env=os.environ | own, capture_output=True, text=True)
+        assert done.stdout.startswith("7.0 "), done.stderr
+        return "Compiling" in done.stderr
+
+    assert compiles()
+    for file in tmp_path.rglob(f"*{suffix}"):
+        os.truncate(file, int(share_left * file.stat().st_size))
+    assert [compiles(), compiles()] == [True, False]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import update_wrapper
+from pickle import UnpicklingError
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,7 +31,13 @@ class _Deferred:
         return self._dispatcher._numba_type_
 
     def __call__(self, *arguments: Any) -> Any:
-        return self._dispatcher(*arguments)
+        try:
+            return self._dispatcher(*arguments)
+        except (EOFError, UnpicklingError):  # a cache file is empty or torn, as after a power cut
+            from cutwise.runtime.jit import discard_unloaded_caches
+
+            discard_unloaded_caches(self._dispatcher)
+            return self._dispatcher(*arguments)
 
 
 def compiled(function: Compiled[Result]) -> Compiled[Result]:

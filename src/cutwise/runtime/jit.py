@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -20,6 +21,7 @@ from cutwise.runtime.instructions import larger, reinterpret
 # Sums may be reordered, but NaN and infinity keep their meaning.
 _FAST_MATH = {"reassoc", "contract", "nsz"}
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": _FAST_MATH}
+_cached: list[Any] = []  # the dispatchers that have files
 
 
 @global_compiler_lock  # type: ignore[untyped-decorator]  # several threads may make a kernel's first call
@@ -32,7 +34,16 @@ def dispatcher_for(function: Callable[..., Any], *, is_cached: bool = False, **o
     if is_cached:
         with suppress(RuntimeError):  # no folder can be written, so each run compiles
             dispatcher._cache = _QuickCache(function)
+            _cached.append(dispatcher)
     return dispatcher
+
+
+@global_compiler_lock  # type: ignore[untyped-decorator]
+def discard_unloaded_caches(failed: Any) -> None:
+    """Delete the cache files of a kernel that failed to load, and of any that it may have been waiting for."""
+    for dispatcher in (own for own in _cached if own is failed or not own.signatures):
+        for file in Path(dispatcher.stats.cache_path).glob(f"*.{dispatcher.py_func.__qualname__}-*.nb[ic]"):
+            file.unlink(missing_ok=True)
 
 
 class _QuickCache(FunctionCache):
