@@ -8,6 +8,8 @@ import polars as pl
 import pytest
 from samples import cut_signal, feature_study, figures_of, wear_study, write_study
 
+import cutwise
+
 
 def test_titanium_milling_end_to_end(run, data, tmp_path):
     study = data / "wear/nuaa/study.csv"
@@ -169,3 +171,12 @@ with stopping_on_interrupt():
 def test_help_imports_no_numerical_library():
     script = "import sys, cutwise.cli; print([name for name in ('numpy', 'polars', 'numba') if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize(
+    ("factor", "start"), [("feed [um]", b"run,"), ("Gr\u00f6\u00dfe [\u00b5m]", b"\xef\xbb\xbfrun,")]
+)
+def test_a_csv_file_tells_excel_that_it_is_utf_8_where_that_matters(run, tmp_path, factor, start):
+    run("doe", "plan", "--factor", f"{factor}=50,100", "-o", "plan.csv")
+    assert (tmp_path / "plan.csv").read_bytes().startswith(start + factor.encode())
+    assert cutwise.read_table("plan.csv").columns == ["run", factor]

@@ -1,5 +1,6 @@
 """A table as the bytes of a CSV file, a workbook or Parquet."""
 
+import codecs
 import io
 from pathlib import Path
 
@@ -26,6 +27,8 @@ def table_bytes(table: pl.DataFrame, path: Path) -> bytes:
         quoted = pl.DataFrame([_quoted(column) if column.dtype == pl.String else column for column in table])
         quoted.columns = _quoted(pl.Series(table.columns)).to_list()
         quoted.write_csv(buffer)
+        if not buffer.getvalue().isascii():  # without the mark, Excel reads the file in Windows' own code page
+            return codecs.BOM_UTF8 + buffer.getvalue()
     return buffer.getvalue()
 
 
