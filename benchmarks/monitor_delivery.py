@@ -13,9 +13,8 @@ from live import COMMAND, HEADERS, RATE, Mosquitto, block, disk_of, passes, quer
 from measuring import print_header, print_row
 from monitor_load import RATE as FAST_RATE
 from monitor_load import fast_pass, megabytes
-from monitor_restarts import KILLS, killed
 
-CUTS_OF_A_TOOL, LAST = 4, json.dumps({"event": "acknowledge"})
+KILLS, CUTS_OF_A_TOOL, LAST = 20, 4, json.dumps({"event": "acknowledge"})
 
 
 def messages(cuts, rate, size):
@@ -88,15 +87,24 @@ def main():
         words = subscribed("calm")
         send(broker, "calm", messages(cuts, RATE, 100))
         to_the_end("calm", words)
-        tally("undisturbed", folder / "calm", len(cuts), 10)
+        tally("undisturbed, with cuts of 10 s", folder / "calm", len(cuts), 10)
 
         words = subscribed("kills")
         sender = threading.Thread(target=send, args=(broker, "kills", messages(cuts, RATE, 100), 0.004))
         sender.start()
-        killed(words, random, lambda: has_ended(folder / "kills"))
+        for _ in range(KILLS):  # while it catches up, or once it has
+            with subprocess.Popen([*COMMAND, *words], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+                next(line for line in process.stderr if b"The journal is" in line)
+                time.sleep(random.uniform(0, 1))
+                process.kill()
+        to_the_end("kills", words)
         tally(f"{KILLS} kills", folder / "kills", len(cuts), 10)
 
         short = passes([0.05] * 400, seconds=2)
+        words = subscribed("short")
+        send(broker, "short", messages(short, RATE, 100))
+        to_the_end("short", words)
+        tally("undisturbed, with cuts of 2 s", folder / "short", len(short), 2)
         for topic, size in (("spool", 60_000), ("journal", 400_000)):
             words = subscribed(topic)
             send(broker, topic, messages(short, RATE, 100))

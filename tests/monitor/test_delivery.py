@@ -1,5 +1,6 @@
 """Through a real broker: each cut, reading and tool change counts exactly once, whatever happens on the way."""
 
+import itertools
 import json
 import random
 import shutil
@@ -21,6 +22,7 @@ from live import COMMAND, RATE, Mosquitto, block, disk_of, passes, query, wait_f
 from cutwise.monitor.sources.spool import Record, Spool
 
 CONNECTED, SIZE = "The source is connected", 200
+MARKERS = itertools.count()
 END, NEW = {"event": "end_of_cut"}, {"event": "new_tool"}
 
 
@@ -58,8 +60,9 @@ def followed(broker, payloads, model=None, journal="j"):
     """The monitor once it has taken them all, and its last status."""
     with watching(model, source=f"{broker.url}/m", journal=journal, new_tool=True, silence=60) as watched:
         watched.noted(CONNECTED)
-        publish(broker, [*payloads, json.dumps({"event": "acknowledge", "up_to": 0})])
-        wait_for(lambda: query(journal, "SELECT id FROM events WHERE kind = 'acknowledge'"))
+        marker = next(MARKERS)
+        publish(broker, [*payloads, json.dumps({"event": "acknowledge", "up_to": 0, "run": f"end {marker}", "seq": 0})])
+        wait_for(lambda: f'"end {marker}"' in query(journal, "SELECT state FROM machines")[0][0])
         watched.send({"event": "acknowledge", "up_to": 0})
         return watched, watched.status()
 
@@ -104,6 +107,15 @@ def test_kills_lose_and_repeat_nothing(broker, run, is_numbered, has_ends):
     assert record() == record("calm")
 
 
+@pytest.mark.parametrize("seconds", [0.5, 1.4, 3.0, 4.3, 4.8])
+def test_a_stop_anywhere_in_a_cut_leaves_one_cut(broker, seconds):
+    (cut,) = passes([0.05])
+    payloads, stop = messages(cut, END, reading(0.05)), int(seconds * RATE / SIZE)
+    followed(broker, payloads[:stop])
+    followed(broker, payloads[stop:])
+    assert [row[2:] for row in record()[0]] == [(0.05, pytest.approx(3, abs=0.15), "learning")]
+
+
 def test_an_event_is_not_acknowledged_before_it_is_stored(broker):
     command = [*COMMAND, "--source", f"{broker.url}/m", "--journal", "j", "--no-page", "--new-tool"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
@@ -118,20 +130,22 @@ def test_an_event_is_not_acknowledged_before_it_is_stored(broker):
     assert record() == ([], 2)
 
 
-def test_events_whose_acknowledgement_was_lost_are_not_applied_again(broker, monkeypatch):
+def test_messages_whose_acknowledgement_was_lost_are_not_taken_again(broker, monkeypatch):
+    idle = [json.dumps({"event": "tool", "tool": "tool"})] * 2500
     with monkeypatch.context() as patch:
+        patch.setattr("cutwise.monitor.broker._MOST_IN_FLIGHT", 5000)  # some brokers send more than they were asked
         patch.setattr("paho.mqtt.client.Client.ack", lambda *_: None)
         with watching(None, source=f"{broker.url}/m", journal="j", new_tool=True) as watched:
             watched.noted(CONNECTED)
-            publish(broker, messages(*shift(4), run=None, are_events_numbered=False))
-            watched.status(lambda status: status["tool_id"] == 2)
+            publish(broker, [*messages(*shift(4), run=None, are_events_numbered=False), *idle, json.dumps(NEW)])
+            watched.status(lambda status: status["tool_id"] == 3)
     before = record()
     _, status = followed(broker, [json.dumps(NEW)])
-    assert (record(), len(before[0]), status["counts"].get("samples")) == ((before[0], 3), 4, None)
+    assert (record(), len(before[0]), status["counts"].get("samples")) == ((before[0], 4), 4, None)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no limit on a process's file size")
-@pytest.mark.parametrize("size", [70_000, 120_000])
+@pytest.mark.parametrize("size", [80_000, 120_000])
 def test_a_full_disk_loses_nothing(broker, size):
     payloads = messages(*shift())
     followed(broker, payloads, journal="calm")

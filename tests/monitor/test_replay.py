@@ -104,7 +104,7 @@ def test_a_second_monitor_is_refused_and_a_stop_writes_the_rows(run, demo):
 def test_a_full_disk_is_named_and_loses_nothing(demo, model):
     expected = replay(model, demo / "next_tool.csv").cuts
     words = [demo / "wear.cutwise", "--source", demo / "next_tool.csv", "--journal", "j", "--speed", "0"]
-    ended = subprocess.run([*COMMAND, *words], capture_output=True, text=True, preexec_fn=disk_of(66_000))
+    ended = subprocess.run([*COMMAND, *words], capture_output=True, text=True, preexec_fn=disk_of(70_000))
     assert ended.returncode == 2
     assert "the disk is full" in ended.stderr
     assert query("j", "SELECT count(*) FROM cuts")[0][0] == ended.stdout.count("continue") > 0

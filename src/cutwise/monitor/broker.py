@@ -17,8 +17,9 @@ with needing_extra("live"):
     from paho.mqtt.packettypes import PacketTypes
     from paho.mqtt.properties import Properties
 
-MOST_IN_FLIGHT = 1024  # messages that the broker may send ahead of our acknowledgements
+_MOST_IN_FLIGHT = 1024  # messages that the broker may send ahead of our acknowledgements
 _KEEP_ALIVE = 5  # s; the broker gives up on us, and sends the will, after one and a half of these
+_KEEP_ALIVE_OF_SESSION = 15  # s; the answer to a ping may wait behind a backlog
 _RETRY_SECONDS = 1, 4
 _NEVER_EXPIRES = 2**32 - 1
 
@@ -65,7 +66,7 @@ class Broker:
             )
             if protocol == MQTTv5:
                 properties = Properties(PacketTypes.CONNECT)
-                properties.ReceiveMaximum = MOST_IN_FLIGHT
+                properties.ReceiveMaximum = _MOST_IN_FLIGHT
                 properties.SessionExpiryInterval = 0 if is_clean else _NEVER_EXPIRES
                 options = {"clean_start": is_clean, "properties": properties}
             client.username_pw_set(self._address.user, self._address.password)
@@ -75,7 +76,8 @@ class Broker:
             client.on_socket_open = _send_at_once
             client.on_connect, client.on_connect_fail, client.on_disconnect = self._connected, self._failed, self._lost
             self._prepare(client)
-            client.connect_async(self._address.host, self._address.port, _KEEP_ALIVE, **options)
+            keep_alive = _KEEP_ALIVE if is_clean else _KEEP_ALIVE_OF_SESSION
+            client.connect_async(self._address.host, self._address.port, keep_alive, **options)
             client.loop_start()
 
     def close(self) -> None:

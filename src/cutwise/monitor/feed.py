@@ -60,6 +60,7 @@ class Feed:
         self.gap_end: int | None = None  # cuts are marked until one ends after this sample
         self.done = 0  # samples whose cuts an earlier run has recorded
         self.doubtful_seconds = 0.0  # before a stop. They were cutting if the stream goes on in a cut.
+        self.is_settled = False
         self.short_passes = 0  # since the last cut
 
     @property
@@ -94,13 +95,14 @@ class Feed:
         return (seconds, 0.0) if self.is_cutting else (0.0, seconds)
 
     def progress(self) -> Progress:
-        return Progress(self.samples, self._start, self.judged, self._needed, self.gap_end, *self.seconds_under_way())
+        positions = self.samples, self._start, self.judged, self._needed, self.gap_end
+        return Progress(*positions, *self.seconds_under_way(), self.is_settled)
 
     def rewind(self, progress: Progress, position: int) -> None:
         """The samples from `position` on will come again. The cuts that were judged in them are not given out."""
         self.samples, self._start, self._needed = position, progress.start, progress.needed
         self.done = self.judged = progress.judged
-        self.gap_end = progress.gap_end
+        self.gap_end, self.is_settled = progress.gap_end, progress.is_settled
 
     def push(self, signals: Signals, block: np.ndarray) -> None:
         """`block` is (channels, samples)."""
@@ -157,9 +159,11 @@ class Feed:
             self._give(signals, meter.catch_up())
             if meter.has_cut_waiting:
                 self.close()
+                self.is_settled = True
 
     def close(self, *, is_cut: bool = False, is_end: bool = False) -> None:
         """End the stretch here. With no air in it, it is a cut if the caller says so, or if it is like the last one."""
+        is_cut, self.is_settled = is_cut and not self.is_settled, self.is_settled and not is_cut and not self._parts
         if self._parts is None or self._file is not None:
             return
         (signals, meter, watch), self._parts = self._parts, None

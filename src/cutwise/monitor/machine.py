@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,7 @@ class Setup:
     at: Mapping[str, float | str]
     already_cut: float | None  # min, of the first tool of a machine that the journal does not know
     keeps_model_rows: bool  # a file's row is then exactly that of `wear predict`
+    on_save: list[Callable[[], None]] = field(default_factory=list)  # what a source writes with each machine's state
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ class Machine:
     def resume_after_gap(self) -> None:
         """After a stop, the samples of the cut that was under way are gone. Its tool keeps the time."""
         progress, self._is_streaming = self.state.progress, True
-        self.feed.doubtful_seconds = progress.doubtful_s
+        self.feed.doubtful_seconds, self.feed.is_settled = progress.doubtful_s, progress.is_settled
         self.state.spooled += 2**32  # so that nothing in an old spool seems to follow on
         with self._journal.transaction():
             self._rack.add_time(self.tool, progress.cutting_s)
@@ -262,6 +263,8 @@ class Machine:
                 if self.tool.hands.cuts or self.tool.unjudged or self.state.progress.cutting_s:
                     self._rack.save_age(self.tool, self.state.progress.cutting_s)
             self._journal.add("machines", name=self.name, state=STATE_CELL.dump_json(self.state).decode())
+            for write in self._setup.on_save:
+                write()
 
     def _stored_state(self) -> State | None:
         row = self._journal.first("SELECT state FROM machines WHERE name = ?", self.name)

@@ -37,6 +37,7 @@ PRAGMA application_id = {APPLICATION};
 """
 _VERSION_2 = """
 ALTER TABLE tools ADD COLUMN unjudged_s REAL NOT NULL DEFAULT 0;
+CREATE TABLE receipts (id INTEGER PRIMARY KEY, packets BLOB NOT NULL);
 UPDATE machines SET state = json_set(state, '$.sequences', json_array(json_object(
     'run', json_extract(state, '$.run'), 'first', 0, 'last', json_extract(state, '$.seq')
 ))) WHERE CASE WHEN json_valid(state) THEN json_extract(state, '$.seq') IS NOT NULL END;
@@ -81,6 +82,7 @@ class Progress:
     gap_end: Count | None = None
     cutting_s: Duration = 0.0  # of the cut under way
     doubtful_s: Duration = 0.0  # of a stretch that has yet to show whether it is cutting or air
+    is_settled: bool = False  # the latest cut was judged early, so its last air and its end may be still to come
 
 
 @dataclass
@@ -96,7 +98,6 @@ class State:
     earlier_cuts: Count = 0  # the id of the latest cut when the sender last started
 
     sequences: list[Sequence] = field(default_factory=list)  # MQTT: the one that is being followed comes last
-    receipts: list[int] = field(default_factory=list)  # MQTT: the latest messages that no number identifies
     spooled: Count = 0  # MQTT: messages written to the spool
     nodes: dict[str, float | str] = field(default_factory=dict)  # OPC UA: each event node's last good value
 
@@ -127,6 +128,7 @@ PLAIN_CELLS: dict[str, TypeAdapter[Any]] = {
     **dict.fromkeys(("study_row", "size", "modified", "cut"), TypeAdapter(int | None)),
     **dict.fromkeys(("already_cut_min", "age_s"), TypeAdapter(Duration | None)),
     "acknowledged": TypeAdapter(str | None),
+    "packets": TypeAdapter(bytes),
     "cuts": TypeAdapter(Count),
     "unjudged_s": TypeAdapter(Duration),
     "measured_mm": TypeAdapter(Annotated[float, Field(ge=0, le=MOST_WEAR)] | None),

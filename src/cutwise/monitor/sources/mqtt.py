@@ -18,8 +18,9 @@ from cutwise.monitor.inbox import Stopped
 from cutwise.monitor.machine import ONE_MACHINE
 from cutwise.monitor.shop import MOST_MACHINES, Shop
 from cutwise.monitor.sources.payload import decode
+from cutwise.monitor.sources.receipts import Receipts
 from cutwise.monitor.sources.source import Source
-from cutwise.monitor.sources.topic import Message, Receipts, Topic
+from cutwise.monitor.sources.topic import Message, Topic
 
 _IDLE_LOOKS, _BETWEEN_LOOKS, _LONGEST_CATCHING_UP = 3, 0.005, 15.0  # the last two in s
 
@@ -42,12 +43,13 @@ class Mqtt(Source):
             )
         self.has_many = "+" in self._levels
         self._topics: dict[str, Topic] = {}
-        self._receipts = Receipts()
         self._unacknowledged: deque[_Delivery] = deque()
 
     def start(self, shop: Shop) -> None:
         self.shop, self._wiring = shop, lru_cache(2 * MOST_MACHINES)(shop.setup.intake.wiring)
         shop.link, shop.on_tick = f"Connecting to {self._address.server}.", self._release
+        self._receipts = Receipts(shop.setup.journal)
+        shop.setup.on_save.append(self._receipts.save)
         # The broker keeps our messages while we are away: a new tool must not be missed.
         self._session = _short_hash(shop.setup.journal.identity + self._address.path)
         self._broker = Broker(
@@ -89,8 +91,8 @@ class Mqtt(Source):
 
     def _linked(self, fault: str | None) -> None:
         if fault is None:
-            if not self._broker.has_session:  # a new one numbers its packets from the start again
-                self._post(partial(self._receipts.expire, everything=True))
+            # A kept session is subscribed already, and its whole backlog may come before the answer to this.
+            self._post(partial(self.shop.set_link, None) if self._broker.has_session else self._receipts.clear)
             self._broker.client.subscribe(self._address.path, qos=1)
         else:
             self._post(partial(self.shop.set_link, fault))
@@ -114,8 +116,6 @@ class Mqtt(Source):
             self.shop.counts["retained"] += 1
         elif not self.shop.guarded(name, partial(self._hand_over, name, delivery)):
             delivery.message = None
-        self._receipts.received += 1
-        self._receipts.expire()
         self._acknowledge()
 
     def _hand_over(self, name: str, delivery: _Delivery) -> None:

@@ -1,7 +1,6 @@
 """One machine's MQTT messages, each taken exactly once however often the monitor is stopped."""
 
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,38 +9,18 @@ from pathlib import Path
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from cutwise.monitor.broker import MOST_IN_FLIGHT
 from cutwise.monitor.events import Event
 from cutwise.monitor.intake import Wiring
 from cutwise.monitor.machine import Machine
 from cutwise.monitor.schema import Place
 from cutwise.monitor.shop import Shop
 from cutwise.monitor.sources.payload import Samples, decode
+from cutwise.monitor.sources.receipts import Receipts, receipt_of
 from cutwise.monitor.sources.sequencer import Sequencer
 from cutwise.monitor.sources.spool import Record, Spool
 from cutwise.signals.frames import Frames
 
 WiringOf = Callable[[Sequence[str], float | None, str], Wiring]
-
-
-class Receipts:
-    """The broker sends again what it has seen no acknowledgement of. Its packet number and its content tell it."""
-
-    def __init__(self) -> None:
-        self.received = 0  # messages of all the machines
-        self._kept: deque[tuple[int, list[int]]] = deque()  # when each receipt was added, and to which list
-
-    def adopt(self, receipts: list[int]) -> None:
-        self._kept += [(self.received, receipts)] * len(receipts)
-
-    def add(self, receipts: list[int], receipt: int) -> None:
-        receipts.append(receipt)
-        self._kept.append((self.received, receipts))
-
-    def expire(self, *, everything: bool = False) -> None:
-        """Packet numbers are used again, so a receipt counts only while its message can be in flight."""
-        while self._kept and (everything or self._kept[0][0] < self.received - 2 * MOST_IN_FLIGHT):
-            del self._kept.popleft()[1][0]
 
 
 @dataclass(eq=False)
@@ -55,15 +34,11 @@ class Message:
 
     def __post_init__(self) -> None:
         self.digest = xxh3_64_intdigest(self.payload)
+        self.receipt = receipt_of(self.packet_number, self.digest)
         self.run, self.seq, self.length = self.content.run, self.content.seq, 0
         if isinstance(self.content, Samples):
             self.wiring = self.topic.wiring_of(self.content.headers, self.content.rate, "The block")
             self.length = self.content.values.shape[1]
-
-    @property
-    def receipt(self) -> int:
-        """0 for a message that its run and its number identify."""
-        return 0 if self.run and self.seq is not None else (self.digest >> 33 << 16 | self.packet_number)
 
     def take(self, mark_taken: Callable[[], object], late: Place | None = None, *, is_next: bool = False) -> None:
         self.topic.take(self, mark_taken, late, is_next=is_next)
@@ -77,11 +52,10 @@ class Topic:
     def __init__(self, machine: Machine, shop: Shop, spool: Path, wiring_of: WiringOf, receipts: Receipts) -> None:
         self.machine, self._shop, self.wiring_of, self._receipts = machine, shop, wiring_of, receipts
         self.spool, self.sequencer = Spool(spool), Sequencer(machine)
-        receipts.adopt(machine.state.receipts)
         self._resume()
 
     def add(self, message: Message, *, is_redelivered: bool) -> None:
-        if is_redelivered and message.receipt in self.machine.state.receipts:
+        if is_redelivered and message.receipt in self._receipts:
             self.machine.counts["duplicates"] += 1
             message.skip()
         else:
@@ -96,7 +70,7 @@ class Topic:
             if not is_marked:
                 is_marked = True
                 mark_taken()
-                self._keep(message.receipt)
+                self._receipts.add(message.receipt)
 
         if isinstance(content, Samples):
             self._spool(message, message.length / message.wiring.signals.known_rate())
@@ -109,10 +83,6 @@ class Topic:
         mark()
         if is_next:  # it may have left nothing in the journal, and its number must not seem to be missing
             self._spool(message, 0.0)
-
-    def _keep(self, receipt: int) -> None:
-        if receipt:
-            self._receipts.add(self.machine.state.receipts, receipt)
 
     def _spool(self, message: Message, seconds: float) -> None:
         state, feed = self.machine.state, self.machine.feed
@@ -140,7 +110,7 @@ class Topic:
         message = Message(self, decode(record.payload), record.payload, 0)
         if not is_saved and message.seq is not None:
             self.sequencer.recall(message.seq)
-            self._keep(record.receipt)
+            self._receipts.add(record.receipt)
         if isinstance(message.content, Samples) and record.position >= feed.samples:
             signals, block = message.wiring.signals, message.wiring(message.content.values)
             # The first frame starts where one did before the stop, so that the cut gets the same windows.
