@@ -204,6 +204,14 @@ def test_events_that_come_a_whole_cut_late_go_where_they_were_sent(broker, run):
     assert (cuts[-1][0], cuts[-1][3]) == (2, pytest.approx(6, abs=0.3))  # the new tool has cut twice
 
 
+def test_late_events_neither_move_a_reading_to_the_new_tool_nor_undo_later_ones(broker):
+    first, second = passes([0.04, 0.05])
+    told = [{"event": "conditions", "conditions": {"ap": depth}} for depth in (1, 2)]
+    payloads = messages(first, END, NEW, reading(0.35), told[0], second, END, told[1])
+    _, status = followed(broker, [*payloads[:57], *payloads[59:], *payloads[57:59]])
+    assert ([row[::2][:2] for row in record()[0]], status["conditions"]) == ([(1, 0.35), (2, None)], {"ap": 2})
+
+
 @pytest.mark.parametrize("run", ["a", None])
 @pytest.mark.parametrize("wild", [10**12, 500, 0])
 @pytest.mark.parametrize("pause", [0, 0.6])

@@ -221,31 +221,27 @@ class Machine:
         """An event that was sent at `place`, and that later messages have overtaken."""
         query = "SELECT DISTINCT kind FROM events WHERE id > ? AND machine = ?"
         since = {row["kind"] for row in self._journal.rows(query, place.event, self.name)}
-        is_tool_told = bool(since & {"tool", "new_tool"})
+        then, is_tool_told = self._rack.get(place.tool), bool(since & {"tool", "new_tool"})
         match event:
-            case events.MeasuredWear() if place.cuts and tool_key(event.tool or "") in self._names_of(place):
+            case events.MeasuredWear() if tool_key(event.tool or then.name) == tool_key(then.name):
                 self.feed.settle()
                 with self._recording(event, mark_taken):
-                    self._measure(self._rack.get(place.tool), event.wear_mm, place.cuts)
-            case events.NewTool() | events.ToolInUse() if not is_tool_told:
-                if self.end_cut_before(event):
-                    with self._recording(event, mark_taken):
-                        seconds = self._rack.seconds_after(self._rack.get(place.tool), place.cuts)
-                        self._applied(event)
-                        self._rack.add_time(self.tool, seconds)  # it has been cutting since
-                else:
-                    mark_taken()
-            case events.NewTool():
+                    tool = self._measured_tool(then, place.cuts)
+                    self._measure(tool, event.wear_mm, place.cuts or tool.hands.cuts)
+            case events.NewTool() | events.ToolInUse() if not is_tool_told and self.end_cut_before(event):
                 with self._recording(event, mark_taken):
-                    name = event.tool or self._rack.get(place.tool).name
-                    if tool_key(name) != tool_key(self.tool.name):
+                    self._applied(event)
+                    self._rack.add_time(self.tool, self._rack.seconds_after(then, place.cuts))  # it has cut since
+            case events.NewTool():  # another tool has been put in since
+                with self._recording(event, mark_taken):
+                    if tool_key(name := event.tool or then.name) != tool_key(self.tool.name):
                         self._rack.start(name, event.already_cut_min)
+            case events.ToolInUse():
+                mark_taken()
+            case events.Conditions() if event.event in since:
+                mark_taken()
             case events.EndOfCut() if self.tool.hands.cuts > place.cuts or not self.feed.has_seen_no_air:
                 mark_taken()  # the air has ended that cut
-            case events.ToolInUse() | events.Conditions() if (
-                isinstance(event, events.ToolInUse) or event.event in since
-            ):
-                mark_taken()  # a later one has replaced it
             case _:
                 self.apply(event, mark_taken)
 
@@ -290,7 +286,9 @@ class Machine:
                 self.settings, self.state.conditions = self._settings(event.conditions), dict(event.conditions)
                 return "The conditions are set."
             case events.MeasuredWear():
-                tool = self._measured_tool(event.tool or self.tool.name)
+                if not (named := self._rack.find(event.tool or self.tool.name)):
+                    raise self._no_cut(event.tool or "")
+                tool = self._measured_tool(named, named.hands.cuts)
                 cut = self._repeated.cuts if self._repeated and self._repeated.tool == tool.id else tool.hands.cuts
                 self._measure(tool, event.wear_mm, cut)
                 which = "tool" if tool.id == self.state.tool else "the earlier tool"
@@ -301,21 +299,19 @@ class Machine:
         self.state.is_open = False
         return "The cut has ended."
 
-    def _names_of(self, place: Place) -> tuple[str, str]:
-        return "", tool_key(self._rack.get(place.tool).name)
-
     def _measure(self, tool: Tool, wear: float, cut: int) -> None:
         self._rack.measure(tool, wear, min(cut, tool.hands.cuts))
         self.alarms.after_measurement(tool, wear, self._setup.judge.limit)
 
-    def _measured_tool(self, name: str) -> Tool:
+    def _measured_tool(self, tool: Tool, cuts: int) -> Tool:
         """Until a new tool has cut, a reading is of the one that it replaced."""
-        tool = self._rack.find(name)
-        if tool and not tool.hands.cuts and tool.already_cut == 0:
-            tool = self._rack.find(name, earlier=1)
-        if not tool or not tool.hands.cuts:
-            raise CutwiseError(f"{self.name}: no cut of tool '{name}' is recorded yet. Give its wear after a cut.")
-        return tool
+        measured = self._rack.find(tool.name, before=tool.id) if not cuts and tool.already_cut == 0 else tool
+        if not measured or not measured.hands.cuts:
+            raise self._no_cut(tool.name)
+        return measured
+
+    def _no_cut(self, tool: str) -> CutwiseError:
+        return CutwiseError(f"{self.name}: no cut of tool '{tool}' is recorded yet. Give its wear after a cut.")
 
     def _settings(self, conditions: Mapping[str, float | str]) -> Row:
         names = [split_header(name)[0].casefold() for name in conditions]

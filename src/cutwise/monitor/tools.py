@@ -66,11 +66,11 @@ class Rack:
         self._machine, self._journal, self._judge = machine, journal, judge
         self._tools: dict[int, Tool] = {}  # the most recently used last
 
-    def find(self, name: str, *, earlier: int = 0) -> Tool | None:
-        """The latest tool of this name, or one so many before it."""
+    def find(self, name: str, *, before: int = 2**63 - 1) -> Tool | None:
+        """The latest tool of this name, of those with an id under `before`."""
         row = self._journal.first(
-            "SELECT id FROM tools WHERE machine = ? AND key = ? ORDER BY id DESC LIMIT 1 OFFSET ?",
-            self._machine, tool_key(name), earlier,
+            "SELECT id FROM tools WHERE machine = ? AND key = ? AND id < ? ORDER BY id DESC LIMIT 1",
+            self._machine, tool_key(name), before,
         )  # fmt: skip
         return row and self.get(row["id"])
 

@@ -53,7 +53,8 @@ class Sequencer:
             if self._step(head) != 1 and self._is_settled_at_once(head):
                 continue
             numbered = next((k for k, each in enumerate(waiting) if each.seq is None), len(waiting))
-            is_due = not numbered == len(waiting) <= _WINDOW or time.monotonic() - head.arrived > _LONGEST_WAIT
+            has_waited = len(waiting) > _WINDOW or time.monotonic() - head.arrived > _LONGEST_WAIT
+            is_due = has_waited or numbered < len(waiting)  # nothing overtakes an event that has no number
             near = [each for each in waiting[:numbered] if 0 < self._step(each) <= _WINDOW]
             following = min(near, key=self._step, default=None)
             if head not in near and (self._is_confirmed(head) or (is_due and not near)):
@@ -64,7 +65,7 @@ class Sequencer:
                 self._set_aside(waiting.pop(0))
             else:
                 waiting.remove(following)
-                self._take(following) if self._step(following) == 1 else self._follow(following)
+                (self._take if self._step(following) == 1 else self._follow)(following)
 
     def recall(self, seq: int) -> None:
         """A message of the followed sequence was taken after the journal was last written."""
@@ -78,9 +79,9 @@ class Sequencer:
     def _step(self, message: Numbered) -> int:
         """How far it is ahead in the followed sequence; 0 if it is not comparable."""
         followed = self._followed
-        return (
-            message.seq - followed.last if followed and message.seq is not None and message.run == followed.run else 0
-        )
+        if followed is None or message.seq is None or message.run != followed.run:
+            return 0
+        return message.seq - followed.last
 
     def _is_settled_at_once(self, head: Numbered) -> bool:
         """Deal with the first waiting message, if no later one can change what it is."""
