@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -27,8 +28,10 @@ def run(line, monkeypatch):
 @pytest.mark.parametrize("page", ["wear.md", "files.md", "response.md", "design.md", "live.md"])
 def test_commands(page, folder, monkeypatch):
     monkeypatch.chdir(folder)
-    lines = re.findall(r"^cutwise [a-z].*$", "".join((DOCS / page).read_text().split("```")[1::2]), re.MULTILINE)
+    lines = re.findall(r"^cutwise [a-z].*$", "".join((DOCS / page).read_text("utf-8").split("```")[1::2]), re.MULTILINE)
     assert lines
+    if any("ccx" in line for line in lines) and not shutil.which("ccx"):
+        pytest.skip("CalculiX is not installed")
     for line in lines:
         if "monitor" in line and "--speed" not in line:
             if "next_tool.csv" not in line:
@@ -42,5 +45,5 @@ def test_python(folder, monkeypatch):
     run("cutwise demo --out demo", monkeypatch)
     run("cutwise demo forces --out demo", monkeypatch)
     names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.DOTALL)), names)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text("utf-8"), re.DOTALL)), names)
     assert names["result"].x == pytest.approx([1, 0], abs=1e-3)

@@ -134,7 +134,7 @@ def test_bad_input_gets_one_message_and_changes_nothing(run, tmp_path, command, 
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="the test sends a POSIX signal")
+@pytest.mark.skipif(sys.platform == "win32", reason="on Windows, one process cannot press Ctrl-C for another alone")
 def test_ctrl_c_stops_cleanly(tmp_path):
     command = [sys.executable, "-m", "cutwise", "paper", "wear", "--report", "r.html"]
     with subprocess.Popen(

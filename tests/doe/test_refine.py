@@ -1,5 +1,3 @@
-import shlex
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +5,7 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from processes import PYTHON
 from scipy import integrate
 
 import cutwise
@@ -86,7 +85,7 @@ def test_the_command_goes_on_where_it_stopped(run, tmp_path):
         "import sys\nb, h = map(float, sys.argv[1:3])\nprint(b, file=open(sys.argv[3], 'a'))\n"
         "print(f'area = {b * h}\\nsag = {1 / b / h**3}\\nside = {h}')"
     )
-    command = "--command", f"{shlex.quote(sys.executable)} -S solver.py {{b}} {{h}} {tmp_path}/calls"
+    command = "--command", f"{PYTHON} solver.py {{b}} {{h}} {tmp_path}/calls"
     run("doe", "plan", "--factor", FACTORS[0], "--factor", FACTORS[1], "--design", "L9", "-o", "plan.xlsx")
     run("doe", "run", "plan.xlsx", *command, "--outputs", "area,sag,side", "-o", "results.csv")
     before = Path("results.csv").read_bytes()

@@ -1,5 +1,4 @@
 import os
-import shlex
 import signal
 import subprocess
 import sys
@@ -10,11 +9,11 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from processes import PYTHON, is_alive
 
 import cutwise
 from cutwise.doe.runs.placeholders import form_of
 
-PYTHON = f"{shlex.quote(sys.executable)} -S"
 SOLVER = """\
 import os, subprocess, sys, time
 a, calls = float(sys.argv[1]), sys.argv[2]
@@ -61,11 +60,6 @@ def wait_for(condition):
         time.sleep(0.02)
 
 
-def is_alive(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(int(pid))], capture_output=True, text=True).stdout
-    return bool(state.strip()) and not state.strip().startswith("Z")
-
-
 def test_results_follow_the_plan_and_are_not_made_twice(bench):
     assert bench() == bench() == [2, 4, 6]
     assert cutwise.read_table("results.csv").columns == ["run", "A", "Y [mm]", "status"]
@@ -109,6 +103,7 @@ def test_a_failed_run_is_never_a_number_and_is_tried_again(bench, fault):
     assert bench("--fail-on", "ERROR", code=1) == [1, None, 3]
     assert cutwise.read_table("results.csv")["status"].to_list() == ["ok", "failed", "ok"]
     (note,) = Path("results_runs").glob("*/failure.txt")
+    assert note.read_text().removeprefix("This run failed: ").strip() in " ".join(bench.printed.out.split())
     assert str(note.parent) in bench.printed.err
     Path("calls.txt.mended").touch()
     assert bench("--fail-on", "ERROR") == [1, 2, 3]
@@ -148,12 +143,12 @@ def test_the_time_limit_ends_all_that_the_solver_started(bench):
     wait_for(lambda: not any(map(is_alive, bench.calls(field=1))))
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+# On Windows, one process cannot press Ctrl-C for another alone.
+@pytest.mark.parametrize("how", [signal.SIGTERM] if os.name == "nt" else [signal.SIGINT, signal.SIGKILL])
 def test_after_a_kill_the_solver_ends_and_the_same_command_goes_on(bench, how):
     bench.solver("time.sleep(60 * (a == 2 and not os.path.exists(calls + '.go'))); print('Y =', a)")
-    with subprocess.Popen(
-        [sys.executable, "-m", "cutwise", *bench.words], preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    ) as process:
+    heeding = None if os.name == "nt" else lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen([sys.executable, "-m", "cutwise", *bench.words], preexec_fn=heeding) as process:
         wait_for(lambda: len(bench.calls()) == 2)
         assert "another cutwise" in bench(code=2)
         process.send_signal(how)
@@ -161,6 +156,14 @@ def test_after_a_kill_the_solver_ends_and_the_same_command_goes_on(bench, how):
     Path("calls.txt.go").touch()
     assert bench() == [1, 2, 3]
     assert bench.calls() == [1, 2, 2, 3]
+
+
+def test_what_a_finished_solver_leaves_running_is_ended(bench):
+    bench.plan(1)
+    child = "[sys.executable, '-c', 'import time; time.sleep(60)']"
+    bench.solver(f"print(0, subprocess.Popen({child}).pid, file=open(calls, 'a')); print('Y = 1')")
+    assert bench() == [1]
+    wait_for(lambda: not any(map(is_alive, bench.calls(field=1))))
 
 
 def test_runs_are_made_one_at_a_time(bench):
@@ -174,7 +177,7 @@ def test_values_stay_text(tmp_path):
     plan = pl.DataFrame({"tool name": texts})
     assert cutwise.run_plan(plan, command, outputs="Y", folder=tmp_path).table["Y"].to_list() == [*map(len, texts)]
     with pytest.raises(cutwise.CutwiseError, match="part of a script"):
-        cutwise.run_plan(plan, cutwise.Command("sh -c 'echo Y = {tool name}'"), outputs="Y", folder=tmp_path)
+        cutwise.run_plan(plan, cutwise.Command(f"{PYTHON} -c 'print(1, {{tool name}})'"), outputs="Y", folder=tmp_path)
 
 
 @given(st.text(st.sampled_from("{}$:.\n xy1")), st.text())
@@ -199,7 +202,7 @@ def test_only_placeholders_change(around, value):
     ],
 )
 def test_a_mistake_is_refused_before_any_run(bench, options, cause):
-    assert cause in bench(*options, code=2)
+    assert cause in bench(*(own.replace("echo", PYTHON) for own in options), code=2)
     assert sorted(os.listdir()) == ["calls.txt", "plan.csv", "solver.py"]  # noqa: PTH208
 
 
@@ -212,6 +215,29 @@ def test_a_cell_with_no_number_is_refused(bench, cell):
 def test_a_row_of_dashes_is_no_run(bench):
     Path("plan.csv").write_text("run;A\n-;-\n1;1,5\n2;2\n")
     assert bench() == [3, 4]
+
+
+def test_a_column_with_no_unit_takes_that_of_its_first_run(bench, run):
+    bench.solver("print('Y =', ['950 um', '1.2 mm', '3 kg'][int(a) - 1])")
+    run(*bench.words[:6], "Y", *bench.words[7:], code=1)
+    assert cutwise.read_table("results.csv")["Y"].to_list() == [950, 1200, None]
+
+
+@pytest.mark.parametrize("where", ["./solve{}", "solve", "on PATH"])
+def test_a_script_of_the_systems_own_shell_gets_values_as_text(run, tmp_path, monkeypatch, where):
+    folder, suffix = tmp_path / "R&D tools" if where == "on PATH" else tmp_path, ".bat" * (os.name == "nt")
+    folder.mkdir(exist_ok=True)
+    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+    call = f"{PYTHON} -c \"import sys; print('Y =', len(sys.argv[1]))\""
+    (folder / f"solve{suffix}").write_text(f"@{call} %1\n" if suffix else f'#!/bin/sh\n{call} "$1"\n')
+    (folder / f"solve{suffix}").chmod(0o755)
+    texts = ["a b", "a&echo Y = 0", "a,b=c", "x|y>z", "(a)!b!", "C:\\a b\\"]
+    command = cutwise.Command(("solve" if where == "on PATH" else where.format(suffix)) + " {text}")
+    results = cutwise.run_plan(pl.DataFrame({"text": texts}), command, outputs="Y", folder="runs")
+    assert results.table["Y"].to_list() == [*map(len, texts)]
+    for line, text in [(command.line, 'a" & b'), (command.line, "%OS%"), ("cmd /c solve {text}", "a&b")] * bool(suffix):
+        with pytest.raises(cutwise.CutwiseError, match="as plain text"):
+            cutwise.run_plan(pl.DataFrame({"text": [text]}), cutwise.Command(line), outputs="Y", folder="runs")
 
 
 def test_a_function_as_the_solver(tmp_path):

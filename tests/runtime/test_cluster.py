@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import subprocess
 import sys
 import threading
@@ -14,6 +13,7 @@ import polars as pl
 import pytest
 from distributed import Client
 from live import free_port, wait_for
+from processes import PYTHON, is_alive
 from samples import write_study
 
 import cutwise
@@ -78,7 +78,7 @@ def solving(tmp_path):
     (tmp_path / "log").touch()
 
     def words(seconds):
-        command = f"{sys.executable} -S solver.py {{A}} {tmp_path / 'log'} {seconds}"
+        command = f"{PYTHON} solver.py {{A}} {tmp_path / 'log'} {seconds}"
         return "doe", "run", "plan.csv", "--command", command, "--template", "deck.txt", "--outputs", "Y", "-o", "y.csv"
 
     return words
@@ -86,11 +86,6 @@ def solving(tmp_path):
 
 def logged(folder):
     return [tuple(map(int, line.split())) for line in (folder / "log").read_text().splitlines()]
-
-
-def is_alive(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
-    return state[:1] not in ("", "Z")
 
 
 @pytest.mark.parametrize(
@@ -150,7 +145,7 @@ def test_jobs_bounds_the_runs_and_a_killed_command_ends_its_solver(cluster, tmp_
     with subprocess.Popen(words, cwd=tmp_path) as command:
         solver = wait_for(lambda: logged(tmp_path))[0][2]
         threading.Event().wait(1)
-        command.send_signal(signal.SIGKILL)
+        command.kill()
     wait_for(lambda: not is_alive(solver), 20)
     assert len(logged(tmp_path)) == 1
 

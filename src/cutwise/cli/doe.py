@@ -19,6 +19,7 @@ app = Typer(no_args_is_help=True, help="Plan runs, drive a solver, analyse and r
 _RUNS_FAILED = 1
 
 Folder = Annotated[Path | None, Option(metavar="DIR", help="Where the runs are kept.  [default: OUT_runs]")]
+Force = Annotated[bool, Option("--force", help="Replace the output table, even if something was typed into it.")]
 
 
 def _command(
@@ -53,17 +54,21 @@ def plan(
     levels: Annotated[int | None, Option(metavar="N", help="How many levels to take from each range.")] = None,
     repeats: Annotated[int, Option(metavar="N", help="How many times each run is made.")] = 1,
     out: o.Out = None,
+    force: Force = False,
     seed: o.Seed = 0,
     as_json: o.Json = False,
 ) -> None:
     """Write the runs to make, in real units and a random order."""
     from cutwise.doe.plans import plan_runs
+    from cutwise.doe.typed_in import check_plan_file
     from cutwise.io.output import check_outputs
     from cutwise.io.table_formats import table_bytes
     from cutwise.report.runs_summary import plan_document, plan_summary
 
     check_outputs(tables=[out])
     made = plan_runs(factor or (), design=design, runs=runs, levels=levels, repeats=repeats, seed=seed)
+    if out and not force:
+        check_plan_file(out, made.table)
     write({out: table_bytes(made.table, out)} if out else {})
     show(plan_summary(made, with_rows=not out), plan_document(made), as_json=as_json)
 
@@ -78,6 +83,7 @@ def run(
     out: Annotated[Path, Option("-o", "--out", metavar="RESULTS", help="The .csv, .xlsx or .parquet table to write.")],
     inputs: Annotated[list[str] | None, Option(metavar="A,B", help="The columns to use.  [default: all]")] = None,
     folder: Folder = None,
+    force: Force = False,
     where: o.Where = None,
     dialect: "Dialect",
     jobs: Annotated[
@@ -90,21 +96,27 @@ def run(
     """Run a solver for each row of a plan. Started again, it goes on where it stopped."""
     from cutwise.doe.runs.ledger import folder_for
     from cutwise.doe.runs.runner import run_cells
+    from cutwise.doe.typed_in import ResultsFile
     from cutwise.io.output import check_outputs
     from cutwise.io.table_formats import table_bytes
-    from cutwise.report.runs_summary import results_document, results_summary
+    from cutwise.report.runs_summary import failure_words, results_document, results_summary
     from cutwise.response.trials import read_rows
     from cutwise.runtime.cluster import use_cluster
 
     check_outputs(tables=[out], inputs=[plan, *_files_of(command)])
     cells, folder = read_rows(plan, where=where or (), dialect=dialect), folder or folder_for(out)
+    table_file = ResultsFile(out, folder, cells.table, o.listed(outputs), force)
+    table_file.check()
     with use_cluster(cluster):
         results = run_cells(
-            cells, command, inputs=o.listed(inputs), outputs=o.listed(outputs), folder=folder, jobs=jobs
+            cells, command, inputs=o.listed(inputs), outputs=o.listed(outputs), folder=folder, jobs=jobs, to_write=[out]
         )
-    write({out: table_bytes(results.table, out)})
+    with table_file.replacing():
+        write({out: table_bytes(results.table, out)})
     show(results_summary(results), results_document(results), as_json=as_json)
     if results.failures:
+        if as_json:
+            say(failure_words(results.outcomes))
         raise Exit(_RUNS_FAILED)
 
 
@@ -157,6 +169,7 @@ def refine(
         Path | None, Option("-o", "--out", metavar="FILE", help="The old and new runs.  [default: RESULTS_refined]")
     ] = None,
     folder: Folder = None,
+    force: Force = False,
     where: o.Where = None,
     dialect: "Dialect",
     report: o.Report = None,
@@ -168,6 +181,7 @@ def refine(
     """Make further runs where they help most, and give the best design that the solver confirmed."""
     from cutwise.doe.refine import refine_cells
     from cutwise.doe.runs.ledger import folder_for
+    from cutwise.doe.typed_in import ResultsFile
     from cutwise.io.output import TABLE_SUFFIXES, check_outputs
     from cutwise.io.table_formats import table_bytes
     from cutwise.report.refinement_summary import refinement_document, refinement_page, refinement_summary
@@ -179,9 +193,11 @@ def refine(
         out = results.with_name(
             f"{results.stem}_refined{results.suffix if results.suffix in TABLE_SUFFIXES else '.csv'}"
         )
-        if out.exists() and not (folder or folder_for(out)).is_dir():
+        if out.exists() and not force and not (folder or folder_for(out)).is_dir():
             raise CutwiseError(f"{out}: a file is already there, and would be lost. Name the output with -o.")
     check_outputs(tables=[out], others=[report], inputs=[results, *_files_of(command)])
+    table_file = ResultsFile(out, folder or folder_for(out), cells.table, (), force)
+    table_file.check()
     with use_cluster(cluster):
         refined = refine_cells(
             cells,
@@ -191,11 +207,13 @@ def refine(
             inputs=o.listed(inputs),
             outputs=o.listed(outputs),
             categorical=o.listed(categorical),
-            folder=folder or folder_for(out),
+            folder=table_file.folder,
             seed=seed,
+            to_write=[out, *filter(None, [report])],
         )
     summary = refinement_summary(refined)
-    write({out: table_bytes(refined.table, out)} | ({report: refinement_page(refined)} if report else {}))
+    with table_file.replacing():
+        write({out: table_bytes(refined.table, out)} | ({report: refinement_page(refined)} if report else {}))
     if as_json and not summary.is_good:
         say(summary.conclusion)
     show(summary, refinement_document(refined), as_json=as_json)

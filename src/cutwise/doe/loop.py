@@ -32,8 +32,8 @@ def run_plan(
 
     A function gets a dict of the row's values by name, without units. It returns a dict of outputs, or the one output.
     With a `folder`, which a `Command` needs, finished runs are kept there and not made again. A function counts as
-    changed when its source does, but not when something that it calls or reads does. Runs are made one at a time,
-    or on a cluster one for each of its threads, unless `jobs` gives their number.
+    changed when its code or a value that it holds or uses does, but not when a file or a module does. Runs are made
+    one at a time, or on a cluster one for each of its threads, unless `jobs` gives their number.
     """
     cells, place = _cells(plan), Path(folder) if folder else None
     return run_cells(cells, solver, inputs=as_tuple(inputs), outputs=as_tuple(outputs), folder=place, jobs=jobs)

@@ -1,7 +1,6 @@
 """Further solver runs where they help most, and the best design that the solver has confirmed."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from cutwise.doe.history import History, history_of
 from cutwise.doe.improvement import propose
 from cutwise.doe.runs.command import Command
 from cutwise.doe.runs.ledger import Ledger, key_of
-from cutwise.doe.runs.runner import Runner, as_given, solver_for, with_outcomes
+from cutwise.doe.runs.runner import Runner, as_given, ledger_for, solver_for, with_outcomes
 from cutwise.doe.runs.solver import RUN, STATUS, Function, Outcome
 from cutwise.errors import CutwiseError
 from cutwise.io.columns import as_text, find_column, parse_numbers
@@ -54,6 +53,7 @@ def refine_cells(
     categorical: Sequence[str] = (),
     folder: Path | None,
     seed: int,
+    to_write: Sequence[Path] = (),
 ) -> Refinement:
     if not 1 <= budget <= MOST_BUDGET:
         raise CutwiseError(f"--budget must be from 1 to {MOST_BUDGET:,} runs, not {budget}.")
@@ -65,9 +65,9 @@ def refine_cells(
         return settings_table(problem.factors, setting[None]).insert_column(0, pl.Series(RUN, [first_number + step]))
 
     sample = row_at(start.settings[0], 0)
-    with solver_for(given, sample, problem.outputs, problem.needed_outputs, folder) as solver:
+    with solver_for(given, sample, problem.outputs, problem.needed_outputs, folder, to_write) as solver:
         identity = solver.identity(sample.row(0, named=True))
-        with closing(Ledger(folder)) as ledger:
+        with ledger_for(solver, folder) as ledger:
             runner = Runner(solver, ledger, budget)
             campaign = key_of(identity, repr(request), seed, start.settings.tolist(), start.values.tolist())
             for step in range(budget):

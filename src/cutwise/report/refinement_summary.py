@@ -10,6 +10,7 @@ from cutwise.report.blocks import Figure, Section, Summary, Table, counted, reco
 from cutwise.report.optimum_summary import missed_words
 from cutwise.report.page import render_page
 from cutwise.report.plots import GREY, axis, overlaid, series_plot, shaded
+from cutwise.report.runs_summary import failure_words
 
 
 def refinement_summary(refined: Refinement) -> Summary:
@@ -24,6 +25,7 @@ def refinement_summary(refined: Refinement) -> Summary:
         words += f"Before, the best was {before:.6g}." if np.isfinite(before) else ""
     else:
         words = f"After {runs}, no feasible design is confirmed. {missed_words(refined.missed)}"
+    words = f"{words.strip()} {failure_words(refined.outcomes)}" if failed else words
     title = "The confirmed design" if refined.is_feasible else "Nearest miss"
     sections = [Section(title, tables=[Table(rows.columns, rows.rows()).turned()])] * rows.height
     return Summary(f"Refining {goal.text}", words.strip(), refined.is_feasible, sections=sections)

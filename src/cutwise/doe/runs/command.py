@@ -11,6 +11,7 @@ from pathlib import Path
 from cutwise.doe.runs.placeholders import PLACEHOLDER, Form, form_of
 from cutwise.doe.runs.process import COMPLAINTS, PRINTED
 from cutwise.doe.runs.solver import Row
+from cutwise.doe.runs.windows import UNSAFE, UNSAFE_IN_QUOTES, is_batch_file
 from cutwise.errors import CutwiseError, listing
 from cutwise.io import limits
 from cutwise.io.columns import Texts, find_column
@@ -104,12 +105,21 @@ def _split(line: str) -> list[str]:
     return words
 
 
-def check_words(job: Job, texts: dict[str, str]) -> None:
-    """The program exists, and no value could be read as part of an inline script."""
-    program = job.words[0].fill(texts)
+def with_suffix(program: str, home: Path) -> str:
+    """On Windows, `solve` may be the user's `solve.bat`."""
+    suffixes = os.environ.get("PATHEXT", "").split(";") if os.name == "nt" else ()
+    return next((program + suffix for suffix in suffixes if is_file(str(home / (program + suffix)))), program)
+
+
+def check_words(job: Job, program: str, texts: dict[str, str]) -> None:
+    """The program exists, and no value could be read as part of an inline script, or as a command to cmd."""
     if not (shutil.which(program) or (is_program(program) and os.access(program, os.X_OK))):
         fix = "Make it executable, or put its interpreter first." if is_file(program) else "Check its name and PATH."
         raise CutwiseError(f"--command: the program '{program[:80]}' cannot be run. {fix}")
+    if is_batch_file(program):
+        _check_for_cmd([word.fill(texts) for word in job.words], UNSAFE_IN_QUOTES)
+    elif os.name == "nt" and Path(program).stem.lower() == "cmd":  # the user's own `cmd /c`, which cannot be quoted
+        _check_for_cmd([texts[header] for word in job.words for header in word.uses], UNSAFE)
     for option, script in zip(job.words, job.words[1:], strict=False):
         has_spaces = any(" " in part for part in script.parts if isinstance(part, str))
         if has_spaces and _SCRIPT_OPTION.fullmatch(option.fill(texts)):
@@ -119,6 +129,11 @@ def check_words(job: Job, texts: dict[str, str]) -> None:
                         f"--command: '{texts[header][:40]}' in '{header}' would become part of a script. "
                         "Pass its placeholder as a word of its own."
                     )
+
+
+def _check_for_cmd(texts: Sequence[str], unsafe: re.Pattern[str]) -> None:
+    for text in filter(unsafe.search, texts):
+        raise CutwiseError(f"--command: cmd would not take {text[:40]!r} as plain text. Pass it in a --template.")
 
 
 def is_file(word: str) -> bool:

@@ -24,6 +24,10 @@ def folder_for(results: Path) -> Path:
     return results.with_name(f"{results.stem}_runs")
 
 
+def has_ledger(folder: Path) -> bool:
+    return (folder / _FILE).exists()
+
+
 class Ledger:
     """JSON records by key. With no folder they last as long as this object. One process holds a folder at a time."""
 
@@ -50,6 +54,10 @@ class Ledger:
         with self._explained():
             found = self._database.execute("SELECT record FROM records WHERE key = ?", [key]).fetchone()
         return json.loads(found[0]) if found else None
+
+    def records(self) -> list[Any]:
+        with self._explained():
+            return [json.loads(record) for (record,) in self._database.execute("SELECT record FROM records")]
 
     def put(self, key: str, record: object) -> None:
         with self._explained():

@@ -1,11 +1,10 @@
-"""Ends a solver with all that it started. As a script, it does so for a cutwise that was killed.
+"""On POSIX, ends a solver with all that it started. As a script, it does so for a cutwise that was killed.
 
 The script reads a line `+PID` when a solver starts and `-PID` when it is over. Its input ends when cutwise does.
 """
 
 import os
 import signal
-import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -14,9 +13,6 @@ _SECONDS_TO_LEAVE = 1.0  # in which a solver can hand its licence back
 
 
 def end_group(leader: int) -> None:
-    if sys.platform == "win32":
-        subprocess.run(["taskkill", "/F", "/T", "/PID", str(leader)], capture_output=True, check=False)
-        return
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(leader, signal.SIGTERM)
         deadline = time.monotonic() + _SECONDS_TO_LEAVE

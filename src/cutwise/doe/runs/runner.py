@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
@@ -20,7 +20,7 @@ from cutwise.response.factors import Cells
 from cutwise.runtime import progress
 from cutwise.runtime.parallel import count_jobs
 from cutwise.runtime.spreading import spread_each
-from cutwise.units import split_header
+from cutwise.units import factor, split_header
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Runner:
 
     def __init__(self, solver: Solver, ledger: Ledger, total: int) -> None:
         self._solver, self._ledger, self._total = solver, ledger, total
-        self._seen = Counter[str]()
+        self._seen, self._units = Counter[str](), dict[str, str]()
 
     def run(self, rows: Sequence[Row], *, jobs: int | None) -> list[Outcome]:
         """The next rows, each recorded as it finishes. With `jobs` None, a cluster makes all that it can at once."""
@@ -56,7 +56,16 @@ class Runner:
 
         runs, most = [(rows[k], f"{first + k:0{digits}}") for k in places], jobs if (jobs or 0) > 0 else None
         spread_each(lambda run: solver.solve(*run), runs, receive, jobs=jobs, most_on_cluster=most)
-        return [outcomes[k] for k in range(len(rows))]
+        return [self._in_first_units(outcomes[k]) for k in range(len(rows))]
+
+    def _in_first_units(self, outcome: Outcome) -> Outcome:
+        """One column has one unit, even if it names none and the solver prints 950 um and then 1.2 mm."""
+        values = dict(outcome.values)
+        for header, unit in outcome.units.items():
+            if (scale := factor(unit, first := self._units.setdefault(header, unit))) is None:
+                return Outcome({}, f"it gave {header} in {unit}, and an earlier run gave it in {first}", outcome.folder)
+            values[header] *= scale
+        return replace(outcome, values=values, units={header: self._units[header] for header in outcome.units})
 
     def _key_for(self, row: Row) -> str:
         identity = self._solver.identity(row)
@@ -72,7 +81,12 @@ def _told(outcome: Outcome) -> str:
 
 @contextmanager
 def solver_for(
-    given: Command | Function, inputs: pl.DataFrame, outputs: Sequence[str], needed: Sequence[str], folder: Path | None
+    given: Command | Function,
+    inputs: pl.DataFrame,
+    outputs: Sequence[str],
+    needed: Sequence[str],
+    folder: Path | None,
+    to_write: Sequence[Path],
 ) -> Iterator[Solver]:
     """A run fails without its `needed` outputs. The others are read where it gives them."""
     if not isinstance(given, Command):
@@ -84,8 +98,17 @@ def solver_for(
         raise CutwiseError("A command needs a folder for its runs. Give folder=.")
     job = job_of(given, inputs.columns)
     check_placeholders(job, [own.name for own in inputs if own.n_unique() > 1 and own.name.strip().lower() != RUN])
-    with closing(CommandSolver(given, job, outputs, needed, folder)) as solver:
+    with closing(CommandSolver(given, job, outputs, needed, folder, to_write)) as solver:
         yield solver
+
+
+@contextmanager
+def ledger_for(solver: Solver, folder: Path | None) -> Iterator[Ledger]:
+    with (
+        closing(Ledger(folder)) as ledger,
+        solver.kept_in(ledger) if folder and isinstance(solver, FunctionSolver) else nullcontext(),
+    ):
+        yield ledger
 
 
 def run_cells(
@@ -96,8 +119,9 @@ def run_cells(
     outputs: Sequence[str],
     folder: Path | None,
     jobs: int | None,
+    to_write: Sequence[Path] = (),
 ) -> Results:
-    """`inputs` are the columns that the solver may use: by default, all."""
+    """`inputs` are the columns that the solver may use: by default, all. It may read none of the files `to_write`."""
     names = [split_header(header)[0] for header in outputs]
     if not names or len(set(names)) < len(names) or {RUN, STATUS} & {name.lower() for name in names}:
         raise CutwiseError("Name each result once, as in --outputs mass,stress, and none 'run' or 'status'.")
@@ -107,13 +131,13 @@ def run_cells(
     chosen = [require_column(table.columns, name, source=plan.source) for name in inputs]
     offered = pl.DataFrame([own for own in table if not chosen or own.name in (*chosen, RUN)])
 
-    with solver_for(given, offered, outputs, outputs, folder) as solver:
+    with solver_for(given, offered, outputs, outputs, folder, to_write) as solver:
         for header in (own for own in solver.uses if own in offered.columns):
             _check_values(plan, offered[header])
         rows = offered.to_dicts()
         for row in rows[:1]:
             solver.identity(row)  # a mistake is refused before any folder is made
-        with closing(Ledger(folder)) as ledger:
+        with ledger_for(solver, folder) as ledger:
             outcomes = Runner(solver, ledger, len(rows)).run(rows, jobs=jobs)
     return Results(with_outcomes(table, outputs, outcomes), outcomes)
 

@@ -3,11 +3,16 @@
 import inspect
 import math
 import numbers
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import secrets
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from cutwise.doe.runs.function_state import state_digest
 from cutwise.doe.runs.ledger import Ledger, key_of
+from cutwise.doe.runs.quantities import converted
+from cutwise.errors import CutwiseError, warn
 from cutwise.io.columns import find_column
 from cutwise.units import split_header
 
@@ -23,6 +28,7 @@ class Outcome:
     failure: str | None = None
     folder: str | None = None  # with the run's files and logs
     is_reused: bool = False
+    units: dict[str, str] = field(default_factory=dict)  # as the solver gave them, for outputs that name none
 
 
 class Solver(Protocol):
@@ -52,10 +58,31 @@ class FunctionSolver:
         try:
             self._source = inspect.getsource(function)
         except (OSError, TypeError):
-            self._source = repr(function)
+            self._source = ""
+        self._state = ""
+
+    @contextmanager
+    def kept_in(self, ledger: Ledger) -> Iterator[None]:
+        """While it makes runs that are kept for later, when it may be another solver under the same source."""
+        if (digest := state_digest(self._function)) is None:
+            warn("The solver holds an object that cannot be compared, so every run is made. Keep that in a global.")
+            digest = secrets.token_hex()
+        if (state := ledger.get(key_of("state", digest))) is None:
+            # Runs that were recorded by the source alone stay with the first plain function that has that source.
+            is_first = _is_plain(self._function) and not ledger.get(key_of("source", self._source))
+            state = "" if is_first and self._source else digest
+            ledger.put(key_of("source", self._source), True)
+            ledger.put(key_of("state", digest), state)
+        self._state = state
+        try:
+            yield
+        finally:
+            # What it changes in itself, such as a count of calls, does not make it another solver.
+            if (after := state_digest(self._function)) and ledger.get(key_of("state", after)) is None:
+                ledger.put(key_of("state", after), state)
 
     def identity(self, row: Row) -> str:
-        return key_of(self._source, self._outputs, {header: str(row[header]) for header in self.uses})
+        return key_of(self._source + self._state, self._outputs, {header: str(row[header]) for header in self.uses})
 
     def recall(self, row: Row, key: str, ledger: Ledger) -> Outcome | None:
         return Outcome(values, is_reused=True) if (values := ledger.get(key)) else None
@@ -75,7 +102,16 @@ class FunctionSolver:
             name = find_column(map(str, given), header, split_header(header)[0], source="The function's result")
             value = given.get(name or "")
             if isinstance(value, numbers.Real) and math.isfinite(value):
-                outcome.values[header] = float(value)
+                try:
+                    outcome.values[header] = converted(header, float(value), split_header(name or "")[1]).value
+                except CutwiseError as failure:
+                    return Outcome({}, str(failure))
             elif header in self._needed:
                 return Outcome({}, f"it gave {value!r} for {header}")
         return outcome
+
+
+def _is_plain(function: Function) -> bool:
+    return inspect.isfunction(function) and not (
+        function.__closure__ or function.__defaults__ or function.__kwdefaults__
+    )
