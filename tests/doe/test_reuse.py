@@ -159,13 +159,13 @@ def test_an_object_that_cannot_be_compared_is_never_trusted(material):
 
 def test_an_object_is_known_again_in_another_process(material):
     Path("study.py").write_text("""
-import dataclasses, numpy, polars, cutwise
+import dataclasses, pandas, polars, cutwise
 @dataclasses.dataclass
 class Beam:
     tags: set
-    table: numpy.ndarray
+    table: pandas.Series
     def __call__(self, row): return row["load"] * self.table.sum() * (row["load"] not in {"a", "b", "c"})
-beam = Beam({"steel", "tip", "thin"}, numpy.ones(3))
+beam = Beam({"steel", "tip", "thin"}, pandas.Series([1.0, 2.0]))
 print(cutwise.run_plan(polars.DataFrame({"load": [1]}), beam, outputs="y", folder="runs").outcomes[0].is_reused)
 """)
     own = [os.environ | {"PYTHONHASHSEED": seed} for seed in "12"]

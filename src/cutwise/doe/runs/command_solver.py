@@ -103,17 +103,17 @@ class CommandSolver:
         if self._job.deck:
             Path(texts[DECK]).write_bytes(self._job.deck.fill(texts).encode(errors="surrogateescape"))
         programs = self._programs(named)
-        before = {name: (_state(name), _digest(name)) for name in self._inputs(named).all}
+        before = {name: _digest(name) for name in self._inputs(named).all}
         words = self._words(texts)
         failure = self._launcher.run([programs.get(word, word) for word in words], folder, self._command.timeout)
         absent = [word for word in self._found_at_home(named) if word not in programs and not Path(word).is_absolute()]
         if failure and absent:
             failure += f"; if it needs {listing(absent)}, give that with --copy"
         # A file that changed or appeared meanwhile is one that it writes to, and so is the folder that holds one.
-        after, same = self._inputs(named), {name for name, (state, _) in before.items() if state == _state(name)}
+        after, same = self._inputs(named), {name for name, was in before.items() if was == _digest(name)}
         read = (after.files & same).union(*(files for files in after.folders.values() if files <= same))
-        files = {word: before[path][1] for word, path in programs.items()}  # by the word, so that the study may move
-        files |= {name: before[name][1] for name in sorted(read - {*programs.values()})}
+        files = {word: before[path] for word, path in programs.items()}  # by the word, so that the study may move
+        files |= {name: before[name] for name in sorted(read - {*programs.values()})}
         return failure, {"files": files, "written": sorted(after.files - same)}
 
     def _words(self, texts: dict[str, str]) -> list[str]:

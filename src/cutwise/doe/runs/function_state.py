@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 import sys
 import sysconfig
 import threading
@@ -12,8 +13,10 @@ from typing import Any
 
 import xxhash
 
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_LIBRARY = re.compile(rf"^{re.escape(sysconfig.get_path('stdlib'))}|\b(site|dist)-packages\b", re.IGNORECASE)
 _STATELESS = (io.IOBase, type(threading.Lock()), type(threading.RLock()))
+
+_Known = dict[int, tuple[object, int]]  # by id: the code, held so that its id is not used again, and its digest
 
 
 def state_digest(solver: object) -> str | None:
@@ -24,7 +27,7 @@ def state_digest(solver: object) -> str | None:
         return None
 
 
-def _digest(value: object, known: dict[int, int]) -> int:
+def _digest(value: object, known: _Known) -> int:
     digest = xxhash.xxh3_128()
     _Pickler(digest, known).dump(value)
     return digest.intdigest()
@@ -33,9 +36,9 @@ def _digest(value: object, known: dict[int, int]) -> int:
 class _Pickler(pickle.Pickler):
     """pickle reaches every part of an object, but knows code only by name. Nothing is ever loaded from its output."""
 
-    def __init__(self, digest: xxhash.xxh3_128, known: dict[int, int]) -> None:
+    def __init__(self, digest: xxhash.xxh3_128, known: _Known) -> None:
         self.write, self._known = digest.update, known
-        super().__init__(self, protocol=5)
+        super().__init__(self, protocol=4)
 
     def persistent_id(self, value: Any) -> int | None:
         """A number in place of what pickle cannot write, or writes differently from one process to the next."""
@@ -51,9 +54,9 @@ class _Pickler(pickle.Pickler):
             return _digest([value.co_code, value.co_consts, value.co_names], self._known)
         if isinstance(value, FunctionType | type) or (callable(value) and hasattr(value, "__wrapped__")):
             if id(value) not in self._known:
-                self._known[id(value)] = 0  # for code that refers to itself
-                self._known[id(value)] = _digest(list(self._parts(value)), self._known)
-            return self._known[id(value)]
+                self._known[id(value)] = value, 0  # for code that refers to itself
+                self._known[id(value)] = value, _digest(list(self._parts(value)), self._known)
+            return self._known[id(value)][1]
         return None
 
     def _parts(self, code: Any) -> Iterator[object]:
@@ -81,7 +84,7 @@ class _Pickler(pickle.Pickler):
 
 def _is_users(code: Any) -> bool:
     file = getattr(sys.modules.get(code.__module__), "__file__", None)
-    return not (file.startswith(_LIBRARIES) if file else code.__module__ in sys.builtin_module_names)
+    return not (_LIBRARY.search(file) if file else code.__module__ in sys.builtin_module_names)
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
