@@ -14,6 +14,21 @@ from typing import Any
 
 # `data[:,0]` is a column of a matrix, not a unit.
 _HEADER = re.compile(r"(?P<name>.*?\S)\s*(?:\[(?P<square>[^\[\]:]*)\]|\((?P<round>[^()]*)\))")
+_SLASHED = re.compile(r"(?P<name>[^/]*[^/\s])(?P<space>\s*)/\s*(?:[\[(](?P<inner>[^\[\]()]+)[\])]|(?P<unit>\S+))")
+# With no spaces, a slash may as well mean "per", a ratio or a path, so only these are taken for a name and its unit.
+_TIGHT_SLASH = re.compile(
+    r".*/([\u00b5\u03bcucm]m(/(min|rev|r|s))?|m/(min|s)|k?N|Nm|[MG]Pa|k?Hz|\u00b0C|mV|kW)"
+    r"|(?i:t|.*time|.*zeit)/([\u00b5\u03bcum]?s|min|h)"
+)
+_NO_SLASHED_UNIT = re.compile(r"[SYP] ?/ ?N")  # signal to noise, yes or no, part number
+# In brackets, these tell columns apart, unless they are a unit or what is counted.
+_QUALIFIER = re.compile(
+    r"[\w ,.-]*[^\W\d_]{4}[\w ,.-]*|\d+|[xyz]|max|avg|std|rms|raw|top|exp|sim|new|old|dry|wet", re.I
+)
+_COUNTED = re.compile(
+    r"(count|tick|step|sample|digit|hole|part|piece|cycle|cut|day|pixel|percent|unit)s?|passes|full scale|deg\w* \w+",
+    re.I,
+)
 _LONGEST_HEADER, _LONGEST_UNIT = 1000, 40
 
 _PREFIXES = {
@@ -92,11 +107,28 @@ _TEN = "10"
 
 @lru_cache(maxsize=16_384)
 def split_header(header: str) -> tuple[str, str | None]:
-    """`Fx [N]` and `Fx (N)` give ("Fx", "N"); `Fx` gives ("Fx", None)."""
-    match = _HEADER.fullmatch(header.strip()) if len(header) <= _LONGEST_HEADER else None
-    if match is None:
-        return header.strip(), None
-    return match["name"], (match["square"] or match["round"] or "").strip() or None
+    """`Fx [N]`, `Fx (N)` and `Fx / N` give ("Fx", "N"). `Fx` and `RMS(Feed)` are names with no unit."""
+    text = header.strip()
+    if len(text) > _LONGEST_HEADER:
+        return text, None
+    if (match := _SLASHED.fullmatch(text)) and not _NO_SLASHED_UNIT.fullmatch(text):
+        name, unit = match["name"], match["inner"] or match["unit"]
+        is_one_unit = len(name) > 1 and is_unit(name)  # as in `mm / min`
+        if is_unit(unit) and not is_one_unit and (match["space"] or match["inner"] or _TIGHT_SLASH.fullmatch(text)):
+            return name, unit
+    if (match := _HEADER.fullmatch(text)) is None:
+        return text, None
+    unit = (match["square"] or match["round"] or "").strip()
+    is_ours = text.endswith(f" [{unit}]")  # as `join_header` writes any unit
+    is_qualifier = not is_ours and _QUALIFIER.fullmatch(unit) and not (is_unit(unit) or _COUNTED.fullmatch(unit))
+    return (text, None) if is_qualifier else (match["name"], unit or None)
+
+
+def stem(header: str) -> str:
+    """Without its unit, or whatever else its last brackets hold."""
+    name, unit = split_header(header)
+    match = None if unit or len(name) > _LONGEST_HEADER else _HEADER.fullmatch(name)
+    return match["name"] if match else name
 
 
 def join_header(name: str, unit: str | None) -> str:

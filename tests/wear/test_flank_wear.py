@@ -380,3 +380,19 @@ def test_cuts_and_categories_in_other_spellings():
     model = WearModel().fit(STUDY.with_columns(fluid=pl.lit("s\u00e9c")))
     spelled = NEXT.with_columns(CUT.cast(pl.Float64).cast(pl.String), fluid=pl.lit("SE\u0301C"))
     assert model.predict(spelled).equals(model.predict(NEXT))
+
+
+@pytest.mark.parametrize("age", ["time [min]", "cut", "pass"])
+def test_a_column_of_wear_for_each_tool_is_the_same_study(age):
+    wears = {f"T{k}": worn_tool("", k, cuts=8 + k)["wear [mm]"].to_list() for k in range(3)}
+    wide = pl.DataFrame({age: range(1, 11)} | {name: [*own, None, None][:10] for name, own in wears.items()})
+    long = pl.DataFrame(
+        [(name, cut, wear) for name, own in wears.items() for cut, wear in enumerate(own, start=1)],
+        ["tool", age, "wear [mm]"],
+        orient="row",
+    )
+    fitted = WearModel(wear=list(wears), wear_unit="mm", n_jobs=1).fit(wide).fitted_
+    assert (fitted.origin.tools, fitted.origin.cuts, fitted.origin.unmeasured_cuts) == (3, 27, 0)
+    assert fitted.validation == WearModel(n_jobs=1).fit(long).validation_
+    with pytest.raises(CutwiseError, match="no column 'tool'"):  # beside signals, they are one tool's flutes
+        WearModel(wear=list(wears), wear_unit="mm").fit(wide.with_columns(Fx=1.0))

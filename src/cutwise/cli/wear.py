@@ -40,6 +40,7 @@ def fit(
     as_json: o.Json = False,
 ) -> None:
     """Train on a study, and validate on tools held out."""
+    from cutwise.io.columns import as_tuple
     from cutwise.io.output import check_outputs
     from cutwise.report.wear_pages import fit_page
     from cutwise.report.wear_summary import model_document, model_summary
@@ -50,7 +51,7 @@ def fit(
     model = replace(
         settings, method=method, reading=reading, windows_per_cut=windows_per_cut, n_jobs=jobs, random_state=seed
     )
-    cuts = read_study(study, tool=model.tool, where=where or (), dialect=reading.dialect)
+    cuts = read_study(study, tool=model.tool, wear=as_tuple(model.wear), where=where or (), dialect=reading.dialect)
     check_outputs(others=[out, report], inputs=[study, *cuts.named_files])
     with use_cluster(cluster):
         measured = model.measure(cuts)

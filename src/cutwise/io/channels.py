@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from cutwise.errors import CutwiseError, listing, warn
 from cutwise.io.columns import find_column, require_column
-from cutwise.io.source import Source
+from cutwise.io.source import Role, Source
 from cutwise.units import factor, join_header
 
 _SETTING_SHARE = 0.01  # an array this short beside the longest holds settings, not samples
@@ -41,7 +41,27 @@ def choose_channels(file: Source, wanted: Sequence[str], source: str, with_setti
     ]
     if settings:
         warn(f"{source}: too short to be channels, and left out: {listing(file.tracks[k].name for k in settings)}.")
-    return [k for k in chosen if k not in settings]
+    return _without_counters(file, [k for k in chosen if k not in settings], source)
+
+
+def _without_counters(file: Source, chosen: list[int], source: str) -> list[int]:
+    names, roles = labels_of(file), {k: file.tracks[k].role for k in chosen}
+    signals = [k for k in chosen if roles[k] in (Role.SIGNAL, Role.RAMP)]
+    if not signals:
+        return [k for k in chosen if roles[k] == Role.LIKELY_COUNTER] or chosen
+    if doubtful := [names[k] for k in chosen if roles[k] == Role.LIKELY_COUNTER]:
+        warn(
+            f"{source}: these columns rise like a time or a counter, and are left out: {listing(doubtful)}. "
+            "To keep one, name it with --channels."
+        )
+    for k in (k for k in signals if roles[k] == Role.RAMP and len(signals) > 1):
+        clock = file.tracks[k].clock
+        if clock is None or file.tracks[clock].role != Role.TIME:
+            warn(
+                f"{source}: '{names[k]}' rises in even steps, and is kept as a channel. If it is the time, name it "
+                "'time [s]' in the header or with --names."
+            )
+    return signals
 
 
 def scales_of(file: Source, chosen: Sequence[int], scale: Mapping[str, float], source: str) -> list[float | None]:

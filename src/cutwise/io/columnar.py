@@ -1,6 +1,5 @@
 """Recordings kept as tables: which columns are channels, which is time, and their cells as floats."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,50 +7,122 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from cutwise.errors import CutwiseError
+from cutwise.errors import CutwiseError, warn
+from cutwise.io.clocks import holds_stamps, is_named_as_clock, is_named_for_counter, is_time, seconds_of, with_role
 from cutwise.io.columns import parse_numbers, unnamed
 from cutwise.io.header import Header
+from cutwise.io.notes import stated_rate
 from cutwise.io.paths import PathLike
-from cutwise.io.source import ABSENT, BLOCK_VALUES, STEPS, Block, Source, Track, is_counter, is_time
-from cutwise.io.timebase import is_evenly_rising
+from cutwise.io.rates import same_rate
+from cutwise.io.source import ABSENT, BLOCK_VALUES, STEPS, Block, Role, Source, Track
+from cutwise.io.timebase import find_pace, is_evenly_rising
 from cutwise.units import factor, split_header
 
-_CLOCK_TIME = r"(\d{1,2}):(\d\d):(\d\d(?:[.,]\d+)?)"
-_STATED_RATE = re.compile(
-    r"(?:sampl\w*[ _]?(?:rate|freq\w*)|abtast(?:rate|frequenz)|\bfs\b)[\W_]*?(?P<before>[kM]?Hz)?[\s\])=:]*"
-    r"(?P<number>\d+(?:[.,](?!\d{3}\b)\d+)?)(?![\d.,])\s*(?P<after>[kM]?(?:Hz|S/s))?",
-    re.IGNORECASE,
-)
 _PARQUET_ROWS = 2**19  # a row group is decoded whole, and seldom holds more than twice this
+_DOUBTS = (Role.RAMP, Role.LIKELY_COUNTER)
+_COUNTER_UNITS = ("sequence", "index", "sample", "samples")
+_NUMBER_IN_TEXT = r"^(\S+ ?[:=])?\D*\d+[.,]\d+\D*$"  # as in `Fx:2.5` or `(2.5)`
 
 
 def tracks_of(header: Header, sample: pl.DataFrame, names: Sequence[str], source: object) -> list[Track]:
     """A track for each column. `sample` holds the first rows, and `names` are the user's."""
-    rate = _stated_rate(header)
-    tracks = [Track(name, unit, rate) for name, unit in zip(header.names, header.units, strict=True)]
-    is_nameless = [track.name == unnamed(k) for k, track in enumerate(tracks)]
-    used = [k for k, column in enumerate(sample) if not is_nameless[k] or column.count()]
-    rises = len(used) > 1 and is_evenly_rising(parse_numbers(sample.to_series(used[0]))[0].drop_nulls().to_numpy())
-    counter = used[0] if rises and (is_nameless[used[0]] or is_counter(tracks[used[0]].name)) else None
-    if names:
-        named = used[1:] if counter is not None and len(names) == len(used) - 1 else used
-        if len(names) != len(named):
-            raise CutwiseError(f"{source}: it has {len(used)} columns, but --names gives {len(names)}. Name each one.")
-        for k, name in zip(named, names, strict=True):
-            tracks[k] = Track(*split_header(name), rate)
-        counter = None if counter in named and not is_counter(tracks[used[0]].name) else counter
-
-    times = [k for k in used if is_time(tracks[k].name, tracks[k].unit, is_first=k == used[0])]
-    clock = min(times, key=lambda k: not header.is_numeric[k], default=counter)
-    channels = [
-        k for k in used if k not in (*times, counter) and not _is_text(sample.to_series(k), header.is_numeric[k])
+    tracks = [Track(name, unit) for name, unit in zip(header.names, header.units, strict=True)]
+    used = [
+        k for k, own in enumerate(sample) if (tracks[k].name != unnamed(k) or own.count()) and k not in header.settings
     ]
-    for number, k in enumerate(channels, start=1):
+    if names and len(names) == len(used):
+        tracks = _renamed(tracks, used, names)
+    tracks = _with_roles(tracks, used, header, sample)
+    for k in (k for k in used if not tracks[k].is_channel and tracks[k].role == Role.SIGNAL):
+        cells = sample.to_series(k).drop_nulls()
+        if (
+            cells.dtype == pl.String
+            and cells.n_unique() > 2
+            and 2 * cells.str.contains(_NUMBER_IN_TEXT).sum() > len(cells)
+        ):
+            warn(f"{source}: '{tracks[k].name}' is left out, because its cells are text, such as '{cells[0]}'.")
+    signals = [k for k in used if tracks[k].is_channel and tracks[k].role in (Role.SIGNAL, Role.RAMP)]
+    if names and len(names) != len(used):
+        after_counter = used[1:] if used and tracks[used[0]].unit == STEPS else []
+        if len(names) not in (len(after_counter), len(signals)):
+            raise CutwiseError(f"{source}: it has {len(used)} columns, but --names gives {len(names)}. Name each one.")
+        tracks = _renamed(tracks, after_counter if len(names) == len(after_counter) else signals, names)
+        tracks = _with_roles(tracks, used, header, sample)
+    if names:  # a column that the user named is not doubted for its values
+        return [
+            replace(own, role=Role.SIGNAL) if own.role in _DOUBTS and own.name != unnamed(k) else own
+            for k, own in enumerate(tracks)
+        ]
+    for number, k in enumerate(signals, start=1):
         if tracks[k].name == unnamed(k):
             tracks[k] = replace(tracks[k], name=f"channel {number}")
-    if clock is not None and (clock == counter or _holds_clock_times(sample.to_series(clock))):
-        tracks[clock] = replace(tracks[clock], unit=STEPS if clock == counter else "s")
-    return [replace(track, clock=clock, is_channel=k in channels) for k, track in enumerate(tracks)]
+    return tracks
+
+
+def _renamed(tracks: list[Track], columns: list[int], names: Sequence[str]) -> list[Track]:
+    named = {k: Track(*split_header(name)) for k, name in zip(columns, names, strict=True)}
+    return [named.get(k, track) for k, track in enumerate(tracks)]
+
+
+def _with_roles(tracks: list[Track], used: list[int], header: Header, sample: pl.DataFrame) -> list[Track]:
+    """Which columns are channels, and which times each of them."""
+    tracks, values = [replace(track, is_channel=False) for track in tracks], {}
+    is_scope = len(used) > 1 and all(factor(tracks[k].unit, "V") for k in used[1:])
+    for k in used:
+        track, column = tracks[k], sample.to_series(k)
+        if holds_stamps(column):
+            values[k], tracks[k] = seconds_of(column).to_numpy(), replace(track, unit="s", role=Role.TIME)
+            continue
+        is_text = _is_text(column, header.is_numeric[k])
+        if track.unit is None or is_named_as_clock(track):  # one in newtons or mm is a signal, however it rises
+            values[k] = np.empty(0) if is_text else _first_values(column)
+            track = with_role(track, values[k], is_first=k == used[0])
+        if k == used[0] and track.role == Role.RAMP and is_scope and track.name.casefold() in ("x", "x-axis"):
+            track = replace(track, role=Role.TIME)  # against voltages alone, it is an oscilloscope's time axis
+        elif track.role == Role.RAMP and track.name == unnamed(k):
+            track = replace(track, role=Role.LIKELY_COUNTER)
+        tracks[k] = replace(track, is_channel=not is_text and track.role != Role.TIME)
+
+    clocks = _clocks(tracks, values, used)
+    rate, clock = stated_rate(header.above, has_times=bool(clocks)), next(iter(clocks), None)
+    if len(used) > 1 and tracks[first := used[0]].role != Role.TIME:
+        is_counter = tracks[first].name == unnamed(first) or is_named_for_counter(tracks[first].name)
+        is_counter |= (tracks[first].unit or "").casefold() in _COUNTER_UNITS
+        if is_counter and is_evenly_rising(_first_values(sample.to_series(first))):
+            tracks[first] = replace(tracks[first], unit=STEPS, is_channel=False, role=Role.COUNTER)
+            clock = first if clock is None else clock
+    return _with_own_clocks([replace(track, rate=rate, clock=clock) for track in tracks], clocks)
+
+
+def _first_values(column: pl.Series) -> np.ndarray:
+    return (column if column.dtype == pl.Float64 else parse_numbers(column)[0]).to_numpy()
+
+
+def _clocks(tracks: list[Track], values: dict[int, np.ndarray], used: list[int]) -> dict[int, float | None]:
+    """The columns that can time the others, the best first, with their rates in Hz where known."""
+    times = [k for k in used if tracks[k].role == Role.TIME]
+    named = [k for k in times if is_time(tracks[k].name, tracks[k].unit, is_first=k == used[0])]
+    if len(times) == len(named) < 2:
+        return dict.fromkeys(named)
+    paces = {k: pace for k in times if (pace := find_pace(values[k]))}
+    sizes = {k: factor(tracks[k].unit, "s") for k in times}
+    best = sorted(paces, key=lambda k: (not sizes[k], round(paces[k].doubt, 3), k not in named))
+    # With none even, the one that is named for time gets the blame.
+    blamed = sorted(named, key=lambda k: not len(values[k]))[:1]
+    return {k: 1 / (paces[k].step * size) if (size := sizes[k]) else None for k in best} or dict.fromkeys(blamed)
+
+
+def _with_own_clocks(tracks: list[Track], clocks: dict[int, float | None]) -> list[Track]:
+    """Where channels at different rates each have a time column beside them."""
+    rates = {k: rate for k, rate in sorted(clocks.items()) if rate}
+    channels = [k for k, track in enumerate(tracks) if track.is_channel]
+    if len(rates) < 2 or not channels or same_rate(min(rates.values()), max(rates.values()), 0.05):
+        return tracks
+    side = 1 if min(rates) < channels[0] else -1  # the times stand before their channels, or after
+    own = {k: min(rates, key=lambda clock: (side * (k - clock) < 0, abs(k - clock))) for k in channels}
+    if len(set(own.values())) < 2:
+        return tracks
+    return [replace(track, clock=own[k], rate=rates[own[k]]) if k in own else track for k, track in enumerate(tracks)]
 
 
 def _is_text(column: pl.Series, is_numeric: bool) -> bool:
@@ -62,24 +133,10 @@ def _is_text(column: pl.Series, is_numeric: bool) -> bool:
     return bool(is_word.sum() > 4 * values.count())
 
 
-def _holds_clock_times(column: pl.Series) -> bool:
-    return column.dtype.is_temporal() or (column.dtype == pl.String and bool(column.str.contains(_CLOCK_TIME).any()))
-
-
-def _stated_rate(header: Header) -> float | None:
-    """From a line such as DynoWare's `Sampling rate [Hz]:,10000`. It must name its unit."""
-    for match in filter(None, (_STATED_RATE.search(" ".join(row)[:200]) for row in header.above)):
-        if size := factor(match["before"] or match["after"], "Hz"):
-            return float(match["number"].replace(",", ".")) * size or None
-    return None
-
-
 def as_floats(column: pl.Series, name: str, place: Callable[[int], str]) -> np.ndarray:
     """ABSENT where a cell is empty. Times of day become seconds."""
-    if column.dtype == pl.Duration:
-        column = column.dt.total_nanoseconds() / 1e9
-    elif column.dtype.is_temporal():
-        column = column.cast(pl.Time).cast(pl.Int64) / 1e9
+    if column.dtype.is_temporal():
+        column = seconds_of(column)
     elif column.dtype == pl.String:
         column = _parsed(column, name, place)
     column = column.cast(pl.Float64)
@@ -90,15 +147,8 @@ def _parsed(cells: pl.Series, name: str, place: Callable[[int], str]) -> pl.Seri
     values = cells.cast(pl.Float64, strict=False)
     if values.null_count() == cells.null_count():
         return values
-    hours, minutes, seconds = (
-        cells.str.extract(_CLOCK_TIME, k).str.replace(",", ".").cast(pl.Float64) for k in (1, 2, 3)
-    )
     # PicoScope writes a sample that is over its range as infinity.
-    values = (
-        cells.str.replace("\u221e", "inf")
-        .cast(pl.Float64, strict=False)
-        .fill_null(hours * 3600 + minutes * 60 + seconds)
-    )
+    values = cells.str.replace("\u221e", "inf").cast(pl.Float64, strict=False).fill_null(seconds_of(cells))
     if len(wrong := (values.is_null() & parse_numbers(cells)[1]).arg_true()):
         raise CutwiseError(
             f"{place(wrong[0])}, column '{name}': '{cells[wrong[0]][:40]}' is not a number. Correct the cell, or leave "

@@ -9,13 +9,16 @@ import numpy as np
 import polars as pl
 
 from cutwise.errors import CutwiseError, listing
-from cutwise.units import split_header
+from cutwise.units import split_header, stem
 
 FORMULA_START = r"[=+\-@\t\r]"  # what makes a spreadsheet run a CSV cell
 EMPTY_WORDS = (
     "",
     "-",
     "--",
+    "---",
+    "*",
+    ".",
     "\u2013",
     "\u2014",
     "na",
@@ -24,7 +27,7 @@ EMPTY_WORDS = (
     "nan",
     "-nan",
     "null",
-)  # what people type for "no number"
+)  # what people type for "no number"; Minitab writes `*`, and JMP and SAS `.`
 
 _FEW_CELLS = 200  # for so few, as in a live cut's row, starting polars' engine costs more than the work
 
@@ -37,10 +40,14 @@ def as_tuple(texts: Texts) -> tuple[str, ...]:
 
 def find_column(headers: Iterable[str], *names: str, source: str) -> str | None:
     """The header that the first matching name means, with or without its unit; the exact spelling wins."""
-    parts = {header: split_header(header) for header in headers}
+    whole = {header: split_header(header) for header in headers}
+    stems: dict[str, tuple[str, str | None]] = {
+        header: (stem(header), None) for header, (name, _) in whole.items() if name.endswith((")", "]"))
+    }
     for wanted in names:
-        # The brackets of `Excitation (Trigger)` may be part of its name.
-        for spelling, (name, unit) in product((_exact, _folded), (split_header(wanted), (wanted.strip(), None))):
+        # The brackets of `Excitation (Trigger)` may be part of its name, and may be left out if no other is so named.
+        ways = product((whole, stems), (_exact, _folded), (split_header(wanted), (wanted.strip(), None)))
+        for parts, spelling, (name, unit) in ways:
             found = [
                 header
                 for header, (own_name, own_unit) in parts.items()

@@ -9,10 +9,12 @@ import numpy as np
 
 from cutwise.errors import CutwiseError, collecting_warnings
 from cutwise.io import formats, limits
+from cutwise.io.blocks import is_repeat
+from cutwise.io.clocks import is_time
 from cutwise.io.columnar import frame_source, parquet_source
 from cutwise.io.formats import Dialect
 from cutwise.io.paths import PathLike
-from cutwise.io.source import STEPS, Block, Source
+from cutwise.io.source import STEPS, Block, Role, Source
 from cutwise.io.text.cells import without_totals
 from cutwise.io.text.file import TextFile
 from cutwise.io.text.lvm import is_lvm, lvm_source
@@ -22,7 +24,7 @@ from cutwise.units import split_header
 
 _BLOCKS_AHEAD = 10  # enough to keep reading while the kernels load
 _FEWEST_BYTES_AHEAD = 2**22  # a smaller file is one block, and a thread would only cost time
-_FEWEST_UNTIMED_SAMPLES = 1000
+_FEWEST_TIMED_SAMPLES, _FEWEST_UNTIMED_SAMPLES = 100, 1000
 
 
 @contextmanager
@@ -79,8 +81,12 @@ def _holds_samples(file: Source) -> bool:
     except CutwiseError:
         return clock is not None
     if clock and clock.unit != STEPS:
+        # A short table of trials may have a column of dates, or of minutes cut.
+        if len(values) < _FEWEST_TIMED_SAMPLES and not is_time(clock.name, clock.unit, is_first=first.clock == 0):
+            return False
         return bool(np.mean(np.diff(values) < 0) < 0.02 if len(values) > 1 else True)
-    return len(values) >= _FEWEST_UNTIMED_SAMPLES and len(channels) + bool(clock) >= len(file.tracks) - 1
+    texts = sum(not track.is_channel and track.role == Role.SIGNAL for track in file.tracks)
+    return len(values) >= _FEWEST_UNTIMED_SAMPLES and texts <= 1
 
 
 def _open_table(path: PathLike, kind: str, names: Sequence[str], dialect: Dialect) -> Source:
@@ -90,6 +96,7 @@ def _open_table(path: PathLike, kind: str, names: Sequence[str], dialect: Dialec
         from cutwise.io.workbook import read_sheet
 
         header, cells = read_sheet(path, dialect)
+        cells = cells.filter(~is_repeat(cells, header))
         return frame_source(header, without_totals(cells, path), names, path)
     file = TextFile(path, dialect.encoding)
     return _renamed(lvm_source(file), names, path) if is_lvm(file) else text_source(file, names, dialect.decimal_mark)
@@ -116,6 +123,8 @@ def _open_instrument(path: PathLike, kind: str, stack: ExitStack) -> Source:
 def _renamed(source: Source, names: Sequence[str], path: PathLike) -> Source:
     tracks = list(source.tracks)
     channels = [k for k, track in enumerate(tracks) if track.is_channel]
+    if len(names) != len(channels):
+        channels = [k for k in channels if tracks[k].role in (Role.SIGNAL, Role.RAMP)]
     if names and len(names) != len(channels):
         raise CutwiseError(f"{path}: it has {len(channels)} channels, but --names gives {len(names)}. Name each one.")
     for k, (name, unit) in zip(channels, map(split_header, names), strict=False):

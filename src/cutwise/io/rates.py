@@ -9,7 +9,7 @@ from cutwise.units import factor
 
 GIVEN = "given"
 _TOLERANCE = 1e-3
-_SLOWEST_ASSUMED = 10.0  # Hz
+SLOWEST_ASSUMED = 10.0  # Hz: a time with no unit is in seconds if that gives at least this
 
 
 def check_rate(rate: float | None) -> None:
@@ -28,7 +28,7 @@ def settle_rate(
     rate, origin, doubt = stated, "stated in the file", rounding
     if clock and pace and (seconds := factor(clock.unit or "s", "s")):
         timed = 1 / (pace.step * seconds)
-        is_plausible = clock.unit or (timed >= _SLOWEST_ASSUMED * (1 - 1e-9) and not stated)
+        is_plausible = clock.unit or (timed >= SLOWEST_ASSUMED * (1 - 1e-9) and not stated)
         if is_plausible and not (stated and abs(timed / stated - 1) <= pace.doubt + 1e-9):
             if stated and not same_rate(stated, timed, rounding):  # an export of every nth sample
                 warn(f"{source}: its header says {stated:g} Hz, but '{clock.name}' gives {timed:g} Hz, which is used.")

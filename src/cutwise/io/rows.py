@@ -9,6 +9,7 @@ import polars as pl
 
 from cutwise.errors import CutwiseError
 from cutwise.io.columns import as_text, as_tuple, parse_numbers, require_column
+from cutwise.io.variables import check_spelling
 
 _CONDITION = re.compile(r"(.+?)(==|!=|<=|>=|<|>|=)(.*)")
 _COMPARISONS = {
@@ -44,4 +45,5 @@ def _meets(table: pl.DataFrame, condition: str, source: str) -> pl.Series:
         return pl.Series([compare is operator.ne] * len(values)).zip_with(values.is_null(), compare(values, wanted))
     if compare not in (operator.eq, operator.ne):
         raise CutwiseError(f"{source}: '{condition}' compares text by size. Use == or !=, or a column of numbers.")
+    check_spelling(column, source)
     return compare(as_text(column).fill_null("").str.to_lowercase(), value.lower())

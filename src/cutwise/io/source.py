@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
-
-from cutwise.units import factor
 
 Block = Sequence[np.ndarray]  # an equally long array of floats for each track
 
@@ -17,8 +16,15 @@ FULL_SCALE = "full scale"  # the unit of sound
 # No sample at all, as in an empty cell: a NaN told from a recorded one by its last bit.
 ABSENT = float(np.uint64(0x7FF8_0000_0000_0001).view(np.float64))
 
-_TIME_NAMES = ("time", "zeit", "timestamp", "tiempo", "temps", "tempo", "time_s", "datetime", "\u65f6\u95f4")
-_COUNTER_NAMES = ("sample", "samples", "index", "no", "no.", "nr", "#", "__index_level_0__")
+
+class Role(Enum):
+    """What a column is, by its name and first values. `--channels` may name a counter all the same."""
+
+    SIGNAL = auto()
+    RAMP = auto()  # a signal that rises in even steps, as a time would
+    LIKELY_COUNTER = auto()  # by its values alone
+    COUNTER = auto()
+    TIME = auto()
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,7 @@ class Track:
     group: str = ""
     clock: int | None = None  # the track that holds this one's times
     is_channel: bool = True
+    role: Role = Role.SIGNAL
 
 
 @dataclass(frozen=True)
@@ -44,17 +51,6 @@ class Source:
 
 def is_absent(values: np.ndarray) -> np.ndarray:
     return values.view(np.uint64) == np.float64(ABSENT).view(np.uint64)
-
-
-def is_time(name: str, unit: str | None, *, is_first: bool = False) -> bool:
-    """A column named for time, or a first column in a unit of time. `T [C]` is neither."""
-    is_in_time = factor(unit, "s") is not None
-    is_short = (name == "t" and (is_in_time or unit is None)) or (name == "T" and is_in_time)
-    return name.casefold() in _TIME_NAMES or is_short or (is_first and is_in_time)
-
-
-def is_counter(name: str) -> bool:
-    return name.casefold() in _COUNTER_NAMES
 
 
 def read_slices(slicers: Sequence[Callable[[slice], Any]], lengths: Sequence[int]) -> Iterator[Block]:

@@ -9,6 +9,7 @@ import polars as pl
 
 from cutwise.errors import CutwiseError
 from cutwise.io import formats, limits
+from cutwise.io.blocks import joined_blocks
 from cutwise.io.columns import as_text, parse_numbers, unnamed
 from cutwise.io.formats import Dialect
 from cutwise.io.header import Header
@@ -51,21 +52,22 @@ def read_cells(path: PathLike, dialect: Dialect) -> pl.DataFrame:
         from cutwise.io.workbook import read_sheet
 
         header, cells = read_sheet(path, dialect)
-        return _tidy(_named(cells, _headers(header, path), path), NumberStyle("", ".", "."), path)
+        return _tidy(_named(*_under(header, cells, path), path), NumberStyle("", ".", "."), path)
     file = TextFile(path, dialect.encoding, head_bytes=_HEAD_BYTES)
     if separator := ansys_separator(file.head):
         headers, cells = read_design_points(file.decode(b"".join(file.pieces())), separator, path)
     else:
         layout = find_layout(file)
-        separator, headers = layout.separator, _headers(layout.header, path)
-        cells, _ = split_cells(file.decode(b"".join(file.pieces(layout.first_line))), layout, layout.first_line, path)
+        separator, text = layout.separator, layout.separated(file.decode(b"".join(file.pieces(layout.first_line))))
+        cells, _ = split_cells(text, layout, layout.first_line, path, keeps_repeats=True)
+        cells, headers = _under(layout.header, cells, path)
     return _tidy(_named(cells, headers, path), NumberStyle(separator, dialect.decimal_mark), path)
 
 
-def _headers(header: Header, path: PathLike) -> list[str]:
+def _under(header: Header, cells: pl.DataFrame, path: PathLike) -> tuple[pl.DataFrame, list[str]]:
     if not header.is_named:
         raise CutwiseError(f"{path}: no row above the numbers names its {len(header.names)} columns. Add a header.")
-    return header.labels
+    return joined_blocks(cells, header, path)
 
 
 def _named(cells: pl.DataFrame, headers: list[str], path: PathLike) -> pl.DataFrame:

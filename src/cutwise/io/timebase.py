@@ -38,15 +38,21 @@ def find_pace(times: np.ndarray) -> Pace | None:
     for shortest, longest in [(-1.0, 5.0)] * bool(is_rough and len(steps) >= _FEWEST_FOR_ROUGH) + [(0.49, 1.51)]:
         usual = steps[(steps > shortest * tick) & (steps < longest * tick)]
         if len(usual) >= (1 - _MOST_BREAKS) * len(steps) and usual.min() > -0.9 * tick and usual.sum() > 0:
-            step = float(usual.mean())
+            step = _shortest(float(usual.mean()), 2 * np.spacing(np.nanmax(np.abs(times))) / len(usual))
             stray = float(np.ptp(np.cumsum(usual - step)))
             if stray <= 2.5 * tick + (shortest > 0) * _WANDER * step * len(usual):
                 return Pace(step, stray / (step * len(usual)), shortest * tick, longest * tick, 2.5 * tick)
     return None
 
 
+def _shortest(step: float, doubt: float) -> float:
+    """With the fewest digits that fit. A float keeps few of those of a time since 1970."""
+    return next((own for digits in range(15) if abs((own := float(f"{step:.{digits}e}")) - step) <= doubt), step)
+
+
 def is_evenly_rising(values: np.ndarray) -> bool:
     """Whether a column with no name is time."""
+    values = values[~np.isnan(values)]
     return len(values) >= 4 and bool((np.diff(values) >= 0).all()) and find_pace(values) is not None
 
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import polars as pl
 
+from cutwise.errors import warn
+from cutwise.io.variables import spelling_fault
 from cutwise.report.blocks import Section, Summary, Table
 from cutwise.units import split_header
 
@@ -14,6 +16,8 @@ Contents = tuple[dict[str, Any], Summary]  # for `--json`, and for people
 def table_contents(table: pl.DataFrame, path: Path) -> Contents:
     columns = []
     for column in table:
+        if fault := spelling_fault(column):
+            warn(f"{path}, {fault}")
         (name, unit), is_number = split_header(column.name), column.dtype.is_numeric()
         columns.append({
             "name": name,

@@ -8,7 +8,7 @@ import polars as pl
 
 from cutwise.errors import CutwiseError, listing
 from cutwise.io.columns import as_text, find_column, numbers, require_column
-from cutwise.io.variables import category_keys, conversion, holds_numbers
+from cutwise.io.variables import category_keys, check_spelling, conversion, holds_numbers
 from cutwise.units import join_header, split_header
 
 _MOST_CATEGORIES = 50
@@ -71,6 +71,7 @@ def describe_factor(cells: Cells, header: str, *, is_categorical: bool) -> Facto
     column = cells.table[header]
     if not is_categorical and column.dtype not in (pl.Categorical, pl.Enum) and holds_numbers(column):
         return Factor(header)
+    check_spelling(column, cells.source)
     keys = category_keys(column)
     firsts = (keys.is_first_distinct() & keys.is_not_null()).arg_true()
     if len(firsts) > _MOST_CATEGORIES or len(firsts) == len(column):

@@ -97,7 +97,8 @@ def measure_cuts(
     is_recorded = bool(study.files) or (has_cut_columns(study) and not is_classified)
     leave_out = [*labels.headers, *(cut_columns(study.headers) if is_recorded else ())]
     columns = [] if is_classified and is_recorded else usable_columns(study, leave_out=leave_out)
-    if not columns and not is_recorded:
+    has_ages = study.time is not None or not np.isnan(study.cut_numbers).all()
+    if not columns and not is_recorded and (is_classified or not has_ages):
         raise CutwiseError(
             f"{study.source}: there is nothing to learn from. Add a 'file' column, or columns of features."
         )

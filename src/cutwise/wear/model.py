@@ -69,7 +69,7 @@ class WearModel:
             raise CutwiseError("--windows-per-cut must be at least 1.")
         edges, windowing = state_edges(self.limit, self.edges), Windowing(self.window, self.hop, self.whole)
         if not isinstance(study, Study):
-            study = read_study(study, tool=self.tool, dialect=self.reading.dialect)
+            study = read_study(study, tool=self.tool, wear=as_tuple(self.wear), dialect=self.reading.dialect)
         fix = "Correct --ignore."
         study = study.without(
             [require_column(study.headers, name, source=study.source, fix=fix) for name in as_tuple(self.ignore)]
@@ -100,7 +100,7 @@ class WearModel:
         """One study's file, or one tool's recordings in cutting order."""
         tool, dialect, paths = tool or self.tool, dialect or Dialect(), expand(paths)
         if len(paths) == 1 and (isinstance(self.fitted_.inputs, ReadyFeatures) or is_study(paths[0], tool, dialect)):
-            return read_study(paths[0], tool=tool, where=where, dialect=dialect)
+            return read_study(paths[0], tool=tool, wear=as_tuple(self.wear), where=where, dialect=dialect)
         if where:
             raise CutwiseError("--where chooses a study's rows, and these are recordings. Leave it out.")
         return study_of_recordings(paths)
@@ -131,7 +131,7 @@ class WearModel:
         """
         stream = self.stream(use_measured=use_measured, reading=reading)
         if isinstance(study, pl.DataFrame):
-            study = read_study(study, tool=self.tool)
+            study = read_study(study, tool=self.tool, wear=as_tuple(self.wear))
         elif not isinstance(study, Study):
             paths = study if isinstance(study, Sequence) and not isinstance(study, str) else [study]
             study = self.read(paths, dialect=reading.dialect if reading else None)

@@ -12,10 +12,10 @@ import polars as pl
 from cutwise.errors import CutwiseError, listing
 from cutwise.io.columns import as_text, find_column, require_column
 from cutwise.io.recordings import Reading
-from cutwise.io.variables import category_keys, conversion, holds_numbers
+from cutwise.io.variables import category_keys, check_spelling, conversion, holds_numbers
 from cutwise.runtime import progress
 from cutwise.signals.frames import force_weights
-from cutwise.units import split_header
+from cutwise.units import split_header, stem
 from cutwise.wear.evidence import Evidence
 from cutwise.wear.feature_names import parse_feature
 from cutwise.wear.health import Health, dead_level
@@ -149,7 +149,7 @@ def split_conditions(study: Study, columns: list[Column], *, is_recorded: bool) 
 
 def _is_setting(study: Study, header: str, values: np.ndarray, levels: int) -> bool:
     name, unit = split_header(header)
-    if _CONDITION_NAME.fullmatch(name) or (unit or "").lower() in _CONDITION_UNITS:
+    if _CONDITION_NAME.fullmatch(stem(header)) or (unit or "").lower() in _CONDITION_UNITS:
         return True
     if parse_feature(name).channel != name:  # `Fx_rms` is measured, however few values it takes
         return False
@@ -168,6 +168,7 @@ def _describe(study: Study, header: str) -> Column:
     cells = study.others[header]
     if holds_numbers(cells) and header.strip().lower() != "operation":
         return Column(header, ())
+    check_spelling(cells, study.source)
     categories = _categories(cells).unique().sort()
     if len(categories) > _MOST_CATEGORIES or len(categories) == len(cells) > _ENOUGH_TO_REPEAT:
         raise CutwiseError(

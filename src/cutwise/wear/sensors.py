@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from cutwise.errors import CutwiseError, collecting_warnings, listing
-from cutwise.io.channels import scales_of
+from cutwise.io.channels import choose_channels, scales_of
 from cutwise.io.formats import Dialect
 from cutwise.io.rates import GIVEN, same_rate
 from cutwise.io.recordings import AUTO, NONE, Reading, Stream, unit_after_scaling
@@ -199,6 +199,8 @@ def learn_sensors(
     unscaled = replace(reading, scale={})
     with collecting_warnings(), cut_file(study, 0, unscaled).open() as first:
         gains = scales_of(first.file, first.tracks, reading.scale, first.source)
+    if not reading.channels:  # from now on they are asked for by name, so only this choice can say what it leaves out
+        choose_channels(first.file, (), first.source, with_settings=False)
     channels = tuple(
         Channel(name, unit_after_scaling(unit) if gain else unit, unit, gain or 1.0)
         for name, unit, gain in zip(first.channels, first.units, gains, strict=True)

@@ -17,7 +17,9 @@ from cutwise.io.opening import column_names
 from cutwise.io.paths import PathLike
 from cutwise.io.rows import select_rows
 from cutwise.io.tables import read_cells
-from cutwise.units import factor, split_header
+from cutwise.io.variables import check_spelling
+from cutwise.runtime import progress
+from cutwise.units import factor, split_header, stem
 
 SIMULATED = "simulated"  # a study whose tools' names all start so is labelled so wherever it shows
 ONE_TOOL = "tool"  # the name of the tool of bare recordings
@@ -101,18 +103,25 @@ def read_study(
     study: PathLike | pl.DataFrame,
     *,
     tool: str | None = None,
+    wear: Sequence[str] = (),
     where: Sequence[str] | str = (),
     dialect: Dialect | None = None,
 ) -> Study:
-    """Read a study from a file, or from a table whose `file` paths start at the working folder."""
+    """Read a study from a file, or from a table whose `file` paths start at the working folder.
+
+    `wear` names the columns of wear, which in a table with no tools' column are one for each tool.
+    """
     if isinstance(study, pl.DataFrame):
         source, folder, cells = "the study", Path(), study
     else:
         source, folder, cells = str(study), Path(study).parent, read_cells(study, dialect or Dialect())
     table, rows = select_rows(cells, where, source=source)
-    tool = require_column(
-        table.columns, tool or "tool", "tool", source=source, fix="Name the tools' column with --tool."
-    )
+    if not tool and _is_wide(table.columns, wear, source):
+        table, rows = _by_tool(table, rows, wear, source)
+        cells, where = table, ()
+    fix = "Name the tools' column with --tool or, if each tool has a column of wear, name those with --wear."
+    tool = require_column(table.columns, tool or "tool", "tool", source=source, fix=fix)
+    check_spelling(table[tool], source)
     cut, time, file, rate = (
         find_column(table.columns, name, source=source) for name in ("cut", "time", "file", "rate")
     )
@@ -158,6 +167,29 @@ def read_study(
     return replace(read, cuts=pl.Series("cut", counts))
 
 
+def _is_wide(headers: list[str], wear: Sequence[str], source: str) -> bool:
+    """Only an age may stand beside the wear. Signals beside it would be one tool's, and the columns its flutes."""
+    is_alone = len(wear) > 1 and len(headers) <= len(wear) + 2
+    ages = sum(find_column(headers, name, source=source) is not None for name in ("time", "cut")) if is_alone else 0
+    return is_alone and len(headers) - len(wear) <= max(1, ages) and not {"tool", "file"} & set(map(tool_key, headers))
+
+
+def _by_tool(
+    table: pl.DataFrame, rows: np.ndarray, wear: Sequence[str], source: str
+) -> tuple[pl.DataFrame, np.ndarray]:
+    """A row for each cut of each tool, up to its last measurement. Its own column holds its wear."""
+    headers = list(
+        dict.fromkeys(require_column(table.columns, name, source=source, fix="Correct --wear.") for name in wear)
+    )
+    parts = []
+    for header in headers:
+        measured = np.flatnonzero(~np.isnan(numbers(table[header], source=source, rows=rows)))
+        own = pl.DataFrame([column for column in table if column.name == header or column.name not in headers])
+        parts.append(own.head(measured.max(initial=0) + 1).with_columns(tool=pl.lit(split_header(header)[0])))
+    progress.note(f"{source} has no 'tool' column, so each of the {len(headers)} columns of wear is taken as one tool.")
+    return pl.concat(parts, how="diagonal"), np.concatenate([rows[: part.height] for part in parts])
+
+
 def tool_key(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().lower()
 
@@ -189,7 +221,7 @@ def whole_if_possible(text: pl.Series) -> pl.Series:
 
 def is_about_wear(header: str) -> bool:
     """Whether a column is the answer in some form (`VB max`, `wear flute 2`), and so never an input."""
-    name = split_header(header)[0].lower()
+    name = stem(header).lower()
     return re.search(r"wear|^state$|^vb[\W_]*(max|mean|avg|[bcn]|\d+)?$", name) is not None
 
 

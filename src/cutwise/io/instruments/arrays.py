@@ -13,8 +13,9 @@ import numpy as np
 
 from cutwise.errors import CutwiseError
 from cutwise.io import limits
+from cutwise.io.clocks import is_named_as_clock, is_time, with_role
 from cutwise.io.paths import PathLike, natural_order, open_input
-from cutwise.io.source import STEPS, Source, Track, is_time, read_slices
+from cutwise.io.source import STEPS, Role, Source, Track, read_slices
 from cutwise.io.timebase import is_evenly_rising
 from cutwise.units import split_header
 
@@ -23,6 +24,7 @@ Slicer = Callable[[slice], Any]
 
 _RATE = re.compile(r"(fs|sr|rate|samp(le|ling)?(rate|freq|frequency))(hz)?")
 _STEP = re.compile(r"dt|tinterval|deltat|wfincrement|samp(le|ling)(interval|period)")
+FIRST_VALUES = 1000  # by which a time or a counter is known
 _MOST_NARROW = 16  # columns of a matrix that is channels whatever its length
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 
@@ -117,7 +119,7 @@ def _source(arrays: Mapping[str, Any], facts: dict[str, dict[str, Any]], path: P
         if (
             len(own) > 1
             and array.dtype.names is None
-            and is_evenly_rising(np.asarray(own[0][1](slice(0, 1000)), float))
+            and is_evenly_rising(np.asarray(own[0][1](slice(0, FIRST_VALUES)), float))
         ):
             unit = own[0][0].unit if is_time(own[0][0].name, own[0][0].unit) else STEPS
             own = [(replace(track, clock=len(tracks)), slicer) for track, slicer in own]
@@ -125,7 +127,7 @@ def _source(arrays: Mapping[str, Any], facts: dict[str, dict[str, Any]], path: P
         tracks += [track for track, _ in own]
         slicers += [slicer for _, slicer in own]
         limits.check_limit(len(tracks), limits.CHANNELS, "channels", path)
-    tracks = with_clocks(tracks)
+    tracks = with_clocks(tracks, lambda k: slicers[k](slice(0, FIRST_VALUES)))
     return Source(
         tracks, lambda chosen: read_slices([slicers[k] for k in chosen], [tracks[k].length or 0 for k in chosen])
     )
@@ -151,9 +153,13 @@ def _unpacked(slicer: Slicer, facts: Facts, column: int, width: int, place: str,
     return np.where(is_missing, np.nan, stored.astype(float) * gain + offset)
 
 
-def with_clocks(tracks: list[Track]) -> list[Track]:
+def with_clocks(tracks: list[Track], first_values: Callable[[int], Any]) -> list[Track]:
     """A track named for time times those of its length, the nearest in the tree first."""
-    clocks = [k for k, track in enumerate(tracks) if is_time(track.name.rpartition("/")[2], track.unit)]
+    tracks = [
+        with_role(track, np.asarray(first_values(k), float)) if is_named_as_clock(track) else track
+        for k, track in enumerate(tracks)
+    ]
+    clocks = [k for k, track in enumerate(tracks) if track.role == Role.TIME]
 
     def clock_of(track: Track) -> int | None:
         place = track.group, track.name.rpartition("/")[0]
@@ -212,9 +218,15 @@ def _columns(name: str, array: Any, facts: Facts) -> Iterator[tuple[str, str | N
             if is_tall
             else f"{name}[{k},:]"
         )
-        label, unit = split_header(own)
+        group, slash, leaf = own.rpartition("/") if own == name else ("", "", own)
+        label, unit = split_header(leaf)
         # netCDF gives times as `seconds since 2024-03-04`.
-        yield label, unit or units[k].partition(" since ")[0] or None, max(shape), partial(_column, array, k, is_tall)
+        yield (
+            group + slash + label,
+            unit or units[k].partition(" since ")[0] or None,
+            max(shape),
+            partial(_column, array, k, is_tall),
+        )
 
 
 def _texts(facts: Facts, keys: tuple[str, ...], width: int) -> list[str]:

@@ -13,7 +13,7 @@ from nptdms import TdmsFile
 from nptdms.log import log_manager
 
 from cutwise.errors import CutwiseError
-from cutwise.io.instruments.arrays import with_clocks
+from cutwise.io.instruments.arrays import FIRST_VALUES, with_clocks
 from cutwise.io.paths import PathLike, open_input
 from cutwise.io.source import PLACEHOLDER_STEP, Block, Source, Track, read_slices
 from cutwise.units import factor
@@ -47,7 +47,11 @@ def tdms_source(path: PathLike) -> Iterator[Source]:
                         )
                 return read_slices([_Chunks(channels[k]).take for k in chosen], [len(channels[k]) for k in chosen])
 
-            tracks = with_clocks([_track(channel) for channel in channels])
+            def first_values(k: int) -> np.ndarray:
+                count = min(FIRST_VALUES, len(channels[k]))
+                return _Chunks(channels[k]).take(slice(0, count)) if count else np.empty(0)
+
+            tracks = with_clocks([_track(channel) for channel in channels], first_values)
             yield Source(tracks, read, is_cut_short=is_torn or file.file_status.incomplete_final_segment)
 
 

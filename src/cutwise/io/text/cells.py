@@ -9,15 +9,18 @@ from cutwise.errors import CutwiseError, warn
 from cutwise.io.columns import FORMULA_START
 from cutwise.io.header import RULE
 from cutwise.io.text.layout import SPACES, Layout, split_lines
+from cutwise.io.variables import DITTO_FAULT
 
 _TOTALS = r"(?i)^(grand )?(totals?|sum|summe|gesamt|mean|average|avg|mittelwert|std\.? ?dev\.?)\s*:?$"
 _COMMENT = r"^[#%]( |$)"
 
 
-def split_cells(text: str, layout: Layout, first_line: int, source: object) -> tuple[pl.DataFrame, np.ndarray]:
+def split_cells(
+    text: str, layout: Layout, first_line: int, source: object, *, keeps_repeats: bool = False
+) -> tuple[pl.DataFrame, np.ndarray]:
     """Stripped cells, null where empty, in columns named "0", "1", ...; and each row's line, from 1.
 
-    Comments, underlines and repeats of the header are left out.
+    Comments and underlines are left out. So are repeats of the header, unless `keeps_repeats` and they fit its width.
     """
     rows, lines = _rows(text.removesuffix("\n").split("\n"), layout, first_line, source)
     row, first = pl.col("row"), pl.col("row").list.first().str.strip_chars()
@@ -31,8 +34,8 @@ def split_cells(text: str, layout: Layout, first_line: int, source: object) -> t
     is_lone = row.list.len() == 1
     dropped = doubtful.filter(
         first.is_in(list(layout.labels))
-        | joined.is_in(repeats)
-        | joined.str.contains(RULE) & ~joined.str.contains("^(- )+-$")
+        | joined.is_in(repeats) & (row.list.len() > len(layout.header.names) * keeps_repeats)
+        | joined.str.contains(RULE) & ~joined.str.contains(r"^([-*] )+[-*]$")
         | first.str.contains(_COMMENT)
         | is_lone & first.str.contains("^#[^N]")
     )["index"]
@@ -61,9 +64,12 @@ def _rows(lines: list[str], layout: Layout, first_line: int, source: object) -> 
         ends, rows = [0], []
         try:
             for end, cells in split_lines(lines, layout.separator, strict=True):
+                if end > ends[-1] + 1 and _has_lone_quote(lines[end - 1], layout):
+                    _refuse_ditto(lines, ends[-1], layout, first_line, source)
                 ends.append(end)
                 rows.append(cells)
         except csv.Error:
+            _refuse_ditto(lines, ends[-1], layout, first_line, source)
             raise CutwiseError(
                 f"{source}, line {first_line + ends[-1] + 1}: a quoted cell does not end with its quote. Correct it."
             ) from None
@@ -71,6 +77,16 @@ def _rows(lines: list[str], layout: Layout, first_line: int, source: object) -> 
     text = pl.Series("row", lines).str
     split = text.extract_all(r"[^ \t]+") if layout.separator == SPACES else text.split(layout.separator)
     return split.to_frame(), first_line + 1 + np.arange(len(lines))
+
+
+def _has_lone_quote(line: str, layout: Layout) -> bool:
+    return '"' in map(str.strip, line.split(layout.separator))
+
+
+def _refuse_ditto(lines: list[str], k: int, layout: Layout, first_line: int, source: object) -> None:
+    """To a CSV reader, two ditto marks are the quotes around one long cell."""
+    if _has_lone_quote(lines[k], layout):
+        raise CutwiseError(f"{source}, line {first_line + k + 1}: {DITTO_FAULT.format(chr(34))}")
 
 
 def without_totals(cells: pl.DataFrame, source: object) -> pl.DataFrame:

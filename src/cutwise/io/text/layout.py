@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from cutwise.errors import CutwiseError
-from cutwise.io.header import SAMPLE_ROWS, Header, Row, find_header
+from cutwise.io.clocks import TIME_OF_DAY
+from cutwise.io.header import SAMPLE_ROWS, Header, find_header
+from cutwise.io.notes import Row
 from cutwise.io.text.file import TextFile
 from cutwise.io.typed_numbers import is_number
 
@@ -16,6 +18,12 @@ SPACES = " "
 _SEPARATORS = ("\t", ";", "|", ",", SPACES)  # on a tie, the one least likely to stand inside a cell
 _SAMPLE_CHARACTERS, _FEWEST_ALIKE = 2**15, 24
 _WITHOUT_NUMBERS = str.maketrans("123456789", "0" * 9, "+-.")
+# A serial monitor starts each line with its own time, as in `08:00:00.020 -> 2.4,0.8`. An offset from UTC is no number.
+_STAMP = re.compile(
+    rf"^\[?(?P<stamp>(?:[\d./-]{{6,10}}[ T])?{TIME_OF_DAY})"
+    r"(?:\] +| *-?> *|: +|(?P<bare> +)(?![+-][01]\d:?[03]0\b)(?=[+-]?\d))",
+    re.MULTILINE,
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,14 @@ class Layout:
     first_line: int  # of the data, from 0
     labels: frozenset[str] = field(default_factory=frozenset)  # first cells of the lines that start a new block
     has_quotes: bool = True
+    has_stamps: bool = False  # at the start of each line, with no separator after them
+
+    def separated(self, text: str) -> str:
+        return _separated(text, self.separator) if self.has_stamps else text
+
+
+def _separated(text: str, separator: str) -> str:
+    return _STAMP.sub(lambda match: match["stamp"].replace(",", ".").replace(" ", "_") + separator, text)
 
 
 def split_lines(lines: Iterable[str], separator: str, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
@@ -39,17 +55,22 @@ def find_layout(file: TextFile) -> Layout:
     sizes = accumulate(map(len, file.head[:SAMPLE_ROWS]))
     count = max(SAMPLE_ROWS // 4, sum(size < _SAMPLE_CHARACTERS for size in sizes))
     lines = _telling([line.replace("\0", "") for line in file.head[:count]])
+    stamps = list(filter(None, map(_STAMP.match, lines)))
+    has_stamps = 2 * len(stamps) > len(lines)
     try:
         if stated := re.fullmatch(r'"?sep=(.)"?[,;\t]*', lines[0], re.IGNORECASE):
             separator, lines[0] = stated[1], ""
         else:
-            separator = _separator(lines)
+            separator = _separator([_STAMP.sub("", line) for line in lines] if has_stamps else lines)
+        if has_stamps := has_stamps and not (separator == SPACES and any(match["bare"] for match in stamps)):
+            lines = [_separated(line, separator) for line in lines]
         numbered = list(split_lines(lines, separator))
     except csv.Error as failure:
         raise CutwiseError(f"{file.path}: cannot be read as a table ({failure}). Check its quotes.") from None
     header = find_header([row for _, row in numbered], file.path, is_spaced=separator == SPACES)
     labels = frozenset(row[0] for row in header.above if row and row[0].endswith(":"))
-    return Layout(separator, header, numbered[header.first_row - 1][0] if header.first_row else 0, labels)
+    first_line = numbered[header.first_row - 1][0] if header.first_row else 0
+    return Layout(separator, header, first_line, labels, has_stamps=has_stamps)
 
 
 def _telling(lines: list[str]) -> list[str]:
@@ -69,7 +90,8 @@ def _separator(lines: list[str]) -> str:
     for separator in _SEPARATORS:
         if any(separator in line for line in filled):
             scores[separator] = _score([row for _, row in split_lines(lines, separator)])
-    if SPACES in scores and any(scores.get(other, (0, 0))[1] >= scores[SPACES][1] > 0 for other in "\t;"):
+    rivals = [scores[other] for other in "\t;" if other in scores and SPACES in scores]
+    if any(own >= spaced > 0 for rival in rivals for own, spaced in zip(rival, scores[SPACES], strict=True)):
         del scores[SPACES]
     best = max(scores, key=scores.__getitem__, default=",")
     # Spaces or commas in a title alone separate nothing.

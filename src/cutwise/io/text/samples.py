@@ -33,7 +33,7 @@ class TextSamples:
         # The last line may be torn, or lie inside a quoted cell.
         lines = file.head[layout.first_line : -1][:SAMPLE_ROWS]
         self._width = max((line.count(layout.separator) + 1 for line in lines), default=1)
-        text, self._named = "\n".join(lines).replace("\0", ""), len(layout.header.names)
+        text, self._named = layout.separated("\n".join(lines).replace("\0", "")), len(layout.header.names)
         self._with_text: set[str] = set()
         if (sample := self._directly(f"{text}\n".encode())) is None:
             sample, _ = split_cells(text, layout, layout.first_line, file.path)
@@ -62,6 +62,7 @@ class TextSamples:
     ) -> Part:
         """The samples in some whole lines, the first of which is `line`."""
         path, lines = self._file.path, None
+        piece = self._layout.separated(self._file.decode(piece)).encode() if self._layout.has_stamps else piece
         if (table := self._directly(piece)) is not None:
             count = table.height
         else:
