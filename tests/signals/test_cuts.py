@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cutwise import CutwiseWarning
 from cutwise.io.recordings import Signals
 from cutwise.signals.moments import MEAN, RMS
 from cutwise.signals.passes import PassMeter
@@ -128,3 +129,77 @@ def test_the_spectrum_shows_a_tones_amplitude():
     spectra.add(7 + 3 * np.sin(2 * np.pi * np.arange(20000) / 16)[None])
     frequencies, amplitudes = spectra.amplitudes()
     assert (frequencies[amplitudes.argmax()], amplitudes.max()) == pytest.approx((1 / 16, 3), rel=1e-3)
+
+
+ASKEW = np.array([150.0, 160.0, 150.0])  # about as large as FORCES, in another direction
+
+
+def stepped(levels, kind, *, offset=0.0, drift=0.0, seed=0):
+    """Three seconds at each force. Gives the true forces and the samples."""
+    random, forces = np.random.default_rng(seed), np.repeat(levels, 3 * RATE, axis=0)
+    times = np.arange(len(forces))[:, None] / RATE
+    shape = random.normal(1, 0.03, forces.shape) if kind == "turning" else 1 + 0.7 * np.sin(2 * np.pi * 40 * times)
+    zero = offset * random.uniform(-1, 1, 3) + times * drift * random.uniform(-1, 1, 3)
+    return forces, forces * shape + zero + random.normal(0, 1.5, forces.shape)
+
+
+def seconds_measured(found, forces):
+    """Each window must be of cutting, and have its true force."""
+    windows = [own.windows(zero=True) for own in found]
+    for start, means in (row for own in windows for row in zip(own.starts, own.features[:, :, MEAN], strict=True)):
+        true = forces[round(start * RATE) :][: RATE // 2].mean(axis=0)
+        assert means == pytest.approx(true, abs=5), start
+        assert true.any() or not any(own.zeroed for own in found), start
+    return sum(len(own.starts) for own in windows) / 2
+
+
+@pytest.mark.parametrize("unit", ["N", "V"])
+@pytest.mark.parametrize("kind", ["milling", "turning"])
+@pytest.mark.parametrize("shape", ["-lHl-", "-Hl-", "-lH-", "-HlH-", "-Hl", "-Hl-H-", "-H-l-"])
+@pytest.mark.parametrize("share", [0.1, 0.14, 0.3])
+def test_a_lighter_cut_is_not_air(shape, share, kind, unit):
+    levels = [{"-": 0, "l": share, "H": 1}[step] * FORCES for step in shape]
+    for seed, offset in enumerate([0, 8]):
+        forces, samples = stepped(levels, kind, offset=offset, drift=offset / 80, seed=seed)
+        assert seconds_measured(passes_of(samples, unit=unit), forces) >= 2 * len(shape.replace("-", ""))
+
+
+@pytest.mark.parametrize("kind", ["milling", "turning"])
+@pytest.mark.parametrize("shape", ["-lHl-", "-HlH-", "-Hl", "-Hl-H-"])
+def test_a_lighter_cut_in_another_direction_gives_no_zero(shape, kind):
+    levels = [{"-": 0 * FORCES, "l": ASKEW / 8, "H": FORCES}[step] for step in shape]
+    forces, samples = stepped(levels, kind, offset=30)
+    assert seconds_measured(passes_of(samples), forces) >= 2 * shape.count("H")
+
+
+@pytest.mark.parametrize("kind", ["milling", "turning"])
+@pytest.mark.parametrize("shape", ["lHl", "lH", "Hl", "lH-", "Hl-H-"])
+@pytest.mark.parametrize("light", [FORCES / 10, FORCES / 5, ASKEW * [0.3, 0.1, 0.2], ASKEW / 2])
+def test_with_no_air_first_a_lighter_cut_is_not_subtracted(shape, light, kind):
+    forces, samples = stepped([{"-": 0 * FORCES, "l": light, "H": FORCES}[step] for step in shape], kind)
+    assert seconds_measured(passes_of(samples), forces) >= 2 * shape.count("H")
+
+
+@pytest.mark.parametrize("kind", ["milling", "turning"])
+def test_drift_along_the_force_is_no_lighter_cut(kind):
+    forces, samples = stepped([share * FORCES for share in (0, 1, 0, 1, 0)], kind, offset=20)
+    found = passes_of(samples + np.outer(np.arange(len(samples)) / RATE / 50, FORCES))
+    assert (len(found), seconds_measured(found, forces) >= 4) == (2, True)
+
+
+def test_doubt_about_the_air_is_said():
+    meter = PassMeter(Signals(channels=list("abc"), units=["N"] * 3, rate=RATE), Windowing())
+    found = meter.push(stepped([ASKEW / 3, FORCES, ASKEW / 3], "milling")[1].T) + meter.finish()
+    with pytest.warns(CutwiseWarning, match="nothing is subtracted.*--whole"):
+        assert [own.zeroed for own in meter.usable(found)] == [None]
+
+
+STEPS = stepped([share * FORCES for share in (0, 0.1, 1, 0.1, 1, 0.1, 0, 1, 0.1)], "turning", offset=30)[1]
+
+
+@settings(max_examples=8)
+@given(st.integers(50, 9000))
+def test_blocks_do_not_change_lighter_cuts(size):
+    found, whole = passes_of(STEPS, range(0, len(STEPS), size)), passes_of(STEPS)
+    assert [(own.start, own.end) for own in found] == [(own.start, own.end) for own in whole]
+    assert np.allclose(*(np.concatenate([own.zeroed.features for own in each]) for each in (found, whole)), rtol=1e-9)

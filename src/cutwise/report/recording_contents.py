@@ -18,9 +18,12 @@ _LOG: dict[str, Any] = {"type": "log", "dtick": 1, "exponentformat": "power"}
 def recording_contents(survey: Survey) -> Contents:
     stream, channels, cuts = survey.stream, _channels(survey), _cuts(survey)
     has_air = any(cut.zero for cut in survey.cuts)
+    is_in_doubt = any(cut.is_in_doubt for cut in survey.cuts)
+    is_split = has_air or is_in_doubt
     if stream.rate:
         timing = f"{survey.length / stream.rate:g} s at {stream.rate:g} Hz ({stream.rate_origin})."
-        found = f"{counted(len(cuts), 'cut')} found." if has_air else "No air found: it is one cut, not zeroed."
+        found = f"{counted(len(cuts), 'cut')} found." if is_split else "No air found: it is one cut, not zeroed."
+        found += " The quiet parts may be lighter cutting, so they give no zero." * is_in_doubt
     else:
         timing, found = stream.fault or "its rate is not in the file, so give --rate.", ""
     document = {
@@ -33,12 +36,12 @@ def recording_contents(survey: Survey) -> Contents:
         "cuts": cuts,
     }
     sections = [Section("Channels", tables=[Table.of(channels)])]
-    if has_air:
+    if is_split:
         text = f"The first {_SHOWN_CUTS} cuts:" * (len(cuts) > _SHOWN_CUTS)
         headers = ("cut", "start [s]", "end [s]", "steady from [s]", "steady to [s]")
         sections.append(Section("Cuts", text, [Table(headers, Table.of(cuts[:_SHOWN_CUTS]).rows)]))
     if len(survey.outline.lows):
-        sections.append(_plots(survey, cuts[:_SHOWN_CUTS] if has_air else []))
+        sections.append(_plots(survey, cuts[:_SHOWN_CUTS] if is_split else []))
     conclusion = f"A recording of {survey.length} samples; {timing} {found}".strip()
     return document, Summary(Path(stream.source).name, conclusion, not stream.fault, sections=sections)
 

@@ -14,22 +14,28 @@ CONFIRMATION = 2 * SPAN  # frames for which an entry must last, so that a knock 
 SETTLING = 8 * SPAN  # frames after an exit, in which the quietest stretch is taken for the air
 
 MEAN, VARIANCE, NOISE, TREND = range(4)  # a stretch's rows. NOISE is the variance inside frames.
-# Rows of the memory: the newest stretch, one from half a second before, the latest air, and the cut's average.
-NOW, PAST, AIR, CUT = range(4)
+# Rows of the memory: the newest stretch, one from half a second before, the latest air, the cut's average, the air
+# before the level last moved across a cut, and a level of 0.
+NOW, PAST, AIR, CUT, EARLIER_AIR, ORIGIN = range(6)
 PHASE, SINCE, AIR_AT, HELD, HUSHED, FLOOR, STRENGTH = range(7)  # the marks
 OPENING, IN_AIR, CUTTING = range(3)  # phases. In the opening, nothing has yet shown whether the tool cuts.
-NOTHING, ENTERED, LEFT = range(3)  # events
+# Events. DEEPENED is an entry from a far lighter cut. RETURNED takes back an entry: it was a lighter cut that ended.
+NOTHING, ENTERED, LEFT, DEEPENED, RETURNED = range(5)
 
 _CONTRAST = 4.0  # of cutting over the air's noise
-_FAINTEST = 0.04  # of the cut before: less is a spindle starting, or drift
-_DWARFED = 8.0  # a cut this many times stronger shows that what came before was air
+FAINTEST = 0.04  # of the cut before: less is a spindle starting, or drift
+_DWARFED = 8.0  # a cut this many times stronger is a new one
+SAME_WAY, _EXACTLY_SAME_WAY = 0.98, 0.995  # cosines between two forces
+PROPORTION = 1.6  # within which the noise of cutting follows its force
 _AVERAGED = 40 * SPAN  # frames
 
 
 def new_memory(channels: int) -> tuple[np.ndarray, np.ndarray]:
     marks = np.zeros(7)
     marks[FLOOR] = np.inf
-    return np.full((4, 4, channels), np.nan), marks
+    memory = np.full((6, 4, channels), np.nan)
+    memory[ORIGIN] = 0
+    return memory, marks
 
 
 @compiled
@@ -61,23 +67,29 @@ def next_event(
             is_entering = age > 4 * SPAN and _size(now, air, weights) > _DWARFED * _size(cut, air, weights)
         elif phase == IN_AIR:
             is_entering = (
-                _stands_out(now, air, weights, waited) and _size(now, air, weights) > _FAINTEST * marks[STRENGTH]
+                _stands_out(now, air, weights, waited) and _size(now, air, weights) > FAINTEST * marks[STRENGTH]
             )
         else:
             is_entering = _is_air_beside(air, now, waited, False, weights, has_forces, votes, alone)
         marks[HELD] = marks[HELD] + 1 if is_entering else 0
         if marks[HELD] >= CONFIRMATION:
-            if phase == CUTTING:
+            # What came before was air, as with a spindle starting, unless it pushed.
+            push = _shift(cut, air, weights) if phase == CUTTING else 0.0
+            has_pushed = push > max(FAINTEST / 2 * _size(now, air, weights), 0.4 * _root(cut, VARIANCE, weights))
+            if phase == CUTTING and not has_pushed:
                 _copy(cut, air)
                 marks[AIR_AT] = frame - min(age, _AVERAGED) // 2
             _copy(now, cut)
             _begin(CUTTING, frame, marks, weights, votes, phase == OPENING and not has_forces)
-            return ENTERED, frame + 1
+            return DEEPENED if has_pushed else ENTERED, frame + 1
         if is_entering:
             continue
 
+        event = LEFT
         if phase == CUTTING:
             has_left = _is_back(now, cut, air, weights, age)
+            if _is_at(memory[EARLIER_AIR], now, past, air, weights) or _is_at(memory[ORIGIN], now, past, air, weights):
+                has_left, event = True, RETURNED if _size(cut, air, weights) < 1.5 * _size(now, air, weights) else LEFT
         else:
             is_hushed = phase == OPENING and age > 2 * SPAN
             is_hushed = is_hushed and _is_air_beside(now, cut, 0, True, weights, has_forces, votes, alone)
@@ -85,13 +97,13 @@ def next_event(
             has_left = marks[HUSHED] > SPAN / 2
         if has_left:
             _begin(IN_AIR, frame, marks, weights, votes, phase == OPENING and not has_forces)
-            marks[STRENGTH], marks[AIR_AT], marks[FLOOR] = (
-                _size(cut, now, weights),
-                frame,
-                _root(now, VARIANCE, weights),
-            )
+            marks[AIR_AT], marks[FLOOR] = frame, _root(now, VARIANCE, weights)
+            if event == LEFT:
+                marks[STRENGTH] = _size(cut, now, weights)
+            if event == LEFT and phase == CUTTING and _shift(now, air, weights) > FAINTEST * marks[STRENGTH]:
+                _copy(air, memory[EARLIER_AIR])
             _copy(now, air)
-            return LEFT, frame + 1
+            return event, frame + 1
         if phase != IN_AIR and marks[HUSHED] == 0:
             _blend(now, cut, 1 / (1 + min(age, _AVERAGED)))
         if phase != CUTTING:
@@ -121,8 +133,8 @@ def _follow_air(
         earlier = _root(past, VARIANCE, weights)
         if earlier >= 0:
             marks[FLOOR] = min(marks[FLOOR] * (1 + 1 / (3 * _AVERAGED)), earlier)
-        is_quiet = earlier <= max(1.3 * marks[FLOOR], _FAINTEST / 4 * marks[STRENGTH])
-        is_calm = _size(now, past, weights) <= max(2 * earlier, _FAINTEST / 2 * marks[STRENGTH])
+        is_quiet = earlier <= max(1.3 * marks[FLOOR], FAINTEST / 4 * marks[STRENGTH])
+        is_calm = _size(now, past, weights) <= max(2 * earlier, FAINTEST / 2 * marks[STRENGTH])
         if is_quiet and is_calm and frame - 2 * SPAN > marks[AIR_AT]:
             _copy(past, air)
             marks[AIR_AT] = frame - 2 * SPAN
@@ -158,7 +170,7 @@ def _is_air_beside(
         votes[k] = 1 / (size * size) if _is_air(quiet, loud, alone, waited, is_later, 2.5) else 0.0
         alone[k] = 0.0
         alive, agreed = alive + (size > 0), agreed + (votes[k] > 0)
-    return agreed > 0 and 2 * agreed >= alive
+    return agreed > 0 and 2 * agreed >= alive and _is_air(quiet, loud, votes, waited, is_later, 2.5)
 
 
 @compiled_loop
@@ -168,18 +180,24 @@ def _is_air(
     """With no air yet to go by: is `quiet` air, and not just lighter cutting?"""
     if not _stands_out(loud, quiet, weights, waited):
         return False
-    low = high = product = 0.0
+    low = high = product = largest = 0.0
     for k in range(len(weights)):
         if weights[k] > 0 and abs(quiet[MEAN, k] + loud[MEAN, k]) < np.inf:
             low += weights[k] * quiet[MEAN, k] ** 2
             high += weights[k] * loud[MEAN, k] ** 2
+            largest = max(largest, weights[k] * loud[MEAN, k] ** 2)
             product += weights[k] * quiet[MEAN, k] * loud[MEAN, k]
     low, high = math.sqrt(low), math.sqrt(high)
     hum, noise = _root(quiet, NOISE, weights), _root(loud, NOISE, weights)
     # Lighter cutting pushes the same way, and shakes less in proportion. An offset points anywhere.
-    if low > hum and product > 0.98 * low * high:
+    if low > hum and product > SAME_WAY * low * high:
         ratio = high / low
-        if (ratio < 2 and noise <= chatter * hum) or (ratio < 6 and ratio * hum / 1.6 < noise < ratio * hum * 1.6):
+        if ratio < 2 and noise <= chatter * hum:
+            return False
+        # Several channels that agree exactly are no chance, even if the sensor's own noise hides the shaking.
+        is_exact = product > _EXACTLY_SAME_WAY * low * high and largest < (SAME_WAY**2 * high) ** 2
+        is_lighter = (ratio < 6 and noise > ratio * hum / PROPORTION) or (is_exact and ratio < 1 / FAINTEST)
+        if is_lighter and noise < ratio * hum * PROPORTION:
             return False
     if noise > 1.5 * hum:
         return True
@@ -191,11 +209,29 @@ def _is_air(
 def _is_back(now: np.ndarray, cut: np.ndarray, air: np.ndarray, weights: np.ndarray, age: float) -> bool:
     """Whether the signal is air again, allowing for the drift since the air before."""
     strength, deviation, hum = _size(cut, air, weights), _root(now, VARIANCE, weights), _root(air, VARIANCE, weights)
-    size = _size(now, air, weights)
-    shift = math.sqrt(max(0.0, size * size - deviation * deviation))
+    shift = _shift(now, air, weights)
     is_quiet = deviation <= max(min(2.5 * hum, 0.5 * strength), 0.06 * strength)
-    has_fallen_silent = _root(now, NOISE, weights) <= min(1.5 * hum, _root(cut, NOISE, weights) / 3)
+    noise, expected = _root(now, NOISE, weights), _root(cut, NOISE, weights) * shift / max(strength, 1e-300)
+    if shift > FAINTEST * strength and max(PROPORTION * hum, expected / 2) < noise < 2 * math.hypot(expected, hum):
+        return False  # it still pushes, and shakes in proportion: a lighter cut
+    has_fallen_silent = noise <= min(1.5 * hum, _root(cut, NOISE, weights) / 3)
     return is_quiet and (has_fallen_silent or shift <= strength * min(0.35, 0.15 + 0.1 * age / _AVERAGED))
+
+
+@compiled_loop
+def _is_at(level: np.ndarray, now: np.ndarray, past: np.ndarray, air: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether the signal has come to rest at `level`, no noisier than what was taken for air, and far from that."""
+    away, deviation = _shift(air, level, weights), _root(now, VARIANCE, weights)
+    is_there = away > _CONTRAST / 2 * deviation and _shift(now, level, weights) < 0.35 * away
+    is_at_rest = _shift(now, past, weights) < 0.5 * deviation + 0.05 * away
+    return is_there and is_at_rest and deviation <= 1.2 * _root(air, VARIANCE, weights)
+
+
+@compiled_loop
+def _shift(stretch: np.ndarray, base: np.ndarray, weights: np.ndarray) -> float:
+    """How far one stretch's level lies from another's."""
+    square = _size(stretch, base, weights) ** 2 - _root(stretch, VARIANCE, weights) ** 2
+    return 0.0 if square < 0 else math.sqrt(square)
 
 
 @compiled_loop

@@ -110,7 +110,7 @@ def _measure(
                     zero[k] = memory[air.AIR, air.MEAN, k]
             latest[PHASE], latest[SINCE] = marks[air.PHASE], marks[air.SINCE]
             latest[BIAS] = _level(frames, _KEPT - SPAN, SPAN, zero, weights, False)
-            if event == air.ENTERED:
+            if event in (air.ENTERED, air.DEEPENED):
                 level = _level(frames, _KEPT - SPAN, SPAN, zero, weights, True)
                 is_strong = level > _CONTRAST * math.sqrt(_weighted(memory[air.AIR, air.VARIANCE], weights))
                 latest[ENTRY] = _steepest(frames, max(0, _KEPT - end), zero, weights)

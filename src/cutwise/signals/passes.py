@@ -95,6 +95,11 @@ class PassMeter:
             )
         if len(kept) < len(passes):
             warn(f"{source}: {len(passes) - len(kept)} of {len(passes)} cuts are shorter than --window, and left out.")
+        if any(found.cut.is_in_doubt for found in kept):
+            warn(
+                f"{source}: its quiet parts may be lighter cutting, or air with a large offset. They are left out, and "
+                "nothing is subtracted. To keep them, give --whole."
+            )
         return kept
 
     def _advance(self, *, is_last: bool) -> list[Pass]:
