@@ -26,7 +26,7 @@ _QUALIFIER = re.compile(
     r"[\w ,.-]*[^\W\d_]{4}[\w ,.-]*|\d+|[xyz]|max|avg|std|rms|raw|top|exp|sim|new|old|dry|wet", re.I
 )
 _COUNTED = re.compile(
-    r"(count|tick|step|sample|digit|hole|part|piece|cycle|cut|day|pixel|percent|unit)s?|passes|full scale|deg\w* \w+",
+    r"(count|tick|step|sample|digit|hole|part|piece|cycle|cut|pixel|percent|unit)s?|passes|full scale|deg\w* \w+",
     re.I,
 )
 _LONGEST_HEADER, _LONGEST_UNIT = 1000, 40
@@ -50,6 +50,7 @@ _UNITS: dict[str, tuple[dict[str, int], str, str, str]] = {
     "second": (_TIME, "s sec secs", "second", "n u m"),
     "minute": (_TIME, "min mins", "minute", ""),
     "hour": (_TIME, "h hr hrs", "hour", ""),
+    "day": (_TIME, "", "day", ""),
     "gram": (_MASS, "g", "gram", "m"),
     "kilogram": (_MASS, "kg", "kilogram", ""),
     "metric_ton": (_MASS, "t Mg", "tonne", ""),

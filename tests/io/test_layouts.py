@@ -77,7 +77,10 @@ NAMELESS = "channel 1, channel 2"
         ("23:59:58.490 -> Fx\tFy\n", "{clock} -> {a}\t{b}", "Fx, Fy"),
         ("date time a b\n", "{date} {clock} {a} {b}", "a, b"),
         ("X,CH1 (V),CH2 (mV)\n", "{t},{a},{b}", "CH1 V, CH2 mV"),
+        ("in s,a,b\n", "{t},{a},{b}", "a, b"),
+        ("Date,Time,a,b\n", "{date},{clock:.8},{a},{b}", "a, b"),
         # Counters
+        ("time,loggingSample(N),a,b\n", "{t},{k},{a},{b}", "a, b"),
         ("Index,Date,ClockTime,RawTime,a,b\n", "{k},{date},{clock},{epoch_ns},{a},{b}", "a, b"),
         ("time,Sample No.,a,b\n", "{t},{k},{a},{b}", "a, b"),
         ("time,a,b,PacketCounter\n", "{t},{a},{b},{byte}", "a, b"),
@@ -105,6 +108,8 @@ NAMELESS = "channel 1, channel 2"
          '"{date} {clock}",{k},{a},{b}', "a mV, b mV"),
         ("Model,M1\nTraceName,a,b\nBlockSize,300,300\nVUnit,V,A\nSample interval [s],0.01,0.01\n"
          "HUnit,s,s\nHOffset,0,0\n", ",{a},{b}", "a V, b A"),
+        ("time,a,b\ns,N,1\n", "{t},{a},{b}", "a N, b"),
+        ("time,a,b\ndouble,REAL,REAL\n", "{t},{a},{b}", "a REAL, b REAL"),
         ("D,z,ap\n10,4,2\n\ntime,a,b\n", "{t},{a},{b}", "a, b"),
     ],
 )  # fmt: skip
@@ -178,6 +183,25 @@ def test_a_doubtful_column_is_named_with_the_option_that_settles_it(saved):
 )
 def test_a_rate_is_not_guessed(saved, head, line):
     assert read_recording(saved(head, line)).rate is None
+
+
+def test_a_spreadsheets_dates_are_days(saved):
+    lines = (f"{45355.25 + k / 8_640_000:.10f},{a},{b}" for k, (a, b) in enumerate(SAMPLES))
+    assert read_recording(saved("Time,a,b\n", lines)).rate == pytest.approx(100, rel=1e-5)
+
+
+def test_a_first_column_that_creeps_up_does_not_vanish_in_silence(saved):
+    path = saved("", (f"{20 + k // 30 / 10},{a}" for k, (a, _) in enumerate(SAMPLES)))
+    with pytest.warns(CutwiseWarning, match="left out: unnamed 1"):
+        assert read_recording(path).channels == ["channel 1"]
+    assert read_recording(path, names=["T", "a"]).channels == ["T", "a"]
+
+
+def test_a_time_beside_each_channel_under_labelled_rows(saved):
+    head = "Name,a,Name,b\nType,REAL,Type,REAL\nSampleTime[ms],10,SampleTime[ms],10\nUnit,N,Unit,(None)\n\n"
+    with pytest.warns(CutwiseWarning, match="left out: unnamed 3"):
+        recording = read_recording(saved(head, [*lines_of("{ms},{a},{ms},{b}"), "EOF"]))
+    assert (described(recording), recording.rate) == ("a N, b", 100)
 
 
 def test_channels_keep_their_own_times(saved):

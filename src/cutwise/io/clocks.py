@@ -11,7 +11,7 @@ from cutwise.io.source import Role, Track
 from cutwise.io.timebase import find_pace
 from cutwise.units import factor
 
-TIME_OF_DAY = r"(\d{1,2}):(\d\d?):(\d\d(?:[.,]\d+|:\d{3}\b)?)(?:[ _]?([AaPp])[Mm]\b)?"
+TIME_OF_DAY = r"(\d{1,2}):(\d\d?):(\d\d(?:[.,]\d+|:\d{3,})?)(?:[ _]?([AaPp])[Mm]\b)?"
 _MINUTES = r"^(\d{1,2}):(\d\d[.,]\d+)$"  # what Excel leaves of a time of day
 
 _TIME_NAMES = ("time", "zeit", "timestamp", "tiempo", "temps", "tempo", "time_s", "datetime", "\u65f6\u95f4")
@@ -47,7 +47,9 @@ _COUNTER_WORDS = {
 }  # fmt: skip
 _CALENDAR = {"date", "datum", "year", "month", "day", "hour", "minute", "second", "millisecond"}
 _ENDS_IN_TIME = re.compile(r"(timer?|zeit|stamp)[\W\d_]*$", re.IGNORECASE)
-_EPOCHS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_ENDS_IN_COUNTER = re.compile(r"(sample|seq|sequence|counter|index)[\W\d_]*$", re.IGNORECASE)
+# Each unit's seconds, and its count at the start of 1970. Spreadsheets count days from 1900.
+_EPOCHS = {"s": (1.0, 0), "ms": (1e-3, 0), "us": (1e-6, 0), "ns": (1e-9, 0), "day": (86_400.0, 25_569)}
 _RECENT = (1.2e9, 2.3e9)  # s since 1970: the years 2008 to 2042
 _FEWEST_UNNAMED = 50  # values that must rise evenly before a column is doubted whatever its name
 
@@ -63,7 +65,7 @@ def is_named_as_clock(track: Track) -> bool:
     """Whether its name or its unit is that of a time or a counter."""
     name = track.name.rpartition("/")[2]
     is_named = is_time(name, track.unit) or _is_named_for_time(name) or is_named_for_counter(name)
-    return is_named or _is_in_time(track.unit)
+    return is_named or _is_in_time(track.unit) or bool(_ENDS_IN_COUNTER.search(name))
 
 
 def with_role(track: Track, values: np.ndarray, *, is_first: bool = False) -> Track:
@@ -83,7 +85,7 @@ def with_role(track: Track, values: np.ndarray, *, is_first: bool = False) -> Tr
         return track
     step = np.median(steps)
     is_steady = step > 0 and np.mean(steps == step) > 0.9
-    if is_steady and is_named_for_counter(name):
+    if is_steady and (is_named_for_counter(name) or (step == 1 and _ENDS_IN_COUNTER.search(name))):
         return replace(track, role=Role.COUNTER)
     if track.unit is None and len(values) >= _FEWEST_UNNAMED:
         if (is_steady and step == 1 and not (values % 1).any()) or _ENDS_IN_TIME.search(name):
@@ -104,7 +106,7 @@ def _is_named_for_time(name: str) -> bool:
     words = set(_words(name))
     if len(words) > 1 and re.match(r"t[\W_]", name):
         words = words - {"t"} | {"time"}
-    is_telling = words & {*_TIME_WORDS, *_UNIT_WORDS} - {"s", "min", "h"}
+    is_telling = words & {*_TIME_WORDS, *_UNIT_WORDS} - (set() if "in" in words else {"s", "min", "h"})
     return bool(is_telling) and words <= {*_TIME_WORDS, *_UNIT_WORDS, *_QUALIFIERS, "sample"}
 
 
@@ -117,9 +119,10 @@ def _words(name: str) -> list[str]:
 
 
 def _epoch_unit(values: np.ndarray) -> str | None:
-    """The unit in which these count from 1970. Under 1 Hz they may as well count from a machine's start."""
-    for unit, size in _EPOCHS.items():
-        if _RECENT[0] < values[0] / size < _RECENT[1] and (pace := find_pace(values)) and pace.step / size < 1.01:
+    """The unit in which these are dates. Under 1 Hz they may as well count from a machine's start."""
+    for unit, (size, origin) in _EPOCHS.items():
+        is_recent = _RECENT[0] < (values[0] - origin) * size < _RECENT[1]
+        if is_recent and (pace := find_pace(values)) and pace.step * size < 1.01:
             return unit
     return None
 

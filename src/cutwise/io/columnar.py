@@ -88,9 +88,12 @@ def _with_roles(tracks: list[Track], used: list[int], header: Header, sample: pl
     if len(used) > 1 and tracks[first := used[0]].role != Role.TIME:
         is_counter = tracks[first].name == unnamed(first) or is_named_for_counter(tracks[first].name)
         is_counter |= (tracks[first].unit or "").casefold() in _COUNTER_UNITS
-        if is_counter and is_evenly_rising(_first_values(sample.to_series(first))):
-            tracks[first] = replace(tracks[first], unit=STEPS, is_channel=False, role=Role.COUNTER)
-            clock = first if clock is None else clock
+        if is_counter and is_evenly_rising(counts := _first_values(sample.to_series(first))):
+            if np.median(np.diff(counts)) == 0:  # a coarse time, or as well a temperature that creeps up
+                tracks[first] = replace(tracks[first], role=Role.LIKELY_COUNTER)
+            else:
+                tracks[first] = replace(tracks[first], unit=STEPS, is_channel=False, role=Role.COUNTER)
+                clock = first if clock is None else clock
     return _with_own_clocks([replace(track, rate=rate, clock=clock) for track in tracks], clocks)
 
 

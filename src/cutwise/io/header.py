@@ -135,8 +135,10 @@ class _Grid:
         rows, cells, below = self._rows, self._cells(top), self._units_under(top)
         later, under = range(top + 1, self._start), [*rows[below]] if below else []
         if self._is_labelled(top):
-            cells[0], last = "", self._start - 1
-            under = next((["", *rows[k][1:]] for k in later if rows[k] and _UNITS_ROW.fullmatch(rows[k][0])), under)
+            cells, last = _without_label(cells), self._start - 1
+            under = next(
+                (_without_label(rows[k]) for k in later if rows[k] and _UNITS_ROW.fullmatch(rows[k][0])), under
+            )
         else:
             last = max(filter(self._is_comments, later), default=top) if below else top
         under += [""] * len(cells)
@@ -190,11 +192,8 @@ class _Grid:
         )
 
     def _is_surely_names(self, k: int) -> bool:
-        return (
-            names_each_once(self._cells(k), self._filled)
-            and not self._misfit(k)
-            and bool(self._units_under(k) or self._is_labelled(k))
-        )
+        is_whole = self._is_labelled(k) or (self._units_under(k) and names_each_once(self._cells(k), self._filled))
+        return bool(is_whole) and not self._misfit(k)
 
     def _units_under(self, k: int) -> int | None:
         rows = self._rows
@@ -220,6 +219,11 @@ class _Grid:
             cells = re.sub(r"^[#%]\0", "", joined).split("\0")
         cells[0] = re.sub(r"^[#%] ", "", cells[0])
         return [re.sub(f"^'(?={FORMULA_START})", "", cell) for cell in cells]
+
+
+def _without_label(row: Row) -> list[str]:
+    """The first cell may come again before each channel's."""
+    return ["" if cell == row[0] else cell for cell in row]
 
 
 def _kind(cell: str) -> str:

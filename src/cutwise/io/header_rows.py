@@ -11,7 +11,7 @@ from cutwise.units import factor, is_unit, join_header, split_header
 
 Label = tuple[str, str, str | None]  # a column's whole label, its name and its unit
 
-_NO_UNIT = re.compile(r"-?|units?|einheit|(.*[ T])?h+:mm.*", re.IGNORECASE)
+_NO_UNIT = re.compile(r"-?|none|units?|einheit|(.*[ T])?h+:mm.*", re.IGNORECASE)
 _BRACKETED = re.compile(r"\[(.*)\]|\((.*)\)")
 
 
@@ -23,7 +23,8 @@ def is_units(row: Row, names: Row = ()) -> bool:
         is_time(name, None) and (":mm" in cell.lower() or (is_unit(cell) and factor(cell, "s")))
         for name, cell in zip(names, row, strict=False)
     )
-    return (2 * known > len(cells) - (known > 1) or is_under_time) and not any(map(has_number_first, cells))
+    numbers = set(filter(has_number_first, cells))
+    return numbers <= {"1"} if is_under_time else not numbers and 2 * known > len(cells) - (known > 1)
 
 
 def label_of(cell: str, unit_cell: str, source: object) -> Label:
@@ -37,7 +38,7 @@ def label_of(cell: str, unit_cell: str, source: object) -> Label:
 
 def _unit(cell: str) -> str | None:
     unit = cell[1:-1].strip() if _BRACKETED.fullmatch(cell) else cell
-    return None if _NO_UNIT.fullmatch(unit) else unit
+    return None if cell == "1" or _NO_UNIT.fullmatch(unit) else unit
 
 
 def names_each_once(names: Row, columns: Collection[int]) -> bool:
@@ -63,7 +64,7 @@ def joined_labels(rows: Sequence[Row]) -> list[Label]:
                 continue
             if has_units or _BRACKETED.fullmatch(cell) or (paths[k] and paths.count(paths[k]) == 1 and is_unit(cell)):
                 units[k] = _unit(cell) or units[k]
-            else:
+            elif not is_time(" ".join(paths[k]), None) or paths.count(paths[k]) > 1:  # a time stays known by its name
                 name, unit = split_header(cell)
                 names[k].append(name)
                 units[k] = unit or units[k]

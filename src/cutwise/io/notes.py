@@ -20,8 +20,8 @@ _STATED_RATE = re.compile(
     re.IGNORECASE,
 )
 _STATED_STEP = re.compile(
-    r"(?:(?P<plain>sampl\w*[ _]?(?:period|interval)|\b(?:x|time)[ _]?increment)|abtastintervall|\bdt|\bdelta[ _]?t)"
-    + _VALUE.format(unit=r"[a-z\u00b5\u03bc]+\b"),
+    r"(?:(?P<plain>sampl\w*[ _]?(?:period|interval)|\b(?:x|time)[ _]?increment)"
+    r"|sampletime|abtastintervall|\bdt|\bdelta[ _]?t)" + _VALUE.format(unit=r"[a-z\u00b5\u03bc]+\b"),
     re.IGNORECASE,
 )
 _LABELS = ("source|channel|name", "(vertical |y ?)?units?", "(horizontal |x ?)units?")

@@ -30,6 +30,8 @@ def find_pace(times: np.ndarray) -> Pace | None:
     """The usual step of the first times, or None if they have none."""
     steps = np.diff(times)
     steps = steps[~np.isnan(steps)] if np.isnan(steps.sum()) else steps
+    if len(steps) and steps.min() < 0:
+        _pass_midnight(steps)
     if not len(rises := steps[:20_000][steps[:20_000] > 0]):
         return None
     tick = float(np.median(rises))
@@ -38,11 +40,19 @@ def find_pace(times: np.ndarray) -> Pace | None:
     for shortest, longest in [(-1.0, 5.0)] * bool(is_rough and len(steps) >= _FEWEST_FOR_ROUGH) + [(0.49, 1.51)]:
         usual = steps[(steps > shortest * tick) & (steps < longest * tick)]
         if len(usual) >= (1 - _MOST_BREAKS) * len(steps) and usual.min() > -0.9 * tick and usual.sum() > 0:
-            step = _shortest(float(usual.mean()), 2 * np.spacing(np.nanmax(np.abs(times))) / len(usual))
+            # Where many samples share a stamp, only those from one tick to another show the step.
+            whole = usual
+            if is_rough and 1 < len(ticks := np.flatnonzero(usual > 0)) < len(usual) / 2:
+                whole = usual[ticks[0] + 1 : ticks[-1] + 1]
+            step = _shortest(float(whole.mean()), 2 * np.spacing(abs(times[0]) + usual.sum()) / len(whole))
             stray = float(np.ptp(np.cumsum(usual - step)))
             if stray <= 2.5 * tick + (shortest > 0) * _WANDER * step * len(usual):
                 return Pace(step, stray / (step * len(usual)), shortest * tick, longest * tick, 2.5 * tick)
     return None
+
+
+def _pass_midnight(steps: np.ndarray) -> None:
+    steps[np.abs(steps + _DAY) < 60] += _DAY
 
 
 def _shortest(step: float, doubt: float) -> float:
@@ -68,7 +78,7 @@ def evenly_spaced(blocks: Iterator[Block], pace: Pace, name: str, source: str) -
         if not pace.shortest < steps.min() <= steps.max() < pace.longest:
             times = _without_holes(times, pace.step)
             steps = np.diff(times, prepend=previous)
-            steps[np.abs(steps + _DAY) < 60] += _DAY  # a clock passing midnight
+            _pass_midnight(steps)
             is_break = (steps <= pace.shortest) | (steps >= pace.longest)
             breaks, usual = np.flatnonzero(is_break), steps[~is_break & ~np.isnan(steps)]
         lost = np.maximum(0, np.rint(steps[breaks] / pace.step) - 1)

@@ -13,7 +13,7 @@ from cutwise.doe.runs.quantities import Quantity, matched_quantity, printed_quan
 from cutwise.errors import CutwiseError
 from cutwise.io import limits
 from cutwise.io.columns import require_column
-from cutwise.units import split_header
+from cutwise.units import split_header, stem
 
 _RESULT_LINE = re.compile(r"([^=]{1,200})=(.*)")
 _DRIVE = r"(?:[A-Za-z]:(?=[\\/].*:))?" if os.name == "nt" else ""
@@ -64,6 +64,8 @@ class Readings:
             while line := log.readline(limits.LINE_BYTES):
                 if "=" in line and (match := _RESULT_LINE.match(line)):
                     name = split_header(match[1])[0]
+                    if name.casefold() not in by_folded and name not in self.other_names:
+                        name = stem(match[1])  # `y (max)` is y, unless a column has that very name
                     found = match[2], match[1].strip().removeprefix(name).strip()
                     if name in names:
                         exact[names[name]] = found

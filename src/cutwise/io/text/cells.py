@@ -28,7 +28,7 @@ def split_cells(
     starts = [cells[0] for cells in layout.header.above if any(cells)]
     # Only a few rows are worth a closer look.
     doubtful = rows.with_row_index().filter(
-        first.is_in([*layout.labels, *starts]) | first.str.contains("^[-#%=_*~`]\\D|^[#%]$")
+        first.is_in([*layout.labels, *starts]) | first.str.contains("^[-#%=_*~`]\\D|^([#%]|EOF)$")
     )
     joined = row.list.eval(pl.element().str.strip_chars().replace("", None)).list.join(" ")
     is_lone = row.list.len() == 1
@@ -37,7 +37,7 @@ def split_cells(
         | joined.is_in(repeats) & (row.list.len() > len(layout.header.names) * keeps_repeats)
         | joined.str.contains(RULE) & ~joined.str.contains(r"^([-*] )+[-*]$")
         | first.str.contains(_COMMENT)
-        | is_lone & first.str.contains("^#[^N]")
+        | is_lone & first.str.contains("^#[^N]|^EOF$")
     )["index"]
     # In a lone column a blank line is an empty cell.
     is_blank = (row.list.len() <= 1) & (first.fill_null("") == "") & (len(layout.header.names) > 1)
