@@ -13,12 +13,14 @@ import polars as pl
 import pytest
 from distributed import Client
 from live import free_port, wait_for
-from processes import PYTHON, is_alive
+from processes import IS_WINE, PYTHON, is_alive
 from samples import write_study
 
 import cutwise
 from cutwise.runtime import cluster as cluster_module
 from cutwise.runtime.spreading import spread
+
+pytestmark = pytest.mark.skipif(IS_WINE, reason="Dask waits for ever for Windows' coarse clock, which Wine lacks")
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 SOLVER = """\
