@@ -48,7 +48,8 @@ def test_a_read_only_install_compiles_once_and_again_after_an_upgrade(installed,
     with (installed / "cutwise/runtime/instructions.py").open("a") as called:
         print("# changed", file=called)
     assert times_said(tmp_path) == 1
-    assert times_said(installed / "cutwise/__pycache__") == 1  # nowhere at all to write
+    if sys.platform != "win32":  # there, no variable moves the user's cache folder
+        assert times_said(installed / "cutwise/__pycache__") == 1  # nowhere at all to write
 
 
 @pytest.mark.parametrize(("suffix", "share_left"), [(".nbi", 0), (".nbc", 0.5)])
