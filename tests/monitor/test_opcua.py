@@ -17,9 +17,12 @@ from live import RATE, as_csv, passes, query, wait_for, watching
 from opc_server import OpcServer
 
 import cutwise
+from cutwise.io.recordings import Signals
+from cutwise.monitor.feed import Feed
 from cutwise.monitor.sources.node_stream import NodeStream
 from cutwise.monitor.sources.node_values import Arrays, Change, Singles
 from cutwise.monitor.sources.subscription import Notification
+from cutwise.signals.windows import Windowing
 
 NAMES, CONNECTED = ("Fx", "Fy", "Fz"), "The source is connected"
 
@@ -209,6 +212,23 @@ def test_a_steady_value_is_cutting_for_as_long_as_it_lasts():
     assert (cut["action"], cut["warning"], watched.record.alarms) == ("continue", "learning", [])
     assert json.loads(query("j", "SELECT features FROM cuts")[0][0])["cutting [s]"] == pytest.approx(7, abs=0.3)
     assert "load.held" not in cutwise.export_study("j").columns
+
+
+@pytest.mark.parametrize("rate", [10, 100])
+@pytest.mark.parametrize("idle", [None, 0, 4])
+@pytest.mark.parametrize(("unit", "shake"), [("%", 0), ("%", 1), ("%", 3), ("Nm", 1)])
+def test_a_held_load_that_stays_the_same_is_still_one_cut(rate, idle, unit, shake):
+    moving = 31.0 + np.random.default_rng(0).integers(-shake, shake + 1, 4 * rate)
+    air = [] if idle is None else np.full(6 * rate, float(idle))
+    load = np.concatenate([air, moving, np.full(700 * rate, 31.0), moving, air])
+    signals, cuts = Signals(channels=["load"], units=[unit], rate=rate, held=("load",)), []
+    feed = Feed(Windowing(), 1.6, cuts.append, pytest.fail, pytest.fail)
+    for first in range(0, len(load), rate):
+        feed.push(signals, load[None, first : first + rate].copy())
+        assert feed.scope.dead() == []
+    feed.close(is_cut=idle is None)
+    seconds = [found.end - found.start for cut in cuts for found in cut.passes]
+    assert (len(seconds), sum(seconds)) == (2, pytest.approx(708, abs=1.5))  # ten minutes, and the rest
 
 
 @given(st.sampled_from([0, 0.3, -0.3, 10, -10, -7200]), st.sampled_from([0, 0.002]), st.sampled_from([0, 3600, -3600]))

@@ -36,6 +36,7 @@ class Signals:
     source: str = "the recording"
     rate_origin: str = GIVEN  # for showing: where the rate came from
     fault: str = ""  # why the samples cannot be taken as one evenly sampled whole
+    held: tuple[str, ...] = ()  # channels whose source sends only changes, so that they may stay flat in a cut
 
     def known_rate(self) -> float:
         if self.rate is None:

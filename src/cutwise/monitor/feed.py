@@ -1,6 +1,6 @@
 """One machine's samples on their way to finished cuts: split at the air, at events and at breaks in the stream."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -56,7 +56,6 @@ class Feed:
         self.samples = self.judged = 0
         self.scope: Scope | None = None
         self.operation = ""  # the tool and its conditions: cuts are compared within one
-        self.held: Collection[str] = ()  # channels whose source sends only changes, and that may well stay flat
         self.gap_end: int | None = None  # cuts are marked until one ends after this sample
         self.done = 0  # samples whose cuts an earlier run has recorded
         self.doubtful_seconds = 0.0  # before a stop. They were cutting if the stream goes on in a cut.
@@ -168,7 +167,7 @@ class Feed:
             return
         (signals, meter, watch), self._parts = self._parts, None
         passes = meter.finish()
-        is_doubtful = bool(passes) and passes[-1].cut.zero is None and not is_cut and not watch.is_cutting
+        is_doubtful = bool(passes) and not _has_edges(passes[-1]) and not is_cut and not watch.is_cutting
         if is_doubtful and (not len(passes[-1].raw.starts) or self._is_air(signals, passes[-1])):
             passes = []
         if passes:
@@ -199,7 +198,7 @@ class Feed:
         self._needed = max(self._needed, self.samples)
         shown = self.scope and self.scope.signals
         if not shown or (shown.channels, shown.units, shown.rate) != (signals.channels, signals.units, signals.rate):
-            self.scope, self._last = Scope(signals, self.held), None
+            self.scope, self._last = Scope(signals), None
         self._parts = signals, meter, watch
         return self._parts
 
@@ -211,7 +210,7 @@ class Feed:
             self._cutting, self._needed = 0, max(self._needed, end)
             self.judged = end if is_new else self.judged
             if not len(found.raw.starts):
-                if cut.zero and is_new:
+                if _has_edges(found) and is_new:
                     self.short_passes += 1
                     self._on_time(earlier + found.end - found.start)
                 continue
@@ -233,10 +232,15 @@ class Feed:
             [column_medians(each.raw.features[:, :, kind]) for kind in (MEAN, VARIANCE)] for each in (found, self._last)
         )
         is_live, zero = (last_shake > 0) & (shake >= 0), self._last.cut.zero
-        if set(signals.channels) <= set(self.held):  # they need not shake in a cut
+        if len(signals.held) == len(signals.channels):  # they need not shake in a cut
             return bool(np.nansum((mean - (zero.level if zero else 0)) ** 2 - (mean - last_mean) ** 2) <= 0)
         if not is_live.any() or np.median(shake[is_live] / last_shake[is_live]) < _SHAKE_OF_AIR:
             return True
         return zero is not None and bool(
             np.nansum(((mean - zero.level) ** 2 - (mean - last_mean) ** 2)[is_live] / last_shake[is_live]) < 0
         )
+
+
+def _has_edges(found: Pass) -> bool:
+    """Whether it stands out from quieter signal, and is not just all of a stretch."""
+    return found.cut.zero is not None or found.cut.is_in_doubt

@@ -333,7 +333,7 @@ class Machine:
             self.save()
             return
         features[CUTTING] += tool.unjudged
-        features |= {channel + HELD: True for channel in self.feed.held}
+        features |= {channel + HELD: True for channel in stretch.signals.held}
         cut = FinishedCut(self.settings, features, replace(evidence, seconds=features[CUTTING]))
         marks = [*[GAP] * stretch.has_gap, *map(kind_of, stretch.suddens)]
         self._setup.tell(CUT, self._record(tool, cut, marks, self._replayed_part()))

@@ -1,7 +1,5 @@
 """The last seconds of a machine's signals, for the page and for telling a dead channel at once."""
 
-from collections.abc import Collection
-
 import numpy as np
 
 from cutwise.io.recordings import Signals
@@ -14,7 +12,7 @@ _DEAD_SECONDS, _DEAD_SAMPLES = 2.0, 200  # a coarse, slow reading may well stay 
 
 
 class Scope:
-    def __init__(self, signals: Signals, held: Collection[str]) -> None:
+    def __init__(self, signals: Signals) -> None:
         self.signals, rate, count = signals, signals.known_rate(), len(signals.channels)
         self._size, self._samples = max(1, round(rate * FRAME_SECONDS)), 0
         self._patience = max(_DEAD_SECONDS * rate, _DEAD_SAMPLES)
@@ -22,7 +20,7 @@ class Scope:
         self._latest, self._moved = np.full(count, np.nan), np.zeros(count, np.int64)
         groups, has_forces = load_groups(signals.channels, signals.units)
         self._is_force = groups.any(axis=0) & has_forces
-        self._is_held = np.array([channel in held for channel in signals.channels])
+        self._is_held = np.array([channel in signals.held for channel in signals.channels])
 
     def push(self, block: np.ndarray) -> None:
         _outline(block, self._samples, self._size, self._ranges, self._latest, self._moved, self._is_held)

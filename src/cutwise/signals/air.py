@@ -214,7 +214,7 @@ def _is_back(now: np.ndarray, cut: np.ndarray, air: np.ndarray, weights: np.ndar
     noise, expected = _root(now, NOISE, weights), _root(cut, NOISE, weights) * shift / max(strength, 1e-300)
     if shift > FAINTEST * strength and max(PROPORTION * hum, expected / 2) < noise < 2 * math.hypot(expected, hum):
         return False  # it still pushes, and shakes in proportion: a lighter cut
-    has_fallen_silent = noise <= min(1.5 * hum, _root(cut, NOISE, weights) / 3)
+    has_fallen_silent = noise <= 1.5 * hum and noise < _root(cut, NOISE, weights) / 3
     return is_quiet and (has_fallen_silent or shift <= strength * min(0.35, 0.15 + 0.1 * age / _AVERAGED))
 
 

@@ -60,7 +60,8 @@ class _Draft:
 
 class CutFinder:
     def __init__(self, signals: Signals) -> None:
-        self._frames = Frames(signals.known_rate(), len(signals.channels))
+        held = list(map(signals.channels.index, signals.held))
+        self._frames = Frames(signals.known_rate(), len(signals.channels), held)
         self._weights = force_weights(signals.channels, signals.units)
         self._has_forces = bool(self._weights.any())
         self._memory, self._marks = air.new_memory(len(signals.channels))

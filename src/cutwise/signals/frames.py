@@ -22,11 +22,18 @@ def force_weights(channels: Sequence[str], units: Sequence[str | None]) -> np.nd
     return np.zeros(len(channels))
 
 
-class Frames:
-    """The latest frames of a stream. `means` and `variances` are (frames, channels), from frame `first` on."""
+def frame_size(rate: float) -> int:
+    return max(2, round(rate * FRAME_SECONDS))
 
-    def __init__(self, rate: float, channels: int) -> None:
-        self.size = max(2, round(rate * FRAME_SECONDS))
+
+class Frames:
+    """The latest frames of a stream. `means` and `variances` are (frames, channels), from frame `first` on.
+
+    The channels at the places `held` get no variance: how often a held value changes says nothing of cutting.
+    """
+
+    def __init__(self, rate: float, channels: int, held: Sequence[int] = ()) -> None:
+        self.size, self._held = frame_size(rate), list(held)
         self.first = self.samples = 0
         self.means, self.variances = np.empty((0, channels)), np.empty((0, channels))
         self._rest = [np.empty(0)] * channels
@@ -45,6 +52,7 @@ class Frames:
             _measure(read_only(opening), self.size, new[0, k, :done], new[1, k, :done])
             _measure(read_only(whole), self.size, new[0, k, done:], new[1, k, done:])
             self._rest[k] = (whole[len(whole) // self.size * self.size :] if len(values) >= lacking else opening).copy()
+        new[1, self._held] *= 0
         self.means = np.ascontiguousarray(np.concatenate([self.means, new[0].T]))
         self.variances = np.ascontiguousarray(np.concatenate([self.variances, new[1].T]))
 

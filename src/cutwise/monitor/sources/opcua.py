@@ -134,7 +134,7 @@ class OpcUa(Source):
         slowest = max(arrays or loads, key=subscription.intervals.__getitem__)
         interval = subscription.intervals[slowest]
         wiring = wiring if arrays else self._at_granted_rate(wiring, headers, slowest, interval)
-        signals, rate = wiring.signals, wiring.signals.known_rate()
+        signals, rate = replace(wiring.signals, held=_held_channels(wiring, is_array)), wiring.signals.known_rate()
 
         def on_block(block: np.ndarray) -> None:
             self.post(partial(machine.take, signals, wiring(block)), block.nbytes)
@@ -148,7 +148,6 @@ class OpcUa(Source):
         if self._was_connected:
             self.post(partial(machine.lose, None, "the server was away"))
         self._was_connected = True
-        self.post(partial(setattr, machine.feed, "held", _held_channels(wiring, is_array)))
         self.post(partial(self.shop.set_link, None))
         values = Arrays(is_array, rate, interval, on_block, on_gap) if arrays else Singles(count, rate, on_block)
         stream = NodeStream(values, count, subscription.publishing, time.monotonic(), on_gap, on_event)
@@ -224,11 +223,11 @@ class OpcUa(Source):
         return headers
 
 
-def _held_channels(wiring: Wiring, is_array: list[bool]) -> list[str]:
+def _held_channels(wiring: Wiring, is_array: list[bool]) -> tuple[str, ...]:
     """Single values may stay the same through a cut, except those of a force: its sensor would have to be dead."""
     signals = wiring.signals
     is_force = force_weights(signals.channels, [None if factor(unit, "Nm") else unit for unit in signals.units]) > 0
-    return [name for k, name in enumerate(signals.channels) if not is_array[wiring.tracks[k]] and not is_force[k]]
+    return tuple(name for k, name in enumerate(signals.channels) if not (is_array[wiring.tracks[k]] or is_force[k]))
 
 
 def _node_id(text: str) -> Any:

@@ -18,7 +18,7 @@ from cutwise.monitor.sources.payload import Samples, decode
 from cutwise.monitor.sources.receipts import Receipts, receipt_of
 from cutwise.monitor.sources.sequencer import Sequencer
 from cutwise.monitor.sources.spool import Record, Spool
-from cutwise.signals.frames import Frames
+from cutwise.signals.frames import frame_size
 
 WiringOf = Callable[[Sequence[str], float | None, str], Wiring]
 
@@ -114,7 +114,7 @@ class Topic:
         if isinstance(message.content, Samples) and record.position >= feed.samples:
             signals, block = message.wiring.signals, message.wiring(message.content.values)
             # The first frame starts where one did before the stop, so that the cut gets the same windows.
-            frame = Frames(signals.known_rate(), 0).size if feed.is_between_stretches else 1
+            frame = frame_size(signals.known_rate()) if feed.is_between_stretches else 1
             skipped = min((state.progress.start - record.position) % frame, message.length)
             feed.skip_to(record.position + skipped)
             state.is_open |= not is_saved
