@@ -100,7 +100,7 @@ _AMBIGUOUS = re.compile(r"^(Mm|Ms)$|\b(MV|MA|mPa|pA|T)\b")
 _PLAIN_LETTERS = str.maketrans("\u03bc\u039c\u2212", "uU-")  # mu, its capital, and the minus sign
 _TERM = re.compile(r"([A-Za-z\u00b0]+)(?:(?:\^|\*\*)?(-?[1-4]))?(?:$| ?[ .*\u00b7\u22c5-] ?(?=\D))")
 _OTHER_UNITS = re.compile(r"db|hrc|hv|m[msva]|mpa|pa|.{0,6}[%\u00b0].{0,3}|\w{1,4}/[\w^]{1,6}", re.I)
-_LIKELY_NAME = re.compile(r"(?i:[jlrtuz]|tooth|rev|(?![mc]m)[a-z]+-?\d)|Ft")
+_LIKELY_NAME = re.compile(r"(?i:[jlrtuz]|tooth|rev|day|(?![mc]m)[a-z]+-?\d)|Ft")
 
 _Powers = Counter[str]  # of units by pint's name, and of ten
 _TEN = "10"

@@ -54,6 +54,7 @@ BODY = "".join(",".join(map(str, row)) + "\n" for row in ROWS)
         # The lowest row names each column once, so the rows above it add nothing.
         (",Inputs,,Outputs,\nrun,vc,f,Ra,Fc", "run|vc|f|Ra|Fc"),
         (",Inputs,,Outputs,\nrun,vc,f,Ra,Fc\n,m/min,mm,um,N", "run|vc [m/min]|f [mm]|Ra [um]|Fc [N]"),
+        ("Factors,,,,Response\nA,V,N,C,S/N", "A|V|N|C|S/N"),
         ("C1,C2,C3,C4,C5\nrun,vc,f,Ra,Fc", "run|vc|f|Ra|Fc"),
         ("Trials,,,,\n,vc,f,Ra,Fc", "unnamed 1|vc|f|Ra|Fc"),
     ],
@@ -83,6 +84,11 @@ def test_groups_of_any_width(read, sizes, names):
 def test_a_first_row_with_gaps_or_remarks_is_data(read, first):
     table = read(f"tool,cut,f,wear\n{first}\n" + "T1,2,0.1,0.2\n" * 3)
     assert (table.columns, table.height) == (["tool", "cut", "f", "wear"], 4)
+
+
+def test_rows_with_remarks_and_gaps_do_not_join_the_header(read):
+    table = read("f,Ra,Rz\n0.1,broken,2\n0.2,1.5,\n" + "0.3,1.6,3\n" * 3)
+    assert (table.columns, table.height) == (["f", "Ra", "Rz"], 5)
 
 
 @pytest.mark.parametrize("mark", ["*", "."])

@@ -43,11 +43,9 @@ def find_header(rows: Sequence[Row], source: object, *, is_spaced: bool = False)
     beside = settings_beside(rows)
     grid = _Grid(beside.rows, is_spaced)
     top = grid.names_row()
-    labels, first = (
-        grid.joined(top) or (grid.single(top, source) if top is not None else None) or ([], grid.first_numbers())
-    )
-    is_named = bool(labels)
-    if not is_named:
+    found = grid.joined(top) or (None if top is None else grid.single(top, source))
+    labels, first = found or ([], grid.first_numbers())
+    if not found:
         width = max(map(_extent, rows[first:]), default=grid.width)
         labels = [label_of(beside.labels.get(k, ""), "", source) for k in range(width)]
     labels = [own if own[1] else label_of(unnamed(k), own[2] or "", source) for k, own in enumerate(labels)]
@@ -56,7 +54,7 @@ def find_header(rows: Sequence[Row], source: object, *, is_spaced: bool = False)
         [name for _, name, _ in labels],
         [unit for _, _, unit in labels],
         [column in grid.numeric for column in range(len(labels))],
-        is_named,
+        found is not None,
         first,
         [*beside.notes, *rows[:first]],
         frozenset(beside.columns),
@@ -98,7 +96,8 @@ class _Grid:
         rows = self._rows
         bare = next((k for k in data if not rows[k][0]), data[0])
         # Each setting is named in a first column that the data leaves empty, and some are words.
-        if any(map(self._is_words, range(data[0], bare))) and not any(row[0] for row in rows[bare:] if row):
+        is_named = 0 not in self._filled and any(map(self._is_words, range(data[0], bare)))
+        if is_named and 2 * bare < len(rows) and not any(row[0] for row in rows[bare:] if row):
             return bare
         # One row of settings under names of its own, and a blank row before the table.
         if len(data) > 3 and not any(rows[data[0] + 1]):
@@ -149,6 +148,9 @@ class _Grid:
         rows, filled = self._rows, self._filled
         if self._is_spaced or not filled or (top is not None and self._is_surely_names(top)):
             return None
+        has_numbers = top is not None and any(self._counts[top + 1 : self._start])
+        if top is not None and has_numbers and names_each_once(rows[top], filled):
+            return None  # they are in rows of data with gaps or remarks
         end = self._start + self._numbers_a_group(self._start)
         last = next((k for k in reversed(range(end)) if any(rows[k])), -1)
         for first in range(last, max(-1, last - _MOST_JOINED), -1):
@@ -162,7 +164,7 @@ class _Grid:
                 if not all(map(self._is_comments, lower)):  # it may be a row of data with remarks
                     return self.single(first, "") if self._units_under(first) is None else None
             labels = joined_labels(rows[first : last + 1])
-            if lower and names_each_once([label for label, _, _ in labels], filled):
+            if lower and names_each_once([name for _, name, _ in labels], filled):
                 return labels, last + 1
         return None
 
@@ -182,14 +184,10 @@ class _Grid:
 
     def _is_labelled(self, k: int) -> bool:
         """Whether this and the later rows above the data each start by saying what they hold."""
-        later = [row for row in self._rows[k + 1 : self._start] if any(row)]
-        is_own = 0 in self.numeric or 0 not in self._filled
-        return (
-            is_own
-            and bool(later)
-            and all(_kind(row[0]) == "word" for row in later)
-            and bool(_NAMES_ROW.fullmatch(self._rows[k][0]))
-        )
+        later = [own for own in range(k + 1, self._start) if any(self._rows[own])]
+        if not _NAMES_ROW.fullmatch(self._rows[k][0]) or 0 in self._filled - self.numeric:
+            return False
+        return any(map(self._is_words, later)) and all(self._kinds[own][0] == "word" for own in later)
 
     def _is_surely_names(self, k: int) -> bool:
         is_whole = self._is_labelled(k) or (self._units_under(k) and names_each_once(self._cells(k), self._filled))

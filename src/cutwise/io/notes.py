@@ -47,7 +47,9 @@ def settings_beside(rows: Sequence[Row]) -> Beside:
     if len(filled) > width - 2 or not filled:
         return beside
     grid = [[*row, *[""] * (width - len(row))] for row in rows]
-    start = next((k for k, row in enumerate(grid) if all(is_number(row[column]) for column in filled)), 0)
+    start = next((k for k, row in enumerate(grid) if all(is_number(row[column]) for column in filled)), None)
+    if start is None:
+        return beside
     runs = [list(run) for _, run in groupby(range(width), filled.__contains__)]
     for run, samples in zip(runs, [*runs[1:], []], strict=True):
         used = [column for column in run if column not in filled and any(row[column] for row in grid)]
