@@ -20,7 +20,7 @@ def inspected(path):
 
 @pytest.mark.filterwarnings("ignore:.*testfile4.*infinite")
 def test_instrument_files(data):
-    for expected in json.loads((data / "recordings/expected.json").read_text()):
+    for expected in json.loads((data / "recordings/expected.json").read_text(encoding="utf-8")):
         found = inspected(data / "recordings" / expected["path"])
         assert (found["rate_hz"] or 0) == pytest.approx(expected["rate_hz"] or 0), expected["path"]
         channels = found["channels"]
@@ -36,7 +36,7 @@ def test_instrument_files(data):
 
 def test_awkward_files(data):
     folder = data / "recordings/awkward"
-    for name, expected in json.loads((folder / "expected.json").read_text()).items():
+    for name, expected in json.loads((folder / "expected.json").read_text(encoding="utf-8")).items():
         if "refused" in expected:
             with pytest.raises(CutwiseError, match="both separator and decimal mark"):
                 read_recording(folder / name)

@@ -7,7 +7,7 @@ from cutwise import CutwiseError, CutwiseWarning, read_recording
 @pytest.fixture
 def read(tmp_path):
     def read(text, **options):
-        (tmp_path / "cut.csv").write_text(text)
+        (tmp_path / "cut.csv").write_text(text, encoding="utf-8")
         return read_recording(tmp_path / "cut.csv", **options)
 
     return read
@@ -138,3 +138,9 @@ def test_pieces_of_a_long_file_join_up(read, monkeypatch):
     assert read("time;a\n" + "".join(lines)).samples[:, 0].tolist() == expected
     with pytest.raises(CutwiseError, match="line 1002"):
         read("time;a\n" + "".join(lines) + "10;x\n10,01;1\n")
+
+
+@pytest.mark.parametrize(("unit", "value"), [("V", 0.5), ("mV", 500), ("\u00b5V", 5e5), ("kV", 5e-4), ("Volts", 0.5)])
+def test_a_scale_is_for_each_volt(read, unit, value):
+    recording = read(f"Fx [{unit}]\n{value}\n", scale={"Fx": 200})
+    assert (recording.samples[0, 0], recording.units) == (pytest.approx(100), ["N"])

@@ -15,8 +15,10 @@ _NO_UNIT = re.compile(r"-?|none|units?|einheit|(.*[ T])?h+:mm.*", re.IGNORECASE)
 _BRACKETED = re.compile(r"\[(.*)\]|\((.*)\)")
 
 
-def is_units(row: Row, names: Row = ()) -> bool:
-    """Most of its cells are units, or the one under the time is."""
+def is_units(row: Row, names: Row) -> bool:
+    """Most of its cells are units, or the one under the time is. Under a few groups, `A,V,N` are names."""
+    if 2 * sum(map(bool, names)) < sum(map(bool, row)) == len(set(row) - {""}):
+        return False
     cells = [cell for cell in row if not _NO_UNIT.fullmatch(cell)]
     known = sum(bool(_BRACKETED.fullmatch(cell)) or is_unit(cell) for cell in cells)
     is_under_time = any(
