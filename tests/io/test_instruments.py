@@ -89,6 +89,14 @@ def test_damaged_files_give_a_result_or_our_error(write, tmp_path):
     damage()
 
 
+def test_a_matlab_4_header_cannot_ask_for_more_than_the_file_holds(tmp_path):
+    picoscope(path := tmp_path / "cut.mat")
+    whole = path.read_bytes()
+    path.write_bytes(whole[:8] + (1000).to_bytes(4, "little") + whole[12:])  # the first array's columns
+    with pytest.raises(CutwiseError, match="larger than the file"):
+        read_recording(path)
+
+
 def test_channels_at_different_rates_are_named(tmp_path):
     with TdmsWriter(path := tmp_path / "cut.tdms") as writer:
         writer.write_segment(

@@ -1,5 +1,6 @@
 """MATLAB and HDF5 files: trees of named arrays, with the rate in a variable or an attribute nearby."""
 
+import math
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -49,12 +50,19 @@ def hdf5_source(path: PathLike) -> Iterator[Source]:
 
 def matlab_source(path: PathLike) -> Source:
     from pymatreader import read_mat
+    from scipy.io import whosmat
 
-    limits.check_limit(Path(path).stat().st_size, 4 * limits.UNPACKED_BYTES, "bytes", path, "Save it as HDF5.")
-    with warnings.catch_warnings(action="ignore"):  # of MATLAB objects, which hold no plain arrays
+    size = Path(path).stat().st_size
+    limits.check_limit(size, 4 * limits.UNPACKED_BYTES, "bytes", path, "Save it as HDF5.")
+    with open_input(path) as file, warnings.catch_warnings(action="ignore"):  # of objects, which hold no plain arrays
+        mark = file.read(10)
+        # SciPy sets aside all the memory that a damaged header of version 4 asks for.
+        if not mark.startswith(b"MATLAB") and any(
+            math.prod(map(int, shape)) > size for _, shape, kind in whosmat(Path(path)) if kind != "sparse"
+        ):
+            raise ValueError("an array is larger than the file")
         variables = read_mat(str(Path(path)))
-    with open_input(path) as file:
-        if file.read(10) == b"MATLAB 7.3":
+        if mark == b"MATLAB 7.3":
             import h5py
 
             with h5py.File(file, "r") as root:
