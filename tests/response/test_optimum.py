@@ -138,7 +138,7 @@ def test_the_command_gives_the_rows_of_predict_or_the_nearest_miss(model, run):
         best = run(*words, *more, "--subject-to", "sag<=2", "-o", "best.csv", "--report", "best.html", "--json")["best"]
         again = model.predict_table(cutwise.read_table("best.csv")[:, :3])
         assert best == [pytest.approx(row) for row in again.to_dicts()]
-    assert "Pareto" in Path("best.html").read_text()
+    assert "Pareto" in Path("best.html").read_text("utf-8")
 
     missed = run(*words, "--subject-to", "sag<=0.01", "-o", "best.csv", "--report", "best.html", "--json")
     assert (missed["feasible"], missed["best"], missed["nearest_miss"]["t [mm]"]) == (False, [], 8)
