@@ -231,6 +231,19 @@ def test_a_held_load_that_stays_the_same_is_still_one_cut(rate, idle, unit, shak
     assert (len(seconds), sum(seconds)) == (2, pytest.approx(708, abs=1.5))  # ten minutes, and the rest
 
 
+@pytest.mark.parametrize("air", [0, 200])
+def test_a_force_that_stops_changing_is_still_cutting(air):
+    noise = np.random.default_rng(0).normal(0, 1, (4, 400))
+    force = np.concatenate(
+        [noise[0, :air], 300 + 20 * noise[1], np.full(1500, 310), 300 + 20 * noise[2], noise[3, :air]]
+    )
+    cuts = []
+    feed = Feed(Windowing(), 1.6, cuts.append, pytest.fail, pytest.fail)
+    feed.push(Signals(channels=["Fx"], units=["N"], rate=100.0), force[None])
+    feed.close(is_cut=True)
+    assert [found.end - found.start for cut in cuts for found in cut.passes] == [pytest.approx(23, abs=0.3)]
+
+
 @given(st.sampled_from([0, 0.3, -0.3, 10, -10, -7200]), st.sampled_from([0, 0.002]), st.sampled_from([0, 3600, -3600]))
 def test_nodes_with_different_clocks_keep_their_samples(skew, drift, step):
     """Two channels and an event node, for a minute. Halfway, the second channel's clock is set."""

@@ -81,7 +81,7 @@ class Feed:
     @property
     def is_at_rest(self) -> bool:
         """No sample so far belongs to a cut that is still to be judged."""
-        return self._parts is None or (self._parts[1].phase == IN_AIR and not self.has_cut_waiting)
+        return self._parts is None or self._parts[1].is_in_air
 
     def seconds_under_way(self) -> tuple[float, float]:
         """Those of the cut under way, and those that may be of one."""

@@ -161,7 +161,7 @@ def _is_air_beside(
 ) -> bool:
     """Forces are judged together. Other channels have no common unit, so each that is alive has a vote."""
     if has_forces:
-        return _is_air(quiet, loud, weights, waited, is_later, 5.0)
+        return _is_air(quiet, loud, weights, waited, is_later, 5.0) and not _is_frozen(quiet, loud, weights)
     alive = agreed = 0
     for k in range(len(votes)):
         alone[k] = 1.0
@@ -215,7 +215,18 @@ def _is_back(now: np.ndarray, cut: np.ndarray, air: np.ndarray, weights: np.ndar
     if shift > FAINTEST * strength and max(PROPORTION * hum, expected / 2) < noise < 2 * math.hypot(expected, hum):
         return False  # it still pushes, and shakes in proportion: a lighter cut
     has_fallen_silent = noise <= 1.5 * hum and noise < _root(cut, NOISE, weights) / 3
+    has_fallen_silent = has_fallen_silent and not _is_frozen(now, cut, weights)
     return is_quiet and (has_fallen_silent or shift <= strength * min(0.35, 0.15 + 0.1 * age / _AVERAGED))
+
+
+@compiled_loop
+def _is_frozen(now: np.ndarray, cut: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether the signal stands quite still within the cut's own range, far from 0. No air does that."""
+    deviation, level = _root(cut, VARIANCE, weights), 0.0
+    for k in range(len(weights)):
+        level += weights[k] * cut[MEAN, k] ** 2 if weights[k] > 0 else 0.0
+    is_still = _root(now, VARIANCE, weights) == 0
+    return is_still and _shift(now, cut, weights) < min(3 * deviation, 0.5 * math.sqrt(level))
 
 
 @compiled_loop

@@ -8,7 +8,7 @@ import numpy as np
 from cutwise.errors import CutwiseError, warn
 from cutwise.io.recordings import Signals, Stream
 from cutwise.io.source import Block
-from cutwise.signals.air import OPENING
+from cutwise.signals.air import IN_AIR, OPENING
 from cutwise.signals.cuts import Cut, CutFinder, is_faint, whole_cut
 from cutwise.signals.moments import MEAN, RMS, VARIANCE
 from cutwise.signals.windows import Windowing, Windows, measure_windows
@@ -73,6 +73,11 @@ class PassMeter:
     def has_cut_waiting(self) -> bool:
         """One has left the work, and the air after it has yet to settle."""
         return self._finder is not None and self._finder.has_cut_waiting
+
+    @property
+    def is_in_air(self) -> bool:
+        """And no earlier sample may yet turn out to belong to a cut."""
+        return self.phase == IN_AIR and not self._runs and not self.has_cut_waiting
 
     def catch_up(self) -> list[Pass]:
         """Look at every sample so far, without waiting for more."""
