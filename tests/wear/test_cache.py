@@ -104,8 +104,12 @@ def test_damaged_entries_and_a_cache_that_cannot_be_written_only_cost_time(study
     assert len(study.files_read()) == 24
 
 
-def test_the_cache_is_private_and_bounded(study, monkeypatch):
+@pytest.mark.skipif(os.name == "nt", reason="Windows keeps who may read a folder in its access list, not in its mode")
+def test_the_cache_is_private(study):
     assert study.entries()[0].parent.stat().st_mode & 0o077 == 0
+
+
+def test_the_cache_is_bounded(study, monkeypatch):
     monkeypatch.setattr(cache, "_MOST_BYTES", 60_000)
     monkeypatch.setattr(cache, "_BYTES_BETWEEN_PRUNINGS", 0)
     study.files_read(window=0.25)
