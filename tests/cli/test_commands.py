@@ -180,3 +180,8 @@ def test_a_csv_file_tells_excel_that_it_is_utf_8_where_that_matters(run, tmp_pat
     run("doe", "plan", "--factor", f"{factor}=50,100", "-o", "plan.csv")
     assert (tmp_path / "plan.csv").read_bytes().startswith(start + factor.encode())
     assert cutwise.read_table("plan.csv").columns == ["run", factor]
+
+
+def test_a_printed_table_has_no_byte_order_mark(run):
+    cut_signal(0.02).rename({"Fx [N]": "L\u00e4nge [\u00b5m]"}).write_csv("cut.csv")
+    assert run("features", "cut.csv", "--whole").out.startswith("file,start [s],L\u00e4nge.")

@@ -98,4 +98,4 @@ def features(
     if as_json:
         print(table.write_json())
     elif not out:
-        print(table_bytes(table, Path("features.csv")).decode(), end="")
+        print(table_bytes(table, Path("features.csv")).decode("utf-8-sig"), end="")
