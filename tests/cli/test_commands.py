@@ -9,6 +9,7 @@ import pytest
 from samples import cut_signal, feature_study, figures_of, wear_study, write_study
 
 import cutwise
+from cutwise.io import output
 
 
 def test_titanium_milling_end_to_end(run, data, tmp_path):
@@ -185,3 +186,11 @@ def test_a_csv_file_tells_excel_that_it_is_utf_8_where_that_matters(run, tmp_pat
 def test_a_printed_table_has_no_byte_order_mark(run):
     cut_signal(0.02).rename({"Fx [N]": "L\u00e4nge [\u00b5m]"}).write_csv("cut.csv")
     assert run("features", "cut.csv", "--whole").out.startswith("file,start [s],L\u00e4nge.")
+
+
+def test_a_file_that_is_being_read_is_replaced_once_it_is_free(tmp_path, monkeypatch):
+    (path := tmp_path / "rows.csv").write_text("old")
+    with path.open() as reader:
+        monkeypatch.setattr(output.time, "sleep", lambda _: reader.close())
+        output.write_files({path: b"new"})
+    assert path.read_text() == "new"

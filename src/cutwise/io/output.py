@@ -2,12 +2,15 @@
 
 import os
 import secrets
+import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from cutwise.errors import CutwiseError, listing
 
 TABLE_SUFFIXES = (".csv", ".xlsx", ".parquet")
+_TRIES, _SECONDS_BETWEEN_TRIES = 10, 0.1
 
 
 def check_outputs(
@@ -43,7 +46,7 @@ def write_files(contents: Mapping[Path, bytes]) -> None:
                 file.flush()
                 os.fsync(file.fileno())
         for path, draft in drafts.items():
-            draft.replace(path)
+            _move(draft, path)
     except OSError as failure:
         raise CutwiseError(
             f"{path}: cannot be written ({failure.strerror}). Close any program that has it open, or write elsewhere."
@@ -52,3 +55,13 @@ def write_files(contents: Mapping[Path, bytes]) -> None:
         for draft in drafts.values():
             if draft.exists():
                 draft.unlink()
+
+
+def _move(draft: Path, path: Path) -> None:
+    """Windows replaces no file that is open, as it is for a moment while a viewer or a virus scanner reads it."""
+    for _ in range(_TRIES if os.name == "nt" else 0):
+        with suppress(PermissionError):
+            draft.replace(path)
+            return
+        time.sleep(_SECONDS_BETWEEN_TRIES)
+    draft.replace(path)
