@@ -145,6 +145,7 @@ def saved_and_loaded(model, folder):
     [
         {"random_state": None, "limit": np.array(0.3), "ignore": {"power"}, "states": None},
         {"random_state": np.random.RandomState(1), "edges": list(np.float32([0.1, 0.2, 0.3])), "whole": np.True_},
+        {"edges": np.array([0.1, 0.2, 0.3]), "states": np.array([], str)},
         {"method": "paper", "random_state": None, "ignore": np.array(["power"]), "wear": pd.Index(["wear"])},
     ],
 )

@@ -31,7 +31,7 @@ def action_for(state: int, *, states: int, most_worn_seen: int) -> str:
 def state_edges(limit: float | None, edges: Sequence[float] | None) -> tuple[float, ...]:
     if limit is not None and not 0 < limit <= MOST_WEAR:
         raise CutwiseError(f"--limit is flank wear in mm, such as 0.3, and cannot be {limit:g}.")
-    if not edges:
+    if edges is None or not len(edges):
         return tuple(round(share * (limit or DEFAULT_LIMIT), WEAR_DIGITS) for share in _EDGE_SHARES)
     if len(edges) != 3 or not 0 < edges[0] < edges[1] < edges[2] <= MOST_WEAR:
         raise CutwiseError("--edges needs three rising values of flank wear in mm, such as 0.1,0.175,0.25.")
