@@ -57,18 +57,18 @@ def timed_monitor(*words):
     from cutwise.monitor.publisher import Publisher
     from cutwise.monitor.sources.mqtt import Mqtt
 
-    arrived, tell, latest = Mqtt._arrived, Publisher.tell, [0.0]
+    receive, tell, latest = Mqtt._receive, Publisher.tell, [0.0]
 
-    def note_arrival(self, client, data, message):
-        self.shop.inbox.add_now(lambda: latest.__setitem__(0, message.timestamp))
-        arrived(self, client, data, message)
+    def note_arrival(self, delivery):
+        latest[0] = delivery.packet.timestamp
+        receive(self, delivery)
 
     def note_alarm(self, kind, content):
         tell(self, kind, content)
         if content.get("kind") == "breakage":
             print("delay", time.monotonic() - latest[0], flush=True)
 
-    Mqtt._arrived, Publisher.tell, sys.argv = note_arrival, note_alarm, ["cutwise", "wear", "monitor", *words]
+    Mqtt._receive, Publisher.tell, sys.argv = note_arrival, note_alarm, ["cutwise", "wear", "monitor", *words]
     main()
 
 

@@ -7,7 +7,7 @@ import time
 import numpy as np
 import polars as pl
 import pytest
-from live import COMMAND, as_csv, broken, disk_of, passes, query, wait_for
+from live import COMMAND, as_csv, broken, disk_of, passes, query, wait_for, watching
 from polars.testing import assert_frame_equal
 
 import cutwise
@@ -72,7 +72,7 @@ def test_kills_lose_and_repeat_no_cut(demo, model, tmp_path, is_study):
         source, options = tmp_path / "long.csv", {"new_tool": True}
         source.write_text(as_csv(np.concatenate(passes(np.linspace(0.04, 0.35, 14)))))
     expected, pauses = replay(model, source, **options), random.Random(0)
-    command = [*COMMAND, demo / "wear.cutwise", "--source", source, "--journal", "j", "--no-page", "--speed", "40"]
+    command = [*COMMAND, demo / "wear.cutwise", "--source", source, "--journal", "j", "--no-page", "--speed", "10"]
     for _ in range(3):
         with subprocess.Popen(
             [*command, *["--new-tool"] * (not is_study)], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
@@ -87,6 +87,7 @@ def test_kills_lose_and_repeat_no_cut(demo, model, tmp_path, is_study):
         assert [alarm["message"] for alarm in record.alarms] == [alarm["message"] for alarm in expected.alarms]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="on Windows, another process cannot send a signal to stop")
 def test_a_second_monitor_is_refused_and_a_stop_writes_the_rows(run, demo):
     words = [demo / "wear.cutwise", "--source", demo / "next_tool.csv", "--journal", "j", "--no-page"]
     with subprocess.Popen(
@@ -109,6 +110,11 @@ def test_a_full_disk_is_named_and_loses_nothing(demo, model):
     assert "the disk is full" in ended.stderr
     assert query("j", "SELECT count(*) FROM cuts")[0][0] == ended.stdout.count("continue") > 0
     assert_frame_equal(replay(model, demo / "next_tool.csv", journal="j").cuts, expected)
+
+
+def test_a_journal_takes_one_monitor_at_a_time(run, tmp_path):
+    with watching(None, source=tmp_path, journal="j"):
+        assert "another monitor" in run("wear", "monitor", "--source", tmp_path, "--journal", "j", code=2).err
 
 
 def test_a_failing_listener_ends_the_run_and_loses_no_cut(demo, model):

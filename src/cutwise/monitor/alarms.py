@@ -36,18 +36,20 @@ class Alarms:
 
     def sound(self, tool: Tool, kind: str, message: str) -> None:
         """A second break is news as soon as the first is acknowledged."""
+        may_stand = self._seen is None or self._seen[0] != tool.id or kind in self._seen[3]
         self._seen = None
-        with self._journal.transaction():
-            standing = self._journal.first(
+        if may_stand and (
+            standing := self._journal.first(
                 "SELECT id FROM alarms WHERE tool = ? AND kind = ? AND (acknowledged IS NULL OR cuts_to_clear > ?)",
                 tool.id, kind, _CUTS_TO_CLEAR if kind in (BREAKAGE, OVERLOAD) else 0,
-            )  # fmt: skip
-            if standing:
-                self._journal.rows("UPDATE alarms SET cuts_to_clear = ? WHERE id = ?", _CUTS_TO_CLEAR, standing["id"])
-                return
-            cells = {"machine": self._machine, "kind": kind, "message": message, "raised": now()}
-            number = self._journal.add("alarms", tool=tool.id, cuts_to_clear=_CUTS_TO_CLEAR, **cells)
-            self._tell({"id": number, "tool": tool.name, **cells})  # before the wait for the disk
+            )
+        ):  # fmt: skip
+            self._journal.rows("UPDATE alarms SET cuts_to_clear = ? WHERE id = ?", _CUTS_TO_CLEAR, standing["id"])
+            return
+        number = self._journal.new_alarm_id()
+        cells = {"machine": self._machine, "kind": kind, "message": message, "raised": now()}
+        self._tell({"id": number, "tool": tool.name, **cells})  # before the wait for the disk
+        self._journal.add("alarms", id=number, tool=tool.id, cuts_to_clear=_CUTS_TO_CLEAR, **cells)
 
     def after_change(self, tool: Tool, change: sudden.Sudden) -> None:
         self.sound(tool, kind_of(change), _SUDDEN[change.kind].format(change.ratio))

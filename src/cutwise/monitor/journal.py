@@ -31,6 +31,7 @@ class Journal:
 
     def __init__(self, path: Path, database: sqlite3.Connection) -> None:
         self.path, self._database = path, database
+        self._last_alarm: int | None = None
 
     @property
     def identity(self) -> str:
@@ -54,6 +55,11 @@ class Journal:
 
     def last_id(self, table: str) -> int:
         return self.first(f"SELECT max(id) AS id FROM {table}")["id"] or 0
+
+    def new_alarm_id(self) -> int:
+        """Known before the alarm is written, so that telling of it waits for no query."""
+        self._last_alarm = (self.last_id("alarms") if self._last_alarm is None else self._last_alarm) + 1
+        return self._last_alarm
 
     def edited(self, fault: str) -> JournalError:
         return JournalError(

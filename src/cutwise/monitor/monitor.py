@@ -53,7 +53,7 @@ class Record:
 class Monitor(Settings):
     """Watches a source until it ends or `stop` is called. The parameters are the options of `cutwise wear monitor`.
 
-    `on_news(kind, content)` is called for each "cut", "alarm", "state" and "note", on the thread that judges, so it
+    `on_news(kind, content)` is called for each "cut", "alarm", "state" and "note", while the judging waits, so it
     must be quick. `stop`, `send` and `statuses` are for other threads, once `is_running` is set.
     """
 

@@ -1,16 +1,16 @@
 """All the machines, and the loop that does their work in the order in which it came."""
 
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
 
 from cutwise.errors import CutwiseError
 from cutwise.monitor.alarms import DEAD_CHANNEL
 from cutwise.monitor.events import Event, machine_name
-from cutwise.monitor.inbox import Inbox, Stopped
+from cutwise.monitor.inbox import Inbox, Stopped, Work
 from cutwise.monitor.journal import JournalError
 from cutwise.monitor.machine import NOTE, ONE_MACHINE, STATE, Machine, Setup
 from cutwise.monitor.status import BACKLOG, SILENT, Status, Surroundings, causes_of, outdated, status_of
@@ -26,7 +26,7 @@ def raise_(failure: Exception) -> None:
 
 
 class Shop:
-    """Only `inbox`, `request`, `statuses`, `fail` and `stop` are for other threads."""
+    """Only `inbox`, `submit`, `request`, `statuses`, `fail` and `stop` are for other threads."""
 
     def __init__(self, setup: Setup, *, silence: float, is_live: bool, has_many: bool) -> None:
         self.setup, self.inbox, self._silence, self._is_live = setup, Inbox(), silence, is_live
@@ -37,7 +37,7 @@ class Shop:
         self._statuses: dict[str, Status] = {}
         self.on_tick: Callable[[], None] = lambda: None  # the source's own work, between messages
         self._ticked = self._told = self._late = self._noted = -1e9
-        self._linked = time.monotonic()
+        self._linked, self._working = time.monotonic(), threading.Lock()
         known = setup.journal.rows("SELECT name FROM machines WHERE name != ? ORDER BY name", ONE_MACHINE)
         for name in [row["name"] for row in known] if has_many else [ONE_MACHINE]:
             self.machine(name)
@@ -53,7 +53,8 @@ class Shop:
         return self.machines[name]
 
     def run(self) -> None:
-        self._tick()
+        with self._working:
+            self._tick()
         caught_up = time.monotonic()
         while not self._is_stopping:
             was_empty = self.inbox.is_empty
@@ -62,27 +63,42 @@ class Shop:
                 (work, waited), now = taken, time.monotonic()
                 caught_up = now if was_empty else caught_up
                 self._late = now if max(waited, now - caught_up) > _MOST_LATE and self._is_live else self._late
-                work()
+                with self._working:
+                    work()
             if (since := time.monotonic() - self._ticked) >= _TICK:
                 self._late = time.monotonic() if since > _MOST_LATE and taken and self._is_live else self._late
-                self._tick()
+                with self._working:
+                    self._tick()
+
+    def submit(self, work: Work, size: int) -> None:
+        """As `inbox.put`, but with nothing else to do, the caller's thread does the work: waking ours delays alarms."""
+        if not (self.inbox.is_idle and self._working.acquire(blocking=False)):
+            self.inbox.put(work, size)
+            return
+        try:
+            if not self.inbox.is_closed.is_set():
+                work()
+        except Exception as failure:
+            self.fail(failure)
+        finally:
+            self._working.release()
 
     def finish(self) -> None:
         """Do what has already come, and give out the cuts that have left the work."""
         deadline = time.monotonic() + _MOST_LATE
-        while self._is_live and time.monotonic() < deadline and (taken := self.inbox.take(0)):
-            taken[0]()
-        for machine in self.machines.values() if self._is_live else ():
-            self.guarded(machine.name, machine.feed.settle)
-            machine.save()
+        with self._working:
+            while self._is_live and time.monotonic() < deadline and (taken := self.inbox.take(0)):
+                taken[0]()
+            for machine in self.machines.values() if self._is_live else ():
+                self.guarded(machine.name, machine.feed.settle)
+                machine.save()
 
     def stop(self) -> None:
         self._is_stopping = True
 
     def fail(self, failure: Exception) -> None:
         """Have `run` raise this, once it has done what came before."""
-        with suppress(Stopped):
-            self.inbox.put(partial(raise_, failure))
+        self.inbox.add_now(partial(raise_, failure))
 
     def guarded(self, name: str, work: Callable[[], object]) -> bool:
         """Do one machine's work. If it fails, it is counted and dropped, and the others go on."""

@@ -74,7 +74,7 @@ class WearModel:
         study = study.without(
             [require_column(study.headers, name, source=study.source, fix=fix) for name in as_tuple(self.ignore)]
         )
-        states = as_tuple(self.states)
+        states = () if self.states is None else as_tuple(self.states)
         labels = read_labels(study, wear=as_tuple(self.wear), wear_unit=self.wear_unit, edges=edges, states=states)
         is_classified = self.method == "paper" or not labels.edges
         return measure_cuts(study, labels, self.reading, windowing, is_classified=is_classified, jobs=self.n_jobs)

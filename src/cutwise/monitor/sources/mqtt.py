@@ -107,7 +107,7 @@ class Mqtt(Source):
 
     def _post(self, work: Callable[[], object], size: int = 0) -> None:
         with suppress(Stopped):
-            self.shop.inbox.put(work, size)
+            self.shop.submit(work, size)
 
     def _receive(self, delivery: _Delivery) -> None:
         self._unacknowledged.append(delivery)

@@ -53,7 +53,8 @@ class Source:
             except Stopped:
                 raise
             except Exception as failure:
-                self.shop.fail(failure)
+                if not self.shop.inbox.is_closed.is_set():
+                    self.shop.fail(failure)
             else:
                 self.shop.inbox.put(self.shop.stop)
 
