@@ -19,6 +19,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from live import COMMAND, RATE, Mosquitto, block, disk_of, passes, query, wait_for, watching
 
+from cutwise.monitor.machine import Machine
 from cutwise.monitor.sources.spool import Record, Spool
 
 CONNECTED, SIZE = "The source is connected", 200
@@ -133,7 +134,6 @@ def test_an_event_is_not_acknowledged_before_it_is_stored(broker):
 def test_messages_whose_acknowledgement_was_lost_are_not_taken_again(broker, monkeypatch):
     idle = [json.dumps({"event": "tool", "tool": "tool"})] * 2500
     with monkeypatch.context() as patch:
-        patch.setattr("cutwise.monitor.broker._MOST_IN_FLIGHT", 5000)  # some brokers send more than they were asked
         patch.setattr("paho.mqtt.client.Client.ack", lambda *_: None)
         with watching(None, source=f"{broker.url}/m", journal="j", new_tool=True) as watched:
             watched.noted(CONNECTED)
@@ -158,12 +158,14 @@ def test_a_full_disk_loses_nothing(broker, size):
     assert record() == record("calm")
 
 
-def test_a_backlog_larger_than_the_inbox_holds_the_broker_up(broker, monkeypatch):
-    payloads = messages(*shift())
+def test_a_monitor_that_is_behind_holds_the_broker_up_and_says_so(broker, monkeypatch):
+    payloads, take = messages(*shift()), Machine.take
     followed(broker, payloads, journal="calm")
-    monkeypatch.setattr("cutwise.monitor.inbox.Inbox.put.__kwdefaults__", {"most": 20_000})
-    followed(broker, payloads)
+    monkeypatch.setattr(Machine, "take", lambda *given: (time.sleep(0.008), take(*given)))
+    monkeypatch.setattr("cutwise.monitor.inbox.Inbox.put.__kwdefaults__", {"most": 1_000_000})  # a small inbox
+    watched, _ = followed(broker, payloads)
     assert record() == record("calm")
+    assert [alarm["kind"] for alarm in watched.record.alarms] == ["backlog"]
     assert not list(Path().glob("*-spool"))  # no cut is under way
 
 

@@ -17,7 +17,7 @@ with needing_extra("live"):
     from paho.mqtt.packettypes import PacketTypes
     from paho.mqtt.properties import Properties
 
-_MOST_IN_FLIGHT = 1024  # messages that the broker may send ahead of our acknowledgements
+_MOST_IN_FLIGHT = 16_384  # messages ahead of our acknowledgements. With fewer, a short pause fills a broker's queue.
 _KEEP_ALIVE = 5  # s; the broker gives up on us, and sends the will, after one and a half of these
 _KEEP_ALIVE_OF_SESSION = 15  # s; the answer to a ping may wait behind a backlog
 _RETRY_SECONDS = 1, 4

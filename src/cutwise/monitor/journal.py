@@ -16,6 +16,9 @@ from cutwise.monitor.schema import APPLICATION, JSON_CELLS, MIGRATIONS, PLAIN_CE
 
 FORMAT_VERSION = len(MIGRATIONS)
 _WAIT = 5.0  # s, for another program that has the file open
+# A durable commit goes on from SQLite's log into the file, so that a copy of the file alone is whole.
+_DURABLE = "PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 1"
+_QUICK = "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 1000"
 
 
 class JournalError(CutwiseError):
@@ -29,8 +32,8 @@ def now() -> str:
 class Journal:
     """One connection, for one thread at a time."""
 
-    def __init__(self, path: Path, database: sqlite3.Connection) -> None:
-        self.path, self._database = path, database
+    def __init__(self, path: Path, database: sqlite3.Connection, usual: str = _DURABLE) -> None:
+        self.path, self._database, self._usual = path, database, usual
         self._last_alarm: int | None = None
 
     @property
@@ -67,7 +70,7 @@ class Journal:
         )
 
     def merge_log(self) -> None:
-        """Move into the file itself what a reader kept in SQLite's write-ahead log at the time of its commit."""
+        """Move into the file itself what is only in SQLite's log: quick commits, and those that a reader held up."""
         self.rows("PRAGMA wal_checkpoint(PASSIVE)")
 
     def add(self, table: str, **cells: object) -> int:
@@ -78,14 +81,24 @@ class Journal:
             return self._database.execute(statement, values).lastrowid or 0
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """All that is written inside it is kept, or none. It may be nested."""
+    def transaction(self, *, waits_for_disk: bool = True) -> Iterator[None]:
+        """All that is written inside it is kept, or none. It may be nested, and the outermost one decides.
+
+        Without waiting for the disk it survives a kill at once, and a power cut after the next `merge_log`.
+        """
         if self._database.in_transaction:
             yield
             return
-        with _explained(self.path), self._database:
-            self._database.execute("BEGIN IMMEDIATE")
-            yield
+        with _explained(self.path):
+            if not waits_for_disk:
+                self._database.executescript(_QUICK)
+            try:
+                with self._database:
+                    self._database.execute("BEGIN IMMEDIATE")
+                    yield
+            finally:
+                if not waits_for_disk:
+                    self._database.executescript(self._usual)
 
     def _checked(self, row: dict[str, Any]) -> dict[str, Any]:
         for column, cell in row.items():
@@ -121,12 +134,10 @@ def writing(path: Path, *, is_kept: bool = True) -> Iterator[Journal]:
             # The system frees this lock when the process ends, however it ends.
             stack.enter_context(closing(connect(f"{path.resolve()}-lock", lock)))
             database.execute("PRAGMA journal_mode = WAL")
-            # Each commit goes on from the log into the file, so that a copy of the file alone is whole.
-            database.execute(f"PRAGMA wal_autocheckpoint = {1 if is_kept else 1000}")
-            database.execute(f"PRAGMA synchronous = {'FULL' if is_kept else 'OFF'}")
+            database.executescript(usual := _DURABLE if is_kept else _QUICK)
             if steps := "".join(MIGRATIONS[check_format(database, FORMAT_VERSION, path) :]):
                 database.executescript(f"BEGIN IMMEDIATE; {steps} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
-        yield Journal(path, database)
+        yield Journal(path, database, usual)
 
 
 @contextmanager

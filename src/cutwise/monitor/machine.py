@@ -122,7 +122,7 @@ class Machine:
         progress, self._is_streaming = self.state.progress, True
         self.feed.doubtful_seconds, self.feed.is_settled = progress.doubtful_s, progress.is_settled
         self.state.spooled += 2**32  # so that nothing in an old spool seems to follow on
-        with self._journal.transaction():
+        with self._journal.transaction(waits_for_disk=False):
             self._rack.add_time(self.tool, progress.cutting_s)
             if self.state.is_open or progress.gap_end is not None:
                 self.lose(None, "the monitor was stopped")
@@ -156,7 +156,8 @@ class Machine:
     def lose(self, count: int | None, cause: str) -> None:
         self.counts["gaps"] += 1
         if self.feed.gap_end is None:
-            self._note(GAP, {"cause": cause, "samples": count})
+            with self._journal.transaction(waits_for_disk=False):
+                self._note(GAP, {"cause": cause, "samples": count})
             self._setup.tell(NOTE, {"machine": self.name, "text": f"Samples were lost: {cause}."})
         self.feed.lose(count)
         self.save()
@@ -253,7 +254,7 @@ class Machine:
 
     def save(self) -> None:
         self.feed.operation = f"{self.state.tool} {operation_of(self.settings)}"
-        with self._journal.transaction():
+        with self._journal.transaction(waits_for_disk=False):
             if self._is_streaming:
                 self.state.progress = self.feed.progress()
                 if self.tool.hands.cuts or self.tool.unjudged or self.state.progress.cutting_s:
@@ -339,7 +340,7 @@ class Machine:
         self._setup.tell(CUT, self._record(tool, cut, marks, self._replayed_part()))
 
     def _add_time(self, seconds: float) -> None:
-        with self._journal.transaction():
+        with self._journal.transaction(waits_for_disk=False):
             self._rack.add_time(self.tool, seconds)
             if origin := self._replayed_part():
                 self._journal.add("inputs", **asdict(origin))

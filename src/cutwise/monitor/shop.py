@@ -57,11 +57,10 @@ class Shop:
             self._tick()
         caught_up = time.monotonic()
         while not self._is_stopping:
-            was_empty = self.inbox.is_empty
             if taken := self.inbox.take(_TICK):
-                # A source that is held up keeps its backlog to itself, so the inbox shows it by never running empty.
+                # A source that is held up keeps most of its backlog to itself, so a lasting short wait counts too.
                 (work, waited), now = taken, time.monotonic()
-                caught_up = now if was_empty else caught_up
+                caught_up = now if waited < _MOST_LATE / 4 else caught_up
                 self._late = now if max(waited, now - caught_up) > _MOST_LATE and self._is_live else self._late
                 with self._working:
                     work()
@@ -159,8 +158,8 @@ class Shop:
             reply.set_result(done)
 
     def _save_progress(self) -> None:
-        """All the machines in one commit, so that many of them wait for the disk no more often than one."""
-        with self.setup.journal.transaction():
+        """All the machines in one commit, so that many of them write no more often than one."""
+        with self.setup.journal.transaction(waits_for_disk=False):
             for machine in self.machines.values():
                 if machine.unsaved_seconds():
                     machine.save()

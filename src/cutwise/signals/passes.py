@@ -57,7 +57,8 @@ class PassMeter:
             kept = self._held[:, self._needed - self._first : used]
             size, used, self._first = _ROOM * kept.shape[1] + count, kept.shape[1], self._needed
             self._held = self._held if size <= self._held.shape[1] else np.empty((len(kept), size))
-            self._held[:, :used] = kept
+            for row, values in zip(self._held, kept, strict=True):  # all at once, NumPy would copy them twice
+                row[:used] = values
         if isinstance(block, np.ndarray):
             self._held[:, used : used + count] = block
         else:

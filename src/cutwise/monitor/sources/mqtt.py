@@ -23,6 +23,7 @@ from cutwise.monitor.sources.source import Source
 from cutwise.monitor.sources.topic import Message, Topic
 
 _IDLE_LOOKS, _BETWEEN_LOOKS, _LONGEST_CATCHING_UP = 3, 0.005, 15.0  # the last two in s
+_ACKNOWLEDGED_TOGETHER = 64  # while more are waiting to be judged: each batch wakes the connection's thread
 
 
 @dataclass
@@ -133,6 +134,8 @@ class Mqtt(Source):
     def _acknowledge(self) -> None:
         """In the order in which they came, as MQTT requires. Those of a lost connection will come again."""
         waiting = self._unacknowledged
+        if len(waiting) < _ACKNOWLEDGED_TOGETHER and not self.shop.inbox.is_empty:
+            return
         while waiting and (waiting[0].message is None or waiting[0].message.is_done):
             if (delivery := waiting.popleft()).connection == self._broker.connections:
                 self._broker.client.ack(delivery.packet.mid, delivery.packet.qos)
