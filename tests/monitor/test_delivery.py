@@ -162,7 +162,7 @@ def test_a_monitor_that_is_behind_holds_the_broker_up_and_says_so(broker, monkey
     payloads, take = messages(*shift()), Machine.take
     followed(broker, payloads, journal="calm")
     monkeypatch.setattr(Machine, "take", lambda *given: (time.sleep(0.008), take(*given)))
-    monkeypatch.setattr("cutwise.monitor.inbox.Inbox.put.__kwdefaults__", {"most": 1_000_000})  # a small inbox
+    monkeypatch.setattr("cutwise.monitor.sources.mqtt._MOST_READ_AHEAD", 1_000_000)
     watched, _ = followed(broker, payloads)
     assert record() == record("calm")
     assert [alarm["kind"] for alarm in watched.record.alarms] == ["backlog"]

@@ -1,5 +1,6 @@
 """A connection to an MQTT broker, which comes back by itself. It speaks MQTT 5, or 3.1.1 to a broker that does not."""
 
+import select
 import socket
 import ssl
 import sys
@@ -84,6 +85,13 @@ class Broker:
         with self._switching:
             self._is_closing = True
         _stop(self.client)
+
+    def has_unread(self) -> bool:
+        """Whether the broker has sent more than has been read."""
+        try:
+            return bool(select.select([self.client.socket()], [], [], 0)[0])
+        except (OSError, TypeError, ValueError):  # there is no connection, or it is just closing
+            return False
 
     def _connected(self, _client: Client, _data: Any, flags: Any, reason: Any, _properties: Any) -> None:
         if not reason.is_failure:

@@ -18,7 +18,6 @@ class Inbox:
     def __init__(self) -> None:
         self._items: deque[tuple[Work, int, float]] = deque()
         self._bytes, self._changed = 0, threading.Condition()
-        self._is_lent = False  # work has been taken, and may not be done yet
         self.is_closed = threading.Event()
 
     def put(self, work: Work, size: int = 0, *, most: int = _MOST_BYTES) -> None:
@@ -35,16 +34,6 @@ class Inbox:
         with self._changed:
             self._add(work, 0)
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._items
-
-    @property
-    def is_idle(self) -> bool:
-        """All that was put in has been done."""
-        with self._changed:
-            return not (self._items or self._is_lent)
-
     def wait_until_done(self) -> None:
         """Wait for all the work that has been put in so far."""
         is_done = threading.Event()
@@ -54,13 +43,12 @@ class Inbox:
                 raise Stopped
 
     def take(self, timeout: float) -> tuple[Work, float] | None:
-        """The oldest work, and the seconds for which it has waited. The work taken before it must be done."""
+        """The oldest work, and the seconds for which it has waited."""
         with self._changed:
-            self._is_lent = False
             if not self._items and not self._changed.wait_for(lambda: self._items, timeout):
                 return None
             work, size, arrived = self._items.popleft()
-            self._bytes, self._is_lent = self._bytes - size, True
+            self._bytes -= size
             self._changed.notify_all()
         return work, time.monotonic() - arrived
 

@@ -3,8 +3,9 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from functools import partial
 
 from cutwise.errors import CutwiseError
@@ -26,14 +27,14 @@ def raise_(failure: Exception) -> None:
 
 
 class Shop:
-    """Only `inbox`, `submit`, `request`, `statuses`, `fail` and `stop` are for other threads."""
+    """Only `inbox`, `do_now`, `request`, `statuses`, `fail` and `stop` are for other threads."""
 
     def __init__(self, setup: Setup, *, silence: float, is_live: bool, has_many: bool) -> None:
         self.setup, self.inbox, self._silence, self._is_live = setup, Inbox(), silence, is_live
         self.machines: dict[str, Machine] = {}
         self.link: str | None = None  # why the source cannot be reached
         self.counts = Counter[str]()
-        self.has_many, self._is_stopping = has_many, False
+        self.has_many, self._is_stopping, self._has_failed = has_many, False, False
         self._statuses: dict[str, Status] = {}
         self.on_tick: Callable[[], None] = lambda: None  # the source's own work, between messages
         self._ticked = self._told = self._late = self._noted = -1e9
@@ -53,39 +54,36 @@ class Shop:
         return self.machines[name]
 
     def run(self) -> None:
-        with self._working:
+        with self._turn():
             self._tick()
-        caught_up = time.monotonic()
         while not self._is_stopping:
             if taken := self.inbox.take(_TICK):
-                # A source that is held up keeps most of its backlog to itself, so a lasting short wait counts too.
-                (work, waited), now = taken, time.monotonic()
-                caught_up = now if waited < _MOST_LATE / 4 else caught_up
-                self._late = now if max(waited, now - caught_up) > _MOST_LATE and self._is_live else self._late
-                with self._working:
+                work, waited = taken
+                self.note_wait(waited)
+                with self._turn():
                     work()
             if (since := time.monotonic() - self._ticked) >= _TICK:
                 self._late = time.monotonic() if since > _MOST_LATE and taken and self._is_live else self._late
-                with self._working:
+                with self._turn():
                     self._tick()
 
-    def submit(self, work: Work, size: int) -> None:
-        """As `inbox.put`, but with nothing else to do, the caller's thread does the work: waking ours delays alarms."""
-        if not (self.inbox.is_idle and self._working.acquire(blocking=False)):
-            self.inbox.put(work, size)
-            return
+    def note_wait(self, seconds: float) -> None:
+        if seconds > _MOST_LATE and self._is_live:
+            self._late = time.monotonic()
+
+    def do_now(self, work: Work) -> None:
+        """Do work on the caller's thread, in turn with ours. It is quicker than the inbox, and holds the caller up."""
         try:
-            if not self.inbox.is_closed.is_set():
-                work()
+            with self._turn():
+                if not (self._has_failed or self.inbox.is_closed.is_set()):
+                    work()
         except Exception as failure:
             self.fail(failure)
-        finally:
-            self._working.release()
 
     def finish(self) -> None:
         """Do what has already come, and give out the cuts that have left the work."""
         deadline = time.monotonic() + _MOST_LATE
-        with self._working:
+        with self._turn():
             while self._is_live and time.monotonic() < deadline and (taken := self.inbox.take(0)):
                 taken[0]()
             for machine in self.machines.values() if self._is_live else ():
@@ -143,6 +141,16 @@ class Shop:
     def statuses(self) -> list[Status]:
         statuses = list(self._statuses.values())
         return list(map(outdated, statuses)) if time.monotonic() - self._ticked > _MOST_LATE else statuses
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """One thread works at a time, and after a failure none goes on."""
+        with self._working:
+            try:
+                yield
+            except Exception:
+                self._has_failed = True
+                raise
 
     def _answer(self, name: str, event: Event, reply: "Future[str]") -> None:
         if not reply.set_running_or_notify_cancel():

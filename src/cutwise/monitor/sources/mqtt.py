@@ -3,8 +3,6 @@
 import hashlib
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -14,7 +12,6 @@ from cutwise.errors import CutwiseError
 from cutwise.monitor.address import Address
 from cutwise.monitor.broker import Broker, topic_levels
 from cutwise.monitor.events import machine_name
-from cutwise.monitor.inbox import Stopped
 from cutwise.monitor.machine import ONE_MACHINE
 from cutwise.monitor.shop import MOST_MACHINES, Shop
 from cutwise.monitor.sources.payload import decode
@@ -22,8 +19,8 @@ from cutwise.monitor.sources.receipts import Receipts
 from cutwise.monitor.sources.source import Source
 from cutwise.monitor.sources.topic import Message, Topic
 
-_IDLE_LOOKS, _BETWEEN_LOOKS, _LONGEST_CATCHING_UP = 3, 0.005, 15.0  # the last two in s
-_ACKNOWLEDGED_TOGETHER = 64  # while more are waiting to be judged: each batch wakes the connection's thread
+_LONGEST_TURN, _LONGEST_CATCHING_UP = 0.5, 15.0  # s
+_MOST_READ_AHEAD, _OVERHEAD = 2**26, 4096  # bytes: of all messages, and of each beside its payload
 
 
 @dataclass
@@ -44,7 +41,8 @@ class Mqtt(Source):
             )
         self.has_many = "+" in self._levels
         self._topics: dict[str, Topic] = {}
-        self._unacknowledged: deque[_Delivery] = deque()
+        self._unjudged, self._unacknowledged = deque[_Delivery](), deque[_Delivery]()
+        self._unjudged_bytes = 0
 
     def start(self, shop: Shop) -> None:
         self.shop, self._wiring = shop, lru_cache(2 * MOST_MACHINES)(shop.setup.intake.wiring)
@@ -59,6 +57,7 @@ class Mqtt(Source):
         )  # fmt: skip
         for name in shop.machines:
             self._topic(name)
+        self._caught_up = time.monotonic()  # all that came before this has been judged
         self._broker.open()
 
     def close(self) -> None:
@@ -72,12 +71,11 @@ class Mqtt(Source):
                 topic.spool.delete()
 
     def catch_up(self) -> None:
-        """While the broker hands over a backlog, the inbox does not stay empty."""
-        deadline, idle = time.monotonic() + _LONGEST_CATCHING_UP, 0
-        while (idle := idle + 1 if self.shop.inbox.is_empty else 0) < _IDLE_LOOKS:
-            if time.monotonic() > deadline:
+        start = time.monotonic()
+        while self._caught_up < start:
+            if time.monotonic() - start > _LONGEST_CATCHING_UP:
                 raise CutwiseError("The monitor is still catching up with earlier cuts. Try again when it has.")
-            time.sleep(_BETWEEN_LOOKS)
+            time.sleep(0.01)
 
     def _topic(self, name: str) -> Topic:
         if name not in self._topics:
@@ -93,22 +91,37 @@ class Mqtt(Source):
     def _linked(self, fault: str | None) -> None:
         if fault is None:
             # A kept session is subscribed already, and its whole backlog may come before the answer to this.
-            self._post(partial(self.shop.set_link, None) if self._broker.has_session else self._receipts.clear)
+            self.shop.do_now(partial(self.shop.set_link, None) if self._broker.has_session else self._receipts.clear)
             self._broker.client.subscribe(self._address.path, qos=1)
         else:
-            self._post(partial(self.shop.set_link, fault))
+            self.shop.do_now(partial(self.shop.set_link, fault))
 
     def _subscribed(self, _client: Any, _data: Any, _number: Any, reasons: Any, _properties: Any) -> None:
         fault = f"The broker does not let us read {self._address.path}." if reasons[0].is_failure else None
-        self._post(partial(self.shop.set_link, fault))
+        self.shop.do_now(partial(self.shop.set_link, fault))
 
     def _arrived(self, _client: Any, _data: Any, message: Any) -> None:
-        """With no room, this holds up the connection's thread, and so the broker."""
-        self._post(partial(self._receive, _Delivery(message, self._broker.connections)), len(message.payload))
+        self.shop.do_now(partial(self._enqueue, _Delivery(message, self._broker.connections)))
 
-    def _post(self, work: Callable[[], object], size: int = 0) -> None:
-        with suppress(Stopped):
-            self.shop.submit(work, size)
+    def _enqueue(self, delivery: _Delivery) -> None:
+        self._unjudged.append(delivery)
+        self._unjudged_bytes += len(delivery.packet.payload) + _OVERHEAD
+        self._judge()
+
+    def _judge(self) -> None:
+        """Reading comes first, since a broker may drop what it cannot send. With no room left, it is held up."""
+        deadline = time.monotonic() + _LONGEST_TURN
+        while self._unjudged:
+            is_full = self._unjudged_bytes > _MOST_READ_AHEAD
+            if not is_full and (self._broker.has_unread() or time.monotonic() > deadline):
+                break
+            delivery = self._unjudged.popleft()
+            self._unjudged_bytes -= len(delivery.packet.payload) + _OVERHEAD
+            self._receive(delivery)
+        if self._unjudged_bytes < _MOST_READ_AHEAD / 2:  # else the broker may have older messages than these
+            self._caught_up = self._unjudged[0].packet.timestamp if self._unjudged else time.monotonic()
+        self.shop.note_wait(time.monotonic() - self._caught_up)
+        self._acknowledge()
 
     def _receive(self, delivery: _Delivery) -> None:
         self._unacknowledged.append(delivery)
@@ -117,7 +130,6 @@ class Mqtt(Source):
             self.shop.counts["retained"] += 1
         elif not self.shop.guarded(name, partial(self._hand_over, name, delivery)):
             delivery.message = None
-        self._acknowledge()
 
     def _hand_over(self, name: str, delivery: _Delivery) -> None:
         packet = delivery.packet
@@ -129,13 +141,11 @@ class Mqtt(Source):
     def _release(self) -> None:
         for name, topic in self._topics.items():
             self.shop.guarded(name, topic.sequencer.release)
-        self._acknowledge()
+        self._judge()
 
     def _acknowledge(self) -> None:
         """In the order in which they came, as MQTT requires. Those of a lost connection will come again."""
         waiting = self._unacknowledged
-        if len(waiting) < _ACKNOWLEDGED_TOGETHER and not self.shop.inbox.is_empty:
-            return
         while waiting and (waiting[0].message is None or waiting[0].message.is_done):
             if (delivery := waiting.popleft()).connection == self._broker.connections:
                 self._broker.client.ack(delivery.packet.mid, delivery.packet.qos)
