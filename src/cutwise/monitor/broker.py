@@ -88,9 +88,10 @@ class Broker:
 
     def has_unread(self) -> bool:
         """Whether the broker has sent more than has been read."""
+        opened = self.client.socket()
         try:
-            return bool(select.select([self.client.socket()], [], [], 0)[0])
-        except (OSError, TypeError, ValueError):  # there is no connection, or it is just closing
+            return opened is not None and bool(select.select([opened], [], [], 0)[0])
+        except (OSError, ValueError):  # it is just closing
             return False
 
     def _connected(self, _client: Client, _data: Any, flags: Any, reason: Any, _properties: Any) -> None:
