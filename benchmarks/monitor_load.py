@@ -18,7 +18,7 @@ from measuring import print_header, print_row
 import cutwise
 from cutwise.examples.wear_study import write_wear_study
 
-RATE, MACHINES, SECONDS, ALARMS = 50_000, 16, 60, 300
+RATE, MACHINES, SECONDS, ALARMS = 50_000, 16, 30, 300
 HEADERS = ["Fx [N]", "Fy [N]", "Fz [N]", "Mz [Nm]", "ax [g]", "ay [g]", "az [g]", "AE [V]"]
 PEERS = [sys.executable, Path(__file__).with_name("monitor_peers.py")]
 
