@@ -19,7 +19,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from live import COMMAND, RATE, Mosquitto, block, disk_of, passes, query, wait_for, watching
 
+from cutwise.monitor.journal import JournalError
 from cutwise.monitor.machine import Machine
+from cutwise.monitor.sources.mqtt import Mqtt
 from cutwise.monitor.sources.spool import Record, Spool
 
 CONNECTED, SIZE = "The source is connected", 200
@@ -156,6 +158,44 @@ def test_a_full_disk_loses_nothing(broker, size):
         assert (process.wait(60), "the disk is full" in process.stderr.read()) == (2, True)
     followed(broker, [])
     assert record() == record("calm")
+
+
+def read_ahead(patch, count):
+    """No message is judged until this many have come. Gives those that have."""
+    arrived, enqueue = [], Mqtt._enqueue
+    patch.setattr(Mqtt, "_enqueue", lambda source, delivery: (arrived.append(delivery), enqueue(source, delivery)))
+    patch.setattr("cutwise.monitor.broker.Broker.has_unread", lambda _: len(arrived) < count)
+    return arrived
+
+
+def test_no_message_is_judged_after_one_that_could_not_be_stored(broker, monkeypatch):
+    payloads, append = messages(*shift(4)), Spool.append
+    followed(broker, payloads, journal="calm")
+
+    def full_once(spool, record, *given, **options):
+        if record.payload == payloads[52]:
+            time.sleep(0.3)  # the monitor's other thread is now waiting for its turn
+            raise JournalError("the disk is full")
+        append(spool, record, *given, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Spool, "append", full_once)
+        read_ahead(patch, 70)
+        with pytest.raises(JournalError), watching(None, source=f"{broker.url}/m", journal="j", new_tool=True) as run:
+            run.noted(CONNECTED)
+            publish(broker, payloads)
+            run.future.exception(30)
+    followed(broker, [])
+    assert record() == record("calm")
+
+
+def test_a_stop_judges_the_messages_that_were_read_ahead(broker, monkeypatch):
+    payloads, arrived = messages(*passes([0.05]), END), read_ahead(monkeypatch, 1000)
+    with watching(None, source=f"{broker.url}/m", journal="j", new_tool=True) as watched:
+        watched.noted(CONNECTED)
+        publish(broker, payloads)
+        wait_for(lambda: len(arrived) == len(payloads))
+    assert len(watched.record.cuts) == 1
 
 
 def test_a_monitor_that_is_behind_holds_the_broker_up_and_says_so(broker, monkeypatch):

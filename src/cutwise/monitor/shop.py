@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from cutwise.errors import CutwiseError
@@ -34,9 +34,11 @@ class Shop:
         self.machines: dict[str, Machine] = {}
         self.link: str | None = None  # why the source cannot be reached
         self.counts = Counter[str]()
-        self.has_many, self._is_stopping, self._has_failed = has_many, False, False
+        self.has_many, self._is_stopping = has_many, False
+        self._failure: Exception | None = None
         self._statuses: dict[str, Status] = {}
         self.on_tick: Callable[[], None] = lambda: None  # the source's own work, between messages
+        self.on_finish: Callable[[], None] = lambda: None  # judges what the source has read ahead
         self._ticked = self._told = self._late = self._noted = -1e9
         self._linked, self._working = time.monotonic(), threading.Lock()
         known = setup.journal.rows("SELECT name FROM machines WHERE name != ? ORDER BY name", ONE_MACHINE)
@@ -73,12 +75,9 @@ class Shop:
 
     def do_now(self, work: Work) -> None:
         """Do work on the caller's thread, in turn with ours. It is quicker than the inbox, and holds the caller up."""
-        try:
-            with self._turn():
-                if not (self._has_failed or self.inbox.is_closed.is_set()):
-                    work()
-        except Exception as failure:
-            self.fail(failure)
+        with suppress(Exception), self._turn():  # `run` raises it at its next turn
+            if not self.inbox.is_closed.is_set():
+                work()
 
     def finish(self) -> None:
         """Do what has already come, and give out the cuts that have left the work."""
@@ -86,6 +85,7 @@ class Shop:
         with self._turn():
             while self._is_live and time.monotonic() < deadline and (taken := self.inbox.take(0)):
                 taken[0]()
+            self.on_finish()
             for machine in self.machines.values() if self._is_live else ():
                 self.guarded(machine.name, machine.feed.settle)
                 machine.save()
@@ -146,10 +146,12 @@ class Shop:
     def _turn(self) -> Iterator[None]:
         """One thread works at a time, and after a failure none goes on."""
         with self._working:
+            if self._failure:
+                raise self._failure
             try:
                 yield
-            except Exception:
-                self._has_failed = True
+            except Exception as failure:
+                self._failure = failure
                 raise
 
     def _answer(self, name: str, event: Event, reply: "Future[str]") -> None:

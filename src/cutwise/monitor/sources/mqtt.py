@@ -19,7 +19,7 @@ from cutwise.monitor.sources.receipts import Receipts
 from cutwise.monitor.sources.source import Source
 from cutwise.monitor.sources.topic import Message, Topic
 
-_LONGEST_TURN, _LONGEST_CATCHING_UP = 0.5, 15.0  # s
+_LONGEST_TURN, _LONGEST_STOP, _LONGEST_CATCHING_UP = 0.5, 2.0, 15.0  # s
 _MOST_READ_AHEAD, _OVERHEAD = 2**26, 4096  # bytes: of all messages, and of each beside its payload
 
 
@@ -47,6 +47,7 @@ class Mqtt(Source):
     def start(self, shop: Shop) -> None:
         self.shop, self._wiring = shop, lru_cache(2 * MOST_MACHINES)(shop.setup.intake.wiring)
         shop.link, shop.on_tick = f"Connecting to {self._address.server}.", self._release
+        shop.on_finish = partial(self._judge, is_stopping=True)
         self._receipts = Receipts(shop.setup.journal)
         shop.setup.on_save.append(self._receipts.save)
         # The broker keeps our messages while we are away: a new tool must not be missed.
@@ -108,12 +109,13 @@ class Mqtt(Source):
         self._unjudged_bytes += len(delivery.packet.payload) + _OVERHEAD
         self._judge()
 
-    def _judge(self) -> None:
+    def _judge(self, *, is_stopping: bool = False) -> None:
         """Reading comes first, since a broker may drop what it cannot send. With no room left, it is held up."""
-        deadline = time.monotonic() + _LONGEST_TURN
+        deadline = time.monotonic() + (_LONGEST_STOP if is_stopping else _LONGEST_TURN)
         while self._unjudged:
             is_full = self._unjudged_bytes > _MOST_READ_AHEAD
-            if not is_full and (self._broker.has_unread() or time.monotonic() > deadline):
+            is_late = time.monotonic() > deadline
+            if is_late if is_stopping else not is_full and (is_late or self._broker.has_unread()):
                 break
             delivery = self._unjudged.popleft()
             self._unjudged_bytes -= len(delivery.packet.payload) + _OVERHEAD
