@@ -46,7 +46,7 @@ def choose_channels(file: Source, wanted: Sequence[str], source: str, with_setti
 
 def _without_counters(file: Source, chosen: list[int], source: str) -> list[int]:
     names, roles = labels_of(file), {k: file.tracks[k].role for k in chosen}
-    signals = [k for k in chosen if roles[k] in (Role.SIGNAL, Role.RAMP)]
+    signals = [k for k in chosen if file.tracks[k].is_signal]
     if not signals:
         return [k for k in chosen if roles[k] == Role.LIKELY_COUNTER] or chosen
     if doubtful := [names[k] for k in chosen if roles[k] == Role.LIKELY_COUNTER]:

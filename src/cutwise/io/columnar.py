@@ -41,7 +41,7 @@ def tracks_of(header: Header, sample: pl.DataFrame, names: Sequence[str], source
             and 2 * cells.str.contains(_NUMBER_IN_TEXT).sum() > len(cells)
         ):
             warn(f"{source}: '{tracks[k].name}' is left out, because its cells are text, such as '{cells[0]}'.")
-    signals = [k for k in used if tracks[k].is_channel and tracks[k].role in (Role.SIGNAL, Role.RAMP)]
+    signals = [k for k in used if tracks[k].is_channel and tracks[k].is_signal]
     if names and len(names) != len(used):
         after_counter = used[1:] if used and tracks[used[0]].unit == STEPS else []
         if len(names) not in (len(after_counter), len(signals)):

@@ -124,7 +124,7 @@ def _renamed(source: Source, names: Sequence[str], path: PathLike) -> Source:
     tracks = list(source.tracks)
     channels = [k for k, track in enumerate(tracks) if track.is_channel]
     if len(names) != len(channels):
-        channels = [k for k in channels if tracks[k].role in (Role.SIGNAL, Role.RAMP)]
+        channels = [k for k in channels if tracks[k].is_signal]
     if names and len(names) != len(channels):
         raise CutwiseError(f"{path}: it has {len(channels)} channels, but --names gives {len(names)}. Name each one.")
     for k, (name, unit) in zip(channels, map(split_header, names), strict=False):

@@ -40,6 +40,11 @@ class Track:
     is_channel: bool = True
     role: Role = Role.SIGNAL
 
+    @property
+    def is_signal(self) -> bool:
+        """It is neither a time nor a counter."""
+        return self.role in (Role.SIGNAL, Role.RAMP)
+
 
 @dataclass(frozen=True)
 class Source:

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-_MOST_BYTES, _OVERHEAD = 2**26, 4096  # so that small messages cannot pile up without end either
+MOST_BYTES, OVERHEAD = 2**26, 4096  # so that small messages cannot pile up without end either
 
 Work = Callable[[], object]
 
@@ -20,7 +20,7 @@ class Inbox:
         self._bytes, self._changed = 0, threading.Condition()
         self.is_closed = threading.Event()
 
-    def put(self, work: Work, size: int = 0, *, most: int = _MOST_BYTES) -> None:
+    def put(self, work: Work, size: int = 0, *, most: int = MOST_BYTES) -> None:
         """Wait for room, for a source that can be held up. Raises Stopped once the monitor is ending."""
         with self._changed:
             while self._bytes > most and not self.is_closed.is_set():
@@ -53,6 +53,6 @@ class Inbox:
         return work, time.monotonic() - arrived
 
     def _add(self, work: Work, size: int) -> None:
-        self._items.append((work, size + _OVERHEAD, time.monotonic()))
-        self._bytes += size + _OVERHEAD
+        self._items.append((work, size + OVERHEAD, time.monotonic()))
+        self._bytes += size + OVERHEAD
         self._changed.notify_all()

@@ -173,7 +173,7 @@ class Machine:
         is_known = known is not None and (known.hands.cuts > 0 or known.already_cut == already_cut)
         self.state.tool = (known if known and is_known else self._rack.start(tool, already_cut)).id
         self.settings = conditions_in(settings)
-        self.feed.operation = f"{self.state.tool} {operation_of(self.settings)}"
+        self._set_operation()
 
     def end_file(self, origin: Origin, row: StudyRow | None = None, *, replaced: int | None = None) -> None:
         """The samples since the feed's `begin_file` are one cut. `replaced` is what was made of only a part of them."""
@@ -253,7 +253,7 @@ class Machine:
         self.state.tool, self.state.conditions = stored.tool, stored.conditions
 
     def save(self) -> None:
-        self.feed.operation = f"{self.state.tool} {operation_of(self.settings)}"
+        self._set_operation()
         with self._journal.transaction(waits_for_disk=False):
             if self._is_streaming:
                 self.state.progress = self.feed.progress()
@@ -262,6 +262,9 @@ class Machine:
             self._journal.add("machines", name=self.name, state=STATE_CELL.dump_json(self.state).decode())
             for write in self._setup.on_save:
                 write()
+
+    def _set_operation(self) -> None:
+        self.feed.operation = f"{self.state.tool} {operation_of(self.settings)}"
 
     def _stored_state(self) -> State | None:
         row = self._journal.first("SELECT state FROM machines WHERE name = ?", self.name)

@@ -38,7 +38,7 @@ class Shop:
         self._failure: Exception | None = None
         self._statuses: dict[str, Status] = {}
         self.on_tick: Callable[[], None] = lambda: None  # the source's own work, between messages
-        self.on_finish: Callable[[], None] = lambda: None  # judges what the source has read ahead
+        self.on_finish: Callable[[float], None] = lambda _: None  # judges what was read ahead, until this time
         self._ticked = self._told = self._late = self._noted = -1e9
         self._linked, self._working = time.monotonic(), threading.Lock()
         known = setup.journal.rows("SELECT name FROM machines WHERE name != ? ORDER BY name", ONE_MACHINE)
@@ -85,7 +85,7 @@ class Shop:
         with self._turn():
             while self._is_live and time.monotonic() < deadline and (taken := self.inbox.take(0)):
                 taken[0]()
-            self.on_finish()
+            self.on_finish(deadline)
             for machine in self.machines.values() if self._is_live else ():
                 self.guarded(machine.name, machine.feed.settle)
                 machine.save()

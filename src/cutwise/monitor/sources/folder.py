@@ -16,14 +16,14 @@ from cutwise.monitor.journal import Journal, reading
 from cutwise.monitor.machine import ONE_MACHINE, Origin
 from cutwise.monitor.results_file import is_results_table
 from cutwise.monitor.shop import raise_
-from cutwise.monitor.sources.source import Source, chunks
+from cutwise.monitor.sources.source import LONGEST_CATCHING_UP, Source, chunks
 from cutwise.monitor.sources.written import Stamp, is_being_written, is_torn
 from cutwise.wear.study import study_of_recordings
 
 SETTLE, _PATIENCE = 2.0, 30.0  # s for which a file must stay the same: any, and one that looks unfinished
 _SHORTEST_REST, _REST_PER_SCAN = 0.2, 20
 _TOGETHER = 10**9  # ns: files written within this of each other were copied, and their names give the order
-_LONGEST_EVENT, _LONGEST_CATCHING_UP = 2**16, 15.0
+_LONGEST_EVENT = 2**16
 
 
 class Folder(Source):
@@ -47,7 +47,7 @@ class Folder(Source):
         while names is None or names & set(self._waiting):
             if names is None and self._scanned > start:
                 names = set(self._waiting)
-            elif time.monotonic() - start > _LONGEST_CATCHING_UP + self._settle:
+            elif time.monotonic() - start > LONGEST_CATCHING_UP + self._settle:
                 raise CutwiseError("A recording is still being written or read. Try again when it has been judged.")
             else:
                 time.sleep(0.02)

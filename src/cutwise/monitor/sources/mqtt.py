@@ -12,15 +12,16 @@ from cutwise.errors import CutwiseError
 from cutwise.monitor.address import Address
 from cutwise.monitor.broker import Broker, topic_levels
 from cutwise.monitor.events import machine_name
+from cutwise.monitor.inbox import MOST_BYTES, OVERHEAD
 from cutwise.monitor.machine import ONE_MACHINE
 from cutwise.monitor.shop import MOST_MACHINES, Shop
 from cutwise.monitor.sources.payload import decode
 from cutwise.monitor.sources.receipts import Receipts
-from cutwise.monitor.sources.source import Source
+from cutwise.monitor.sources.source import LONGEST_CATCHING_UP, Source
 from cutwise.monitor.sources.topic import Message, Topic
 
-_LONGEST_TURN, _LONGEST_STOP, _LONGEST_CATCHING_UP = 0.5, 2.0, 15.0  # s
-_MOST_READ_AHEAD, _OVERHEAD = 2**26, 4096  # bytes: of all messages, and of each beside its payload
+_LONGEST_TURN = 0.5  # s
+_MOST_READ_AHEAD = MOST_BYTES
 
 
 @dataclass
@@ -46,8 +47,8 @@ class Mqtt(Source):
 
     def start(self, shop: Shop) -> None:
         self.shop, self._wiring = shop, lru_cache(2 * MOST_MACHINES)(shop.setup.intake.wiring)
-        shop.link, shop.on_tick = f"Connecting to {self._address.server}.", self._release
-        shop.on_finish = partial(self._judge, is_stopping=True)
+        shop.link, shop.on_tick = f"Connecting to {self._address.server}.", self._on_tick
+        shop.on_finish = self._judge_before_stop
         self._receipts = Receipts(shop.setup.journal)
         shop.setup.on_save.append(self._receipts.save)
         # The broker keeps our messages while we are away: a new tool must not be missed.
@@ -74,7 +75,7 @@ class Mqtt(Source):
     def catch_up(self) -> None:
         start = time.monotonic()
         while self._caught_up < start:
-            if time.monotonic() - start > _LONGEST_CATCHING_UP:
+            if time.monotonic() - start > LONGEST_CATCHING_UP:
                 raise CutwiseError("The monitor is still catching up with earlier cuts. Try again when it has.")
             time.sleep(0.01)
 
@@ -106,23 +107,30 @@ class Mqtt(Source):
 
     def _enqueue(self, delivery: _Delivery) -> None:
         self._unjudged.append(delivery)
-        self._unjudged_bytes += len(delivery.packet.payload) + _OVERHEAD
+        self._unjudged_bytes += len(delivery.packet.payload) + OVERHEAD
         self._judge()
 
-    def _judge(self, *, is_stopping: bool = False) -> None:
+    def _dequeue(self) -> _Delivery:
+        delivery = self._unjudged.popleft()
+        self._unjudged_bytes -= len(delivery.packet.payload) + OVERHEAD
+        return delivery
+
+    def _judge(self) -> None:
         """Reading comes first, since a broker may drop what it cannot send. With no room left, it is held up."""
-        deadline = time.monotonic() + (_LONGEST_STOP if is_stopping else _LONGEST_TURN)
+        deadline = time.monotonic() + _LONGEST_TURN
         while self._unjudged:
             is_full = self._unjudged_bytes > _MOST_READ_AHEAD
-            is_late = time.monotonic() > deadline
-            if is_late if is_stopping else not is_full and (is_late or self._broker.has_unread()):
+            if not is_full and (self._broker.has_unread() or time.monotonic() > deadline):
                 break
-            delivery = self._unjudged.popleft()
-            self._unjudged_bytes -= len(delivery.packet.payload) + _OVERHEAD
-            self._receive(delivery)
+            self._receive(self._dequeue())
         if self._unjudged_bytes < _MOST_READ_AHEAD / 2:  # else the broker may have older messages than these
             self._caught_up = self._unjudged[0].packet.timestamp if self._unjudged else time.monotonic()
         self.shop.note_wait(time.monotonic() - self._caught_up)
+        self._acknowledge()
+
+    def _judge_before_stop(self, deadline: float) -> None:
+        while self._unjudged and time.monotonic() < deadline:
+            self._receive(self._dequeue())
         self._acknowledge()
 
     def _receive(self, delivery: _Delivery) -> None:
@@ -140,7 +148,7 @@ class Mqtt(Source):
         delivery.message = Message(topic, content, packet.payload, packet.mid)
         topic.add(delivery.message, is_redelivered=packet.dup)
 
-    def _release(self) -> None:
+    def _on_tick(self) -> None:
         for name, topic in self._topics.items():
             self.shop.guarded(name, topic.sequencer.release)
         self._judge()

@@ -13,6 +13,7 @@ from cutwise.monitor.intake import as_array
 from cutwise.monitor.machine import ONE_MACHINE
 from cutwise.monitor.shop import Shop
 
+LONGEST_CATCHING_UP = 15.0  # s
 _JOIN_SECONDS = 2.0
 _CHUNK_VALUES = 2**18
 
