@@ -38,6 +38,13 @@ _Goal = Annotated[
     o.Repeated,
     Option(metavar="smaller|larger|nominal", help="The goal for all outputs, or for each.  [default: smaller]"),
 ]
+_Terms = Annotated[
+    str,
+    Option(
+        metavar='"A,B,A*B"',
+        help="The model: auto (what the plan supports), main, interactions, quadratic, or a list of terms.",
+    ),
+]
 _RefinedOut = Annotated[
     Path | None, Option("-o", "--out", metavar="FILE", help="Table of old and new runs.  [default: RESULTS_refined]")
 ]
@@ -139,6 +146,11 @@ def analyze(
     outputs: o.Outputs = None,
     goal: _Goal = None,
     as_repeats: Annotated[bool, Option("--as-repeats", help="The outputs are repeats of one measurement.")] = False,
+    terms: _Terms = "auto",
+    block: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column that names each run's day, batch or machine.")
+    ] = None,
+    categorical: o.Categorical = None,
     where: o.Where = None,
     *,
     dialect: "Dialect",
@@ -146,16 +158,24 @@ def analyze(
     report: o.Report = None,
     as_json: o.Json = False,
 ) -> None:
-    """Compute main effects, signal-to-noise ratios and the ANOVA."""
+    """Compute the ANOVA, effects and signal-to-noise ratios."""
     from cutwise.doe.analysis import analyze_runs
     from cutwise.io.output import check_outputs, table_bytes
-    from cutwise.report.doe import analysis_document, analysis_page, analysis_summary, ratio_table
+    from cutwise.report.analysis import analysis_document, analysis_summary, ratio_table
+    from cutwise.report.analysis_page import analysis_page
     from cutwise.response.trials import read_rows
 
     check_outputs(tables=[out], others=[report], inputs=[table])
     cells, goals = read_rows(table, where=where or (), dialect=dialect), o.split_items(goal) or "smaller"
     analysis = analyze_runs(
-        cells, inputs=o.split_items(inputs), outputs=o.split_items(outputs), goal=goals, as_repeats=as_repeats
+        cells,
+        inputs=o.split_items(inputs),
+        outputs=o.split_items(outputs),
+        goal=goals,
+        as_repeats=as_repeats,
+        terms=terms,
+        block=block,
+        categorical=o.split_items(categorical),
     )
     contents = {out: table_bytes(ratio_table(analysis), out)} if out else {}
     write(contents | ({report: analysis_page(analysis)} if report else {}))

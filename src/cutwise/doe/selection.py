@@ -1,0 +1,167 @@
+"""Choosing the terms of an analysis: those that the user names, or those that the plan supports."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+from scipy.special import fdtrc
+
+from cutwise.doe.anova import SIGNIFICANCE_LEVEL, LinearFit
+from cutwise.doe.terms import (
+    BLOCK,
+    CURVATURE,
+    MOST_LEVELS,
+    Coding,
+    Term,
+    curvature_terms,
+    estimable,
+    is_array,
+    is_within,
+    parse_terms,
+)
+from cutwise.errors import CutwiseError, listing
+from cutwise.io.limits import check_limit
+
+_KINDS = ("auto", "main", "interactions", "quadratic")
+_MOST_CELLS = 5e6  # rows times columns, of a model that `auto` may choose
+_MOST_FULL_FACTORS = 5  # a repeated factorial of so many factors gets the interactions of every order
+_MOST_ALIASED_FACTORS = 8  # with more, aliases are listed only up to two-factor interactions
+_POOLED_SHARE = 0.25  # of the total degrees of freedom
+
+
+@dataclass(frozen=True)
+class Selection:
+    full: LinearFit  # before pooling
+    fit: LinearFit
+    left_out: list[Term]  # asked for, but the plan cannot separate them from the others
+
+    @property
+    def pooled(self) -> list[Term]:
+        return [term for term in self.full.terms if term not in self.fit.terms]
+
+
+def select_terms(
+    texts: Sequence[str], coding: Coding, settings: np.ndarray, values: np.ndarray, source: str
+) -> Selection:
+    """Fit the model that `--terms` asks for. `coding` has every numeric factor as a quantity."""
+    texts = [item.strip() for text in texts for item in re.split(r",(?![^\[(]*[\])])", text) if item.strip()] or [
+        "auto"
+    ]
+    kind = texts[0].lower() if len(texts) == 1 and texts[0].lower() in _KINDS else None
+    listed, distinct = [] if kind else parse_terms(texts, coding), np.unique(settings, axis=0)
+    has_square = kind == "quadratic" or any(term == CURVATURE or len(set(term)) < len(term) for term in listed)
+    if not has_square and is_array(coding, settings):
+        coding = coding.with_levels()
+    required = coding.main_effects if kind else [BLOCK] * coding.has_block + listed
+    optional = [] if kind in (None, "main") else coding.interactions()
+    if kind in ("auto", "quadratic"):
+        optional = curvature_terms(coding, distinct) + optional
+    asked = required + optional * (kind != "auto")
+    fix = "Use fewer inputs or terms, or use `cutwise response fit`."
+    check_limit(min(sum(map(coding.width, asked)), len(distinct)), MOST_LEVELS, "coefficients", source, fix)
+    separate = estimable(coding, required, distinct)
+    if lost := [term for term in required if term not in separate]:
+        raise CutwiseError(
+            f"{source}: its {len(distinct)} settings cannot separate {listing(map(coding.name, lost))} from "
+            f"{listing(map(coding.name, separate)) or 'the constant'}. Are runs missing from the plan? If not: {fix}"
+        )
+    if kind == "auto":
+        full = _supported_fit(LinearFit(coding, required, settings, values), optional, distinct)
+        return Selection(full, _pool(full), [])
+    fit = LinearFit(coding, estimable(coding, asked, distinct), settings, values)
+    return Selection(fit, fit, [term for term in asked if term not in fit.terms])
+
+
+def _supported_fit(main: LinearFit, optional: list[Term], distinct: np.ndarray) -> LinearFit:
+    """All squares and interactions if the plan can carry them, and otherwise those that are clearly significant."""
+    coding, rows = main.coding, len(main.values)
+    width = len(main.coefficients) + sum(map(coding.width, optional))
+    if min(width, len(distinct)) > MOST_LEVELS or width * rows > _MOST_CELLS:
+        return main
+    tried = len(np.unique(distinct[:, coding.inputs], axis=0))
+    is_repeated_factorial = tried == prod(len(coding.factors[k].levels) for k in coding.inputs) and rows >= 1.5 * tried
+    if is_repeated_factorial and len(coding.inputs) <= _MOST_FULL_FACTORS and not coding.squares:
+        higher = [term for order in coding.inputs[2:] for term in coding.interactions(order + 1)]
+        optional = optional + higher * (tried <= MOST_LEVELS and tried * rows <= _MOST_CELLS)
+    whole = main.with_terms(estimable(coding, main.terms + optional, distinct))
+    if whole.error_df and len(whole.terms) == len(main.terms + optional):
+        return whole
+    # In a regular fraction, an interaction is either independent of the other terms or the same as one of them.
+    products = np.abs(_correlations(whole, [term for term in main.terms + optional if term != CURVATURE]))
+    if all(coding.width(term) == 1 for term in optional) and np.allclose(products, products.round()):
+        return whole
+    return whole if is_repeated_factorial else _add_significant(main, optional, distinct)
+
+
+def _add_significant(fit: LinearFit, candidates: list[Term], distinct: np.ndarray) -> LinearFit:
+    """Forward selection, at a level that is divided by the number of candidates (Bonferroni)."""
+    coding = fit.coding
+
+    def p_value(term: Term) -> float:
+        columns, df = coding.columns(term, fit.settings), coding.width(term)
+        axes, sizes, _ = np.linalg.svd(columns - fit.basis @ (fit.basis.T @ columns), full_matrices=False)
+        if sizes.min() < 1e-6 * len(columns) ** 0.5:
+            return 1.0
+        gain = float(np.sum((fit.residuals @ axes) ** 2))
+        rest = max(fit.error.sum_of_squares - gain, 1e-20 * gain)
+        return float(fdtrc(df, fit.error_df - df, (gain / df) / (rest / (fit.error_df - df))))
+
+    order = fit.terms + candidates
+    while fit.error.sum_of_squares:
+        free = [term for term in candidates if term not in fit.terms and coding.width(term) < fit.error_df]
+        p, best = min(((p_value(term), term) for term in free), default=(1.0, ()))
+        if p * len(candidates) >= SIGNIFICANCE_LEVEL or best not in estimable(coding, [*fit.terms, best], distinct):
+            break
+        fit = fit.with_terms([term for term in order if term in fit.terms or term == best])
+    return fit
+
+
+def _pool(fit: LinearFit) -> LinearFit:
+    """If the error has no degrees of freedom, the smallest terms stand in for it, as in Taguchi's analysis."""
+    if fit.error_df or not fit.total_squares:
+        return fit
+    kept, pooled_df = list(fit.terms), 0
+    for term in sorted(fit.terms, key=lambda term: fit.row(term).mean_square or 0)[: len(fit.terms) // 2]:
+        is_needed = term == BLOCK or any(is_within(term, other) for other in kept)
+        if not is_needed and pooled_df < _POOLED_SHARE * fit.total.degrees_of_freedom:
+            kept.remove(term)
+            pooled_df += fit.coding.width(term)
+    return fit.with_terms(kept)
+
+
+def _correlations(fit: LinearFit, terms: Sequence[Term]) -> np.ndarray:
+    """Between the columns of the terms, over the distinct settings. A constant column has none."""
+    columns = fit.coding.matrix(terms, np.unique(fit.settings, axis=0))[:, 1:]
+    columns -= columns.mean(axis=0)
+    columns /= np.maximum(np.linalg.norm(columns, axis=0), 1e-6)
+    return columns.T @ columns
+
+
+def find_aliases(fit: LinearFit) -> dict[Term, list[Term]]:
+    """For each term, the interactions outside the model whose effect cannot be told from its own.
+
+    A term of several columns is an alias if one direction of it is the same, as in a three-level array.
+    """
+    coding, distinct = fit.coding, np.unique(fit.settings, axis=0)
+    others = coding.interactions() + (coding.interactions(3) if len(coding.inputs) <= _MOST_ALIASED_FACTORS else [])
+    others = [term for term in others + coding.squares * (CURVATURE not in fit.terms) if term not in fit.terms]
+    others = [term for term in others if len(term) < 3 or coding.width(term) == 1]
+    if not (others and fit.terms) or sum(map(coding.width, others)) * len(distinct) > _MOST_CELLS:
+        return {}
+
+    def basis(term: Term) -> np.ndarray:
+        columns = coding.columns(term, distinct)
+        axes, sizes, _ = np.linalg.svd(columns - columns.mean(axis=0), full_matrices=False)
+        return axes * (sizes > 1e-6)
+
+    bases = [basis(term) for term in others]
+    stacked, ends = np.hstack(bases), np.cumsum([0, *(axes.shape[1] for axes in bases)])
+    aliases = {}
+    for term in fit.terms:
+        cosines = basis(term).T @ stacked
+        near = np.flatnonzero(np.add.reduceat((cosines**2).sum(axis=0), ends[:-1]) > 1 - 1e-6)
+        if same := [others[k] for k in near if np.linalg.norm(cosines[:, ends[k] : ends[k + 1]], 2) > 1 - 1e-6]:
+            aliases[term] = same
+    return aliases
