@@ -11,18 +11,8 @@ from scipy import special, stats
 from sklearn.preprocessing import scale
 
 from cutwise.learn import gp_sampling
-from cutwise.learn.gp_sampling import (
-    DEFAULT_HYPERPRIORS,
-    NOISE,
-    SHARED,
-    TARGET_POWER,
-    Hyperpriors,
-    LikelihoodData,
-    SampledGaussianProcess,
-    log_likelihood,
-    make_workspace,
-    sample_gaussian_process,
-)
+from cutwise.learn.gp_chain import NOISE, SHARED, TARGET_POWER, LikelihoodData, log_likelihood, make_workspace
+from cutwise.learn.gp_sampling import DEFAULT_HYPERPRIORS, Hyperpriors, SampledGaussianProcess, sample_gaussian_process
 
 
 @numba.njit
@@ -52,7 +42,14 @@ def test_the_likelihood_is_a_normal_density(size, columns, repeats):
     settings, targets = random.uniform(0.2, 1, (size, columns)), random.uniform(0.2, 1, size + repeats)
     setting_of = np.r_[np.arange(size), random.integers(size, size=repeats)]
     logs = np.ascontiguousarray(np.log(settings).T)
-    data = LikelihoodData(logs, np.log(targets), setting_of, np.bincount(setting_of) * 1.0, np.ones(columns + 1, bool))
+    data = LikelihoodData(
+        logs,
+        np.log(targets),
+        setting_of,
+        np.bincount(setting_of) * 1.0,
+        np.ones(columns + 1, bool),
+        np.zeros(len(targets)),
+    )
     work, draws = make_workspace(data), random.uniform(0.05, 1, (4, SHARED + 3 * columns))
     gaps = [
         compiled_log_likelihood(data, draw, work) - plain_log_likelihood(settings, targets, setting_of, draw)
@@ -100,7 +97,7 @@ def test_one_draw_predicts_as_its_gaussian_process():
     covariance = plain_covariance(rows, draw) + draw[1] * np.eye(14)
     gain = np.linalg.solve(covariance[:11, :11], covariance[:11, 11:]).T
     deviation = np.sqrt(np.diag(covariance[11:, 11:] - gain @ covariance[:11, 11:])) * targets.std()
-    middle, low, high = SampledGaussianProcess(settings, targets, setting_of, draw[None]).predict(
+    middle, low, high = SampledGaussianProcess(settings, targets, setting_of, draw[None], np.arange(0)).predict(
         new, with_interval=True
     )
     assert middle == pytest.approx(targets.mean() + gain @ (targets - targets.mean()))

@@ -75,7 +75,11 @@ Outputs = Annotated[Repeated, Option(metavar="Y,Z", help="The output columns: wh
 Categorical = Annotated[Repeated, Option(metavar="A,B", help="Treat these inputs as categories, not as quantities.")]
 Factors = Annotated[
     Repeated,
-    Option("--factor", metavar='"A=10:20"', help='A factor\'s range, or its levels as in "B=1,2,5". Can be repeated.'),
+    Option(
+        "--factor",
+        metavar='"A=10:20"',
+        help='A factor\'s range, a range in steps as in "A=10:20:0.5", or its levels as in "B=1,2,5". Can be repeated.',
+    ),
 ]
 
 

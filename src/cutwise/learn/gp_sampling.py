@@ -3,36 +3,42 @@
 Positive inputs and targets get a Box-Cox transform. The kernel has a constant, a linear, a quadratic and an RBF
 term. Each row has its own noise, and the repeats of one setting also share a lack of fit.
 
-A draw is one vector of hyperparameters. It starts with the six that all columns share (`TARGET_POWER` to `RBF`).
-Then come each column's Box-Cox power, each column's weight in the linear term, and each column's inverse squared
-length scale.
+A line, a quadratic and a power law are special cases, which a chain under broad priors seldom reaches. So each has
+priors and a chain of its own, and the draws are shared among the chains by their marginal likelihoods.
 
 References
 ----------
 Rasmussen and Williams (2006), Gaussian Processes for Machine Learning, chapter 5.
-Metropolis, Rosenbluth, Rosenbluth, Teller and Teller (1953), Equation of state calculations by fast computing machines.
+Hoeting, Madigan, Raftery and Volinsky (1999), Bayesian model averaging: a tutorial.
 """
 
-import math
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from cutwise.learn.cholesky import factorise
 from cutwise.learn.gp import KernelTerm, Posterior, PosteriorStack, Prior, exact_posterior, sparse_posterior
-from cutwise.learn.scaling import BoxCox, box_cox, log_where
+from cutwise.learn.gp_chain import (
+    CONSTANT_VARIANCE,
+    LACK_OF_FIT,
+    LINEAR,
+    NOISE,
+    SHARED,
+    TARGET_POWER,
+    Chain,
+    LikelihoodData,
+    kernel,
+    make_workspace,
+    run_chain,
+)
+from cutwise.learn.scaling import BoxCox, log_where
 from cutwise.learn.validation import COVERAGE
-from cutwise.runtime.compiled import compiled, compiled_loop, exp_of_negative
 
-TARGET_POWER, NOISE, LACK_OF_FIT, LINEAR, QUADRATIC, RBF, SHARED = range(7)  # places in a draw, and their count
-
-_CONSTANT_VARIANCE = 1.0
-_LEAST_POWER = 1e-9  # a Box-Cox power this small gives the logarithm
-_LEAST_NOISE = 1e-10  # relative to the largest variance, so that the covariance can be factorised
+MOST_CENSORED_SETTINGS = 1000  # settings of a table that has censored targets
+_SLICE_STEPS, _IMPUTING_SWEEPS = 3, 6
 # The chain starts on a subset of a large table, and continues on larger subsets. Work is counted in multiplications.
 _FIRST_SUBSET, _FEWEST_SWEEPS, _MOST_SWEEPS, _WORK = 120, 64, 256, 1.5e9
 _LATER_SUBSETS, _FEWEST_LATER_SWEEPS, _MOST_LATER_SWEEPS, _LATER_WORK = (240, 480), 8, 32, 2e10
@@ -65,20 +71,24 @@ class Hyperpriors:
     relevance_coupling: float = 0.7  # an input with a large weight tends to have a short length scale
 
 
-DEFAULT_HYPERPRIORS = Hyperpriors()
-SOLVER_HYPERPRIORS = Hyperpriors(noise=(-12.0, 4.0))  # a solver's results have almost no noise
+_ABSENT = (-np.inf, 0)
 KRIGING_HYPERPRIORS = Hyperpriors(
-    target_power=(1, 0), input_power=(1, 0), power_coupling=0, power_per_input=0, quadratic=(-np.inf, 0)
+    target_power=(1, 0), input_power=(1, 0), power_coupling=0, power_per_input=0, quadratic=_ABSENT
 )
-
-
-def _kernel(constant: float, dot: Any, rbf: Any, linear: Any, quadratic: Any, rbf_variance: Any) -> Any:
-    """The covariance, from the weighted dot product of two rows and their RBF correlation."""
-    return constant + dot * (linear + quadratic * dot) + rbf_variance * rbf
-
-
-# The likelihood compiles the same formulas that prediction applies to arrays, where numba is not loaded.
-_compiled_kernel, _compiled_box_cox = compiled_loop(_kernel), compiled_loop(box_cox)
+_LINE = replace(
+    KRIGING_HYPERPRIORS,
+    lack_of_fit=_ABSENT,
+    linear=(0.0, 1.0),
+    rbf=_ABSENT,
+    inverse_length=(0, 0),
+    inverse_length_per_input=0,
+    relevance=0,
+    relevance_coupling=0,
+)
+_QUADRATIC = replace(_LINE, linear=(-0.5, 1.5), quadratic=(-1.0, 1.5))
+_POWER_LAW = replace(_LINE, target_power=(0, 0), input_power=(0, 0))
+DEFAULT_HYPERPRIORS = (Hyperpriors(), _LINE, _QUADRATIC, _POWER_LAW)
+SOLVER_HYPERPRIORS = Hyperpriors(noise=(-12.0, 4.0))  # a solver's results have almost no noise
 
 
 @dataclass(frozen=True)
@@ -91,10 +101,10 @@ class _DrawPrior(Prior):
     def of(cls, draws: np.ndarray, inputs: np.ndarray) -> "_DrawPrior":
         _, weights, inverse_lengths = np.split(draws[..., None, SHARED:], 3, axis=-1)
         terms = KernelTerm("linear", 1.0, np.sqrt(weights)), KernelTerm("rbf", 1.0, np.sqrt(inverse_lengths))
-        return cls(_CONSTANT_VARIANCE, terms, inputs, draws.T[LINEAR:SHARED, ..., None, None])
+        return cls(CONSTANT_VARIANCE, terms, inputs, draws.T[LINEAR:SHARED, ..., None, None])
 
     def add_kernel(self, total: np.ndarray, parts: Iterable[np.ndarray | float]) -> np.ndarray:
-        total += _kernel(self.constant, *parts, *self.variances)
+        total += kernel(self.constant, *parts, *self.variances)
         return total
 
 
@@ -105,20 +115,28 @@ class SampledGaussianProcess:
     settings: np.ndarray  # (distinct settings, columns)
     targets: np.ndarray  # for each row
     setting_of: np.ndarray  # for each row, its index in `settings`
-    draws: np.ndarray  # (draws, hyperparameters)
+    draws: np.ndarray  # (draws, hyperparameters + censored rows): each ends with the signed excesses of those rows
+    censored_rows: np.ndarray
 
     def __post_init__(self) -> None:
         size, columns = self.settings.shape
-        if self.draws.shape[1:] != (SHARED + 3 * columns,) or self.targets.shape != self.setting_of.shape:
+        if (
+            self.draws.shape[1:] != (SHARED + 3 * columns + len(self.censored_rows),)
+            or self.targets.shape != self.setting_of.shape
+        ):
             raise ValueError("the arrays of a Gaussian process have shapes that do not match")
         if not np.array_equal(np.unique(self.setting_of), np.arange(size)) or not 0 < len(self.draws) <= _QUANTILES:
             raise ValueError("the rows of a Gaussian process do not match its settings")
+        if self.censored_rows.dtype.kind != "i" or not np.isin(self.censored_rows, np.arange(len(self.targets))).all():
+            raise ValueError("the censored rows of a Gaussian process are not among its rows")
 
-    def predict(self, columns: np.ndarray, *, with_interval: bool) -> np.ndarray:
+    def predict(self, columns: np.ndarray, *, with_interval: bool, level: float = COVERAGE) -> np.ndarray:
         """The interquartile mean of the draws' predictions and, if asked for, the interval's ends: (1 or 3, rows)."""
         block = max(_FEWEST_IN_BLOCK, _BLOCK_VALUES // (len(self.draws) * len(self.settings)))
         starts = range(0, len(columns), block)
-        return np.concatenate([self._predict_block(columns[k : k + block], with_interval) for k in starts], axis=1)
+        return np.concatenate(
+            [self._predict_block(columns[k : k + block], with_interval, level) for k in starts], axis=1
+        )
 
     def predict_each_draw(self, columns: np.ndarray) -> np.ndarray:
         """Each draw's prediction, and one standard deviation (without noise) below and above it: (3, draws, rows)."""
@@ -126,7 +144,7 @@ class SampledGaussianProcess:
         means, variances = posterior.predict(inputs(columns), with_variance=True)[..., None]
         return target.inverse(means + np.sqrt(variances) * [0, -1, 1]).transpose(2, 0, 1)
 
-    def _predict_block(self, columns: np.ndarray, with_interval: bool) -> np.ndarray:
+    def _predict_block(self, columns: np.ndarray, with_interval: bool, level: float) -> np.ndarray:
         inputs, target, posterior = self._conditioned()
         moments = posterior.predict(inputs(columns), with_variance=with_interval)[..., None]
         predictions, quarter = np.sort(target.inverse(moments[0])[..., 0], axis=0), len(self.draws) // 4
@@ -136,9 +154,9 @@ class SampledGaussianProcess:
         deviations = np.sqrt(moments[1] + (self.draws[:, NOISE] + self.draws[:, LACK_OF_FIT])[:, None, None])
         if len(self.settings) > _FIRST_SUBSET:  # the chain saw only a subset, and the rest may scatter more or less
             deviations *= np.sqrt(posterior.variance_scale.clip(0.25, 4))[:, None, None]
-        outcomes = target.inverse(moments[0] + deviations * self._normal_quantiles)
+        outcomes = target.inverse(moments[0] + deviations * _normal_quantiles(len(self.draws), level))
         ordered = np.sort(outcomes.transpose(1, 0, 2).reshape(len(columns), -1), axis=1)
-        tail = int(ordered.shape[1] * (1 - COVERAGE) / 2)
+        tail = int(ordered.shape[1] * (1 - level) / 2)
         return np.array([middle, ordered[:, tail], ordered[:, -1 - tail]])
 
     def _conditioned(self) -> tuple[BoxCox, BoxCox, Posterior | PosteriorStack]:
@@ -149,62 +167,141 @@ class SampledGaussianProcess:
         inputs = BoxCox(self.settings, self.draws[:, None, SHARED : SHARED + self.settings.shape[1]])
         target = BoxCox(self.targets[:, None], self.draws[:, TARGET_POWER, None, None])
         points, repeats = inputs(self.settings), np.bincount(self.setting_of)
-        means = np.array([np.bincount(self.setting_of, row[:, 0]) for row in target(self.targets[:, None])]) / repeats
+        draws, excesses = np.split(self.draws, [SHARED + 3 * self.settings.shape[1]], axis=1)
+        targets = target(self.targets[:, None])[..., 0] + np.zeros((len(draws), 1))
+        targets[:, self.censored_rows] += excesses
+        means = np.array([np.bincount(self.setting_of, row) for row in targets]) / repeats
         noise = self.draws[:, [LACK_OF_FIT]] + self.draws[:, [NOISE]] / repeats
         posterior: Posterior | PosteriorStack
         if len(self.settings) <= _MOST_EXACT:
-            posterior = exact_posterior(_DrawPrior.of(self.draws, points), means, noise)
+            posterior = exact_posterior(_DrawPrior.of(draws, points), means, noise)
         else:
-            priors = map(_DrawPrior.of, self.draws, points)
+            priors = map(_DrawPrior.of, draws, points)
             posterior = PosteriorStack(list(map(sparse_posterior, priors, means, noise)))
         return vars(self).setdefault("conditioned", (inputs, target, posterior))
 
-    @cached_property
-    def _normal_quantiles(self) -> np.ndarray:
-        """Evenly spaced quantiles, shared among the draws so that each draw's are symmetric: (draws, 1, each)."""
-        count, normal = 2 * len(self.draws) * (_QUANTILES // 2 // len(self.draws) or 1), NormalDist()
-        lower = np.reshape([normal.inv_cdf((k + 0.5) / count) for k in range(count // 2)], (-1, len(self.draws))).T
-        return np.concatenate([lower, -lower], axis=1)[:, None]
+
+@cache
+def _normal_quantiles(draws: int, level: float) -> np.ndarray:
+    """Evenly spaced quantiles, shared among the draws so that each draw's are symmetric: (draws, 1, each)."""
+    wanted = _QUANTILES * max(round((1 - COVERAGE) / (1 - level)), 1)  # a thinner tail needs more of them
+    count, normal = 2 * draws * (wanted // 2 // draws or 1), NormalDist()
+    lower = np.reshape([normal.inv_cdf((k + 0.5) / count) for k in range(count // 2)], (-1, draws)).T
+    return np.concatenate([lower, -lower], axis=1)[:, None]
 
 
 def sample_gaussian_process(
-    columns: np.ndarray, targets: np.ndarray, input_of: np.ndarray, hyperpriors: Hyperpriors, *, seed: int
+    columns: np.ndarray,
+    targets: np.ndarray,
+    input_of: np.ndarray,
+    hyperpriors: Hyperpriors | Sequence[Hyperpriors],
+    *,
+    seed: int,
+    censoring: np.ndarray | None = None,
 ) -> SampledGaussianProcess:
-    """Draw hyperparameters from their posterior with a Metropolis chain.
+    """Draw hyperparameters from their posterior. Several `hyperpriors` are alternatives, equally likely beforehand.
 
     `columns` has shape (rows, columns), and none may be constant. Positive columns and targets should be near 1
     in size. `input_of` numbers the input of each column: the columns that mark one input's categories share a number.
+    `censoring` is 1 where the true target is above the given one, and -1 where it is below.
     """
     settings, setting_of = np.unique(columns, axis=0, return_inverse=True)
     is_positive, random = np.append(settings.min(axis=0), targets.min()) > 0, np.random.default_rng(seed)
-    setting_of, count = setting_of.ravel(), len(settings)
+    setting_of, count = setting_of.ravel().astype(np.int64), len(settings)
+    sides = np.zeros(len(targets)) if censoring is None else censoring.astype(np.float64)
     logs = log_where(settings, is_positive[:-1]).T.copy(), log_where(targets, is_positive[-1])
-    all_rows = LikelihoodData(*logs, setting_of.astype(np.int64), np.bincount(setting_of) * 1.0, is_positive)
-    centre, directions = _whitened_prior(hyperpriors, input_of, is_positive, has_repeats=len(targets) > count)
+    all_rows = LikelihoodData(*logs, setting_of, np.bincount(setting_of) * 1.0, is_positive, sides)
+    alternatives = [hyperpriors] if isinstance(hyperpriors, Hyperpriors) else hyperpriors
+    if count > _FIRST_SUBSET:  # so many settings outweigh any prior, and a subset could hide a misfit of an equation
+        alternatives = alternatives[:1]
+    samples = [_sample(all_rows, priors, input_of, random) for priors in alternatives]
+
+    kept = int(np.clip(_KEPT_VALUES / count**2, _FEWEST_DRAWS, _MOST_DRAWS))
+    evidences = np.array([sample.log_evidence() for sample in samples] if len(samples) > 1 else [0.0])
+    shares = np.cumsum(np.exp(evidences - evidences.max()))
+    counts = np.diff(np.rint(kept * shares / shares[-1]).astype(int), prepend=0)
+    draws = np.vstack([sample.thinned(own) for sample, own in zip(samples, counts, strict=True)])
+    hyperparameters, censored_rows = SHARED + 3 * len(input_of), np.flatnonzero(sides)
+    if count > _FIRST_SUBSET and len(censored_rows):
+        draws = np.array([_with_all_excesses(all_rows, draw, random) for draw in draws[:, :hyperparameters]])
+    draws[:, hyperparameters:] *= sides[censored_rows]
+    return SampledGaussianProcess(settings, targets, setting_of, draws, censored_rows)
+
+
+class _Sample(NamedTuple):
+    """The sweeps of a chain after its warm-up."""
+
+    draws: np.ndarray
+    z: np.ndarray
+    excesses: np.ndarray
+    likelihoods: np.ndarray
+
+    def thinned(self, count: int) -> np.ndarray:
+        """Evenly spaced draws, each followed by its excesses."""
+        return np.hstack([self.draws, self.excesses])[np.linspace(0, len(self.draws) - 1, count).astype(int)]
+
+    def log_evidence(self) -> float:
+        """The log marginal likelihood: the mean log joint density, plus the entropy of a normal fit to the sweeps."""
+        roots = np.sqrt(np.maximum(self.excesses, 1e-300))  # these are nearer to normal than the excesses are
+        log_joint = self.likelihoods - (self.z**2 + np.log(2 * np.pi)).sum(axis=1) / 2 + np.log(2 * roots).sum(axis=1)
+        covariance = np.atleast_2d(np.cov(np.hstack([self.z, roots]).T))
+        shrinkage = (len(covariance) / (len(covariance) + len(log_joint))) ** 2  # few sweeps overstate correlations
+        covariance += shrinkage * (np.diag(covariance.diagonal()) - covariance) + 1e-18 * np.eye(len(covariance))
+        return float(log_joint.mean() + np.linalg.slogdet(2 * np.pi * np.e * covariance)[1] / 2)
+
+
+def _sample(
+    all_rows: LikelihoodData, priors: Hyperpriors, input_of: np.ndarray, random: "np.random.Generator"
+) -> _Sample:
+    """Run a chain under one set of priors."""
+    count = len(all_rows.repeats)
+    has_repeats = len(all_rows.targets) > count
+    centre, directions = _whitened_prior(priors, input_of, all_rows.is_positive, has_repeats=has_repeats)
     z, proposal_scales = np.zeros(len(directions)), np.full(len(directions), 1.5)
 
     def sweep_work(size: int) -> float:
         return len(directions) * size**2 * (size / 6 + len(input_of) + 10)
 
-    def continue_chain(size: int, sweeps: int, warm_up: int) -> np.ndarray:
-        """Run on a subset of `size` settings, and return the draws after the warm-up."""
-        data, shape = _subset(all_rows, size, random), (sweeps, len(directions))
-        proposals, acceptance_draws = random.normal(size=shape), random.exponential(size=shape)
-        chain = _Chain(directions, z, proposal_scales, proposals, acceptance_draws, np.empty((sweeps, len(centre))))
-        _run_chain(chain, centre + z @ directions, warm_up, data, make_workspace(data))
-        return chain.draws[warm_up:]
+    def continue_chain(size: int, sweeps: int, warm_up: int) -> _Sample:
+        data = _subset(all_rows, size, random)
+        return _run(data, centre + z @ directions, (directions, z, proposal_scales), sweeps, warm_up, random)
 
     size = min(count, _FIRST_SUBSET)
-    sweeps = int(np.clip(_WORK / sweep_work(size), _FEWEST_SWEEPS, _MOST_SWEEPS))
-    draws = continue_chain(size, sweeps, sweeps // 4)
+    most = _MOST_SWEEPS * (3 if all_rows.censoring.any() else 1)  # the excesses slow the chain's mixing
+    sweeps = int(np.clip(_WORK / sweep_work(size), _FEWEST_SWEEPS, most))
+    sample = continue_chain(size, sweeps, sweeps // 4)
     # A larger subset shows finer structure, and measures the noise more exactly.
     for size in _LATER_SUBSETS:
         sweeps = min(int(_LATER_WORK / sweep_work(size)), _MOST_LATER_SWEEPS)
         if 3 * size <= count and sweeps >= _FEWEST_LATER_SWEEPS:
-            draws = continue_chain(size, sweeps, sweeps // 2)
-    kept = int(np.clip(_KEPT_VALUES / count**2, _FEWEST_DRAWS, _MOST_DRAWS))
-    evenly_spaced = np.linspace(0, len(draws) - 1, kept).astype(int)
-    return SampledGaussianProcess(settings, targets, setting_of, draws[evenly_spaced])
+            sample = continue_chain(size, sweeps, sweeps // 2)
+    return sample
+
+
+def _run(
+    data: LikelihoodData,
+    position: np.ndarray,
+    moves: tuple[np.ndarray, np.ndarray, np.ndarray],
+    sweeps: int,
+    warm_up: int,
+    random: "np.random.Generator",
+) -> _Sample:
+    """`moves` are the first three arrays of a `Chain`."""
+    count, censored = len(moves[0]), np.count_nonzero(data.censoring)
+    chances = random.normal(size=(sweeps, count)), random.exponential(size=(sweeps, count))
+    results = np.empty((sweeps, len(position))), np.empty((sweeps, count + censored)), np.empty(sweeps)
+    chain = Chain(*moves, *chances, random.random((sweeps, _SLICE_STEPS, censored, 2)), *results)
+    run_chain(chain, position, warm_up, data, make_workspace(data))
+    draws, states, likelihoods = (values[warm_up:] for values in results)
+    return _Sample(draws, states[:, :count], states[:, count:], likelihoods)
+
+
+def _with_all_excesses(data: LikelihoodData, draw: np.ndarray, random: "np.random.Generator") -> np.ndarray:
+    """A draw from a subset of the rows, followed by an excess for every censored row of the whole table."""
+    position, powers = np.log(np.maximum(draw, 1e-300)), [TARGET_POWER, *range(SHARED, SHARED + len(data.columns))]
+    position[powers] = draw[powers]
+    no_moves = np.empty((0, len(draw))), np.empty(0), np.empty(0)
+    return np.append(draw, _run(data, position, no_moves, _IMPUTING_SWEEPS, 0, random).excesses[-1])
 
 
 def _whitened_prior(
@@ -223,7 +320,7 @@ def _whitened_prior(
         if direction.any():
             directions.append(direction)
 
-    lack_of_fit = priors.lack_of_fit if has_repeats else (-np.inf, 0)
+    lack_of_fit = priors.lack_of_fit if has_repeats else _ABSENT
     variances = priors.noise, lack_of_fit, priors.linear, priors.quadratic, priors.rbf
     for place, (mean, deviation) in enumerate(variances, NOISE):
         centre[place] = mean
@@ -242,19 +339,9 @@ def _whitened_prior(
     return centre, np.array(directions)
 
 
-class LikelihoodData(NamedTuple):
-    """The training rows as the likelihood takes them. Positive columns and targets are given as their logs."""
-
-    columns: np.ndarray  # (columns, settings), none constant
-    targets: np.ndarray  # for each row
-    setting_of: np.ndarray  # for each row
-    repeats: np.ndarray  # for each setting
-    is_positive: np.ndarray  # for each column, then for the target
-
-
 def _subset(data: LikelihoodData, size: int, random: "np.random.Generator") -> LikelihoodData:
     """The rows of `size` random settings. The extremes are always among them, so that no column becomes constant."""
-    columns, targets, setting_of, repeats, is_positive = data
+    columns, targets, setting_of, repeats, is_positive, censoring = data
     if len(repeats) <= size:
         return data
     ends = [*columns.argmin(axis=1), *columns.argmax(axis=1), *setting_of[[targets.argmin(), targets.argmax()]]]
@@ -262,156 +349,5 @@ def _subset(data: LikelihoodData, size: int, random: "np.random.Generator") -> L
     chosen = np.sort(order[: max(size, len(set(ends)))])
     rows = np.isin(setting_of, chosen)
     renumbered = np.searchsorted(chosen, setting_of[rows])
-    return LikelihoodData(columns[:, chosen].copy(), targets[rows], renumbered, repeats[chosen], is_positive)
-
-
-class _Chain(NamedTuple):
-    """The arrays of one run of the chain. The run updates `z` and `proposal_scales`, and fills in `draws`."""
-
-    directions: np.ndarray  # (directions, hyperparameters)
-    z: np.ndarray  # the position along each direction; its prior is standard normal
-    proposal_scales: np.ndarray  # for each direction
-    proposals: np.ndarray  # (sweeps, directions), standard normal
-    acceptance_draws: np.ndarray  # (sweeps, directions), each -log(u) for a uniform u
-    draws: np.ndarray  # (sweeps, hyperparameters)
-
-
-class LikelihoodWorkspace(NamedTuple):
-    """Buffers for the likelihood. A step changes few Box-Cox powers, so the results of each power are kept."""
-
-    powers: np.ndarray  # the powers that the buffers hold: for each column, then for the target
-    products: np.ndarray  # (columns, pairs of settings), with the pairs along the upper triangle
-    squared_gaps: np.ndarray  # (columns, pairs of settings)
-    sums: np.ndarray  # (2, pairs of settings): the weighted sums of the two arrays above
-    means: np.ndarray  # each setting's mean target; then the sum of squares about the means, and the log Jacobian
-    values: np.ndarray  # one transformed column, or the transformed targets
-    system: np.ndarray  # the covariance matrix, with the means as a last column
-
-
-def make_workspace(data: LikelihoodData) -> LikelihoodWorkspace:
-    columns, size = data.columns.shape
-    pairs = size * (size + 1) // 2
-    shapes = (columns, pairs), (columns, pairs), (2, pairs), size + 2, len(data.targets), size * (size + 1)
-    return LikelihoodWorkspace(np.full(columns + 1, np.nan), *map(np.empty, shapes))
-
-
-@compiled
-def _run_chain(
-    chain: _Chain, position: np.ndarray, warm_up: int, data: LikelihoodData, work: LikelihoodWorkspace
-) -> None:
-    """Take Metropolis steps along one direction at a time, from the unconstrained `position` that `chain.z` gives.
-
-    The data decides only whether a step is accepted, so rounding in the data (another unit) does not move the draws.
-    """
-    proposed, z, scales = np.empty(len(position)), chain.z, chain.proposal_scales
-    _constrain(position, chain.draws[0])
-    current = log_likelihood(data, chain.draws[0], work)
-    for sweep in range(len(chain.draws)):
-        draw = chain.draws[sweep]
-        for k in range(len(z)):
-            step = scales[k] * chain.proposals[sweep, k]
-            for place in range(len(position)):
-                proposed[place] = position[place] + step * chain.directions[k, place]
-            _constrain(proposed, draw)
-            likelihood, log_prior_ratio = log_likelihood(data, draw, work), -step * (z[k] + step / 2)
-            is_accepted = likelihood - current + log_prior_ratio > -chain.acceptance_draws[sweep, k]
-            if is_accepted:
-                position, proposed, current = proposed, position, likelihood
-                z[k] += step
-            if sweep < warm_up:
-                scales[k] = min(scales[k] * 1.15, 3.0) if is_accepted else scales[k] / 1.1
-        _constrain(position, draw)
-
-
-@compiled_loop
-def _constrain(position: np.ndarray, draw: np.ndarray) -> None:
-    """Turn an unconstrained position into a draw: clip the powers, and take `exp` of the rest."""
-    columns, largest = (len(position) - SHARED) // 3, 1.0
-    for k in range(len(position)):
-        is_power = k == TARGET_POWER or SHARED <= k < SHARED + columns
-        draw[k] = min(max(position[k], _LEAST_POWER), 1.0) if is_power else math.exp(position[k])
-        if not is_power and k < SHARED + 2 * columns:
-            largest = max(largest, draw[k])
-    draw[NOISE] += _LEAST_NOISE * largest**2
-
-
-@compiled_loop
-def log_likelihood(data: LikelihoodData, draw: np.ndarray, work: LikelihoodWorkspace) -> float:
-    """The log marginal likelihood of the targets under one draw, up to a constant."""
-    columns, size = data.columns.shape
-    dots, distances = work.sums[0], work.sums[1]
-    if work.powers[columns] != draw[TARGET_POWER]:
-        _update_targets(data, draw[TARGET_POWER], work)
-    for k in range(len(dots)):
-        dots[k] = distances[k] = 0.0
-    for column in range(columns):
-        if work.powers[column] != draw[SHARED + column]:
-            _update_column(data, column, draw[SHARED + column], work)
-        weight, inverse_length = draw[SHARED + columns + column], draw[SHARED + 2 * columns + column]
-        products, squared_gaps = work.products[column], work.squared_gaps[column]
-        for k in range(len(dots)):
-            dots[k] += weight * products[k]
-        for k in range(len(dots)):
-            distances[k] += inverse_length * squared_gaps[k]
-    covariances, linear, quadratic, rbf_variance = dots, draw[LINEAR], draw[QUADRATIC], draw[RBF]
-    for k in range(len(dots)):
-        rbf = exp_of_negative(-0.5 * distances[k])
-        covariances[k] = _compiled_kernel(_CONSTANT_VARIANCE, dots[k], rbf, linear, quadratic, rbf_variance)
-
-    start = 0
-    for row in range(size):
-        source, out = covariances[start:], work.system[row * (size + 2) :]
-        for k in range(size - row):
-            out[k] = source[k]
-        out[0] += draw[LACK_OF_FIT] + draw[NOISE] / data.repeats[row]
-        out[size - row] = work.means[row]
-        start += size - row
-    if not factorise(work.system, size, size + 1):
-        return -np.inf
-    repeat_squares, log_jacobian = work.means[-2], work.means[-1]
-    total = log_jacobian - (repeat_squares / draw[NOISE] + (len(data.targets) - size) * math.log(draw[NOISE])) / 2
-    for row in range(size):
-        total -= math.log(work.system[row * (size + 2)]) + work.system[row * (size + 1) + size] ** 2 / 2
-    return total
-
-
-@compiled_loop
-def _update_column(data: LikelihoodData, column: int, power: float, work: LikelihoodWorkspace) -> None:
-    size, start = data.columns.shape[1], 0
-    work.powers[column] = power
-    _transform(data.columns[column], data.is_positive[column], power, work.values)
-    for first in range(size):
-        value, later = work.values[first], work.values[first:size]
-        products, squared_gaps = work.products[column, start:], work.squared_gaps[column, start:]
-        for k in range(len(later)):
-            products[k], squared_gaps[k] = value * later[k], (value - later[k]) ** 2
-        start += len(later)
-
-
-@compiled_loop
-def _update_targets(data: LikelihoodData, power: float, work: LikelihoodWorkspace) -> None:
-    means, values = work.means, work.values
-    work.powers[-1] = power
-    for k in range(len(means)):
-        means[k] = 0.0
-    means[-1] = _transform(data.targets, data.is_positive[-1], power, values)
-    for row, setting in enumerate(data.setting_of):
-        means[setting] += values[row] / data.repeats[setting]
-    for row, setting in enumerate(data.setting_of):
-        means[-2] += (values[row] - means[setting]) ** 2
-
-
-@compiled_loop
-def _transform(source: np.ndarray, is_positive: bool, power: float, out: np.ndarray) -> float:
-    """Write the standardised Box-Cox transform to `out`. Return the log of its Jacobian, up to a constant."""
-    count, mean, squares, log_jacobian = len(source), 0.0, 0.0, 0.0
-    for k in range(count):
-        out[k] = _compiled_box_cox(source[k], power) if is_positive else source[k]
-        mean += out[k] / count
-        log_jacobian += (power - 1) * source[k]
-    for k in range(count):
-        squares += (out[k] - mean) ** 2
-    deviation = math.sqrt(squares / count)
-    for k in range(count):
-        out[k] = (out[k] - mean) / deviation
-    return log_jacobian - count * math.log(deviation)
+    subset = columns[:, chosen].copy()
+    return LikelihoodData(subset, targets[rows], renumbered, repeats[chosen], is_positive, censoring[rows])

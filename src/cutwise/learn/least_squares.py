@@ -1,4 +1,12 @@
-"""Linear least squares, with the classical prediction interval, which widens with a row's leverage."""
+"""Linear least squares, with the classical prediction interval, which widens with a row's leverage.
+
+Censored targets are fitted by maximum likelihood.
+
+References
+----------
+Tobin (1958), Estimation of relationships for limited dependent variables.
+Olsen (1978), Note on the uniqueness of the maximum likelihood estimator for the Tobit model.
+"""
 
 from dataclasses import dataclass
 
@@ -8,23 +16,29 @@ from cutwise.learn.scaling import Scaling, fit_scaling
 from cutwise.learn.validation import COVERAGE, t_quantile
 
 _COLLINEAR = 1e-8  # a singular value below this share of the largest counts as zero
+_NEWTON_STEPS, _HALVINGS = 100, 40
+_RIDGE = 1e-10  # keeps the maximum finite if the exact targets fit perfectly, or leave a coefficient free
 
 
 @dataclass(frozen=True)
 class PredictionInterval:
-    """An interval with the half-width `sqrt(base_square + |scaled row @ directions|^2)`."""
+    """A 90 % interval with the half-width `sqrt(base_square + |scaled row @ directions|^2)`."""
 
     scaling: Scaling
     directions: np.ndarray
-    base_square: float  # the squared half-width at the mean of the training rows
+    base_square: float  # the squared half-width at the offset of the scaling, where it is least
+    degrees_of_freedom: int
 
     def __post_init__(self) -> None:
-        if self.directions.shape != 2 * self.scaling.offset.shape:
+        if self.directions.shape != 2 * self.scaling.offset.shape or self.degrees_of_freedom < 1:
             raise ValueError("an interval does not match its inputs")
 
-    def around(self, predicted: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def around(self, predicted: np.ndarray, rows: np.ndarray, level: float = COVERAGE) -> np.ndarray:
         """The predictions, the low ends and the high ends, of shape (3, rows)."""
         half_width = np.sqrt(self.base_square + ((self.scaling(rows) @ self.directions) ** 2).sum(axis=1))
+        if level != COVERAGE:
+            wanted, own = (t_quantile(self.degrees_of_freedom, (1 + share) / 2) for share in (level, COVERAGE))
+            half_width *= wanted / own
         return np.array([predicted, predicted - half_width, predicted + half_width])
 
 
@@ -40,6 +54,11 @@ class DesignMatrix:
         self._scores = scores[: len(rows), self._is_spanned]
         self.rank = 1 + int(self._is_spanned.sum())
 
+    @property
+    def leverages(self) -> np.ndarray:
+        """The weight of each row's target in its own fitted value. At 1, the other rows say nothing about it."""
+        return 1 / self._count + (self._scores**2).sum(axis=1)
+
     def solve(self, targets: np.ndarray) -> tuple[float, np.ndarray]:
         """The intercept, and a coefficient for each column."""
         along_axes = (targets - targets.mean()) @ self._scores / self._singular[self._is_spanned]
@@ -52,4 +71,68 @@ class DesignMatrix:
         np.divide(residual_std, self._singular, out=slope_stds, where=self._is_spanned)
         quantile = t_quantile(degrees_of_freedom, (1 + COVERAGE) / 2)
         base_square = (quantile * residual_std) ** 2 * (1 + 1 / self._count)
-        return PredictionInterval(self._scaling, quantile * slope_stds * self._axes.T, float(base_square))
+        directions = quantile * slope_stds * self._axes.T
+        return PredictionInterval(self._scaling, directions, float(base_square), degrees_of_freedom)
+
+    def solve_censored(
+        self, targets: np.ndarray, censoring: np.ndarray, degrees_of_freedom: int
+    ) -> tuple[float, np.ndarray, PredictionInterval]:
+        """The intercept, the coefficients and the interval, if some targets are lower (1) or upper (-1) bounds.
+
+        As in least squares, the variance is raised by the ratio of the exact targets to their `degrees_of_freedom`.
+        """
+        unit, root = float(targets.std()) or 1.0, np.sqrt(self._count)
+        basis = np.column_stack([np.ones(self._count), root * self._scores])
+        weights, deviation, covariance = _tobit(basis, (targets - targets.mean()) / unit, censoring)
+        to_slopes = self._axes[self._is_spanned].T * root / self._singular[self._is_spanned]
+        coefficients = unit * to_slopes @ weights[1:] / self._scaling.scale
+        intercept = targets.mean() + unit * weights[0] - coefficients @ self._scaling.offset
+
+        quantile = t_quantile(degrees_of_freedom, (1 + COVERAGE) / 2)
+        widening = quantile * unit * np.sqrt(max(np.sum(censoring == 0) / degrees_of_freedom, 1))
+        # Censored rows say less, so the interval is narrowest at some distance from the mean of the rows.
+        centre = -np.linalg.solve(covariance[1:, 1:], covariance[1:, 0])
+        base_square = widening**2 * (deviation**2 + max(covariance[0, 0] + centre @ covariance[1:, 0], 0))
+        offset = self._scaling.inverse(centre * self._singular[self._is_spanned] / root @ self._axes[self._is_spanned])
+        variances, axes = np.linalg.eigh(covariance[1:, 1:])
+        spanned = widening * to_slopes @ axes * np.sqrt(np.maximum(variances, 0))
+        directions = np.hstack([spanned, quantile * unit * self._axes[~self._is_spanned].T])
+        scaling = Scaling(offset, self._scaling.scale)
+        interval = PredictionInterval(scaling, directions, float(base_square), degrees_of_freedom)
+        return float(intercept), coefficients, interval
+
+
+def _tobit(basis: np.ndarray, targets: np.ndarray, censoring: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
+    """The maximum likelihood weights and standard deviation, and the covariance of the weights.
+
+    Newton's method works on the weights over the deviation, and 1 over the deviation. In these, the loss is convex.
+    """
+    from scipy.special import erfcx, log_ndtr
+
+    is_exact = censoring == 0
+    rows = np.column_stack([basis, -targets]) * np.where(is_exact, 1, censoring)[:, None]
+    exact, bounds, count = rows[is_exact], rows[~is_exact], max(int(is_exact.sum()), 1)
+    quadratic, last = exact.T @ exact + _RIDGE * np.eye(rows.shape[1]), np.eye(rows.shape[1])[-1]
+
+    def loss(point: np.ndarray) -> float:
+        if point[-1] <= 0:
+            return np.inf
+        squares = np.sum((exact @ point) ** 2) + _RIDGE * point @ point
+        return float(squares / 2 - count * np.log(point[-1]) - log_ndtr(bounds @ point).sum())
+
+    point = last
+    for _ in range(_NEWTON_STEPS):
+        scores = bounds @ point
+        hazards = np.sqrt(2 / np.pi) / erfcx(-scores / np.sqrt(2))
+        gradient = quadratic @ point - hazards @ bounds - count / point[-1] * last
+        curvatures = np.clip(hazards * (hazards + scores), 0, 1)
+        hessian = quadratic + bounds.T * curvatures @ bounds + np.diag(count / point[-1] ** 2 * last)
+        step, current = np.linalg.solve(hessian, gradient), loss(point)
+        tries = (point - step / 2**k for k in range(_HALVINGS))
+        better = next((tried for tried in tries if loss(tried) < current), None)
+        if better is None:
+            break
+        point = better
+    weights = point[:-1] / point[-1]
+    jacobian = np.column_stack([np.eye(len(weights)), -weights]) / point[-1]
+    return weights, float(1 / point[-1]), jacobian @ np.linalg.solve(hessian, jacobian.T)

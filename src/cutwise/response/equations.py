@@ -3,13 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cutwise.learn.least_squares import DesignMatrix, PredictionInterval
 from cutwise.learn.scaling import LARGEST_LOG, log_floors, log_where
-from cutwise.learn.validation import leave_groups_out
+from cutwise.learn.validation import COVERAGE
 from cutwise.response.trials import NUMERIC, Encoding, Factor, Trials, fit_encoding
+
+if TYPE_CHECKING:
+    from cutwise.response.methods import FitOptions, Observations
 
 _MOST_TERMS = 1500
 _ONE = -1  # in place of a second column, for a first-order term
@@ -38,10 +42,10 @@ class Equation:
     coefficients: np.ndarray
     interval: PredictionInterval
 
-    def predict(self, columns: np.ndarray, *, with_interval: bool) -> np.ndarray:
+    def predict(self, columns: np.ndarray, *, with_interval: bool, level: float = COVERAGE) -> np.ndarray:
         terms = self.terms(columns)
         sums = self.intercept + terms @ self.coefficients
-        results = self.interval.around(sums, terms) if with_interval else sums[None]
+        results = self.interval.around(sums, terms, level) if with_interval else sums[None]
         return np.exp(np.minimum(results, LARGEST_LOG)) if self.is_power else results
 
     def text(self, output_scale: float, encoding: Encoding, factors: Sequence[Factor]) -> str:
@@ -82,6 +86,7 @@ class EquationMethod:
     is_quadratic: bool = False
     is_power: bool = False
     is_equation: bool = True
+    takes_censored: bool = True
     searches: tuple[str, ...] = ()
 
     def unmet_need(self, trials: Trials, output: int) -> str | None:
@@ -93,26 +98,39 @@ class EquationMethod:
                 "Use another method."
             )
         encoding = fit_encoding(trials.factors, settings)
-        terms = self._terms(encoding, columns := encoding(settings))
+        terms = self.terms(encoding, columns := encoding(settings))
         needs = f"{trials.describe(output)}, and {self.description} has {len(terms.pairs) + 1:,} terms"
         if len(terms.pairs) > _MOST_TERMS:
             return f"{needs}. The limit is {_MOST_TERMS:,} terms. Use fewer inputs, or the method 'auto'."
-        fewest_training = min(len(training) for training, _ in leave_groups_out(np.arange(len(settings))))
-        if DesignMatrix(terms(columns)).rank >= fewest_training:
+        rank, is_exact = DesignMatrix(terms(columns)).rank, ~np.isnan(values) & (trials.censoring[:, output] == 0)
+        blocks = 1 if trials.blocks is None else len(np.unique(trials.blocks[trials.measured(output)]))
+        is_repeated = np.unique(trials.settings[is_exact], axis=0, return_counts=True)[1] > 1
+        if rank + blocks >= len(trials.measured(output)) or (rank == len(settings) and not is_repeated.all()):
             return f"{needs}. Add trials, so that it can be fitted and cross-validated, or use the method 'auto'."
+        exact_rows = terms(encoding(trials.settings[is_exact]))
+        if trials.censoring[:, output].any() and (len(exact_rows) <= rank or DesignMatrix(exact_rows).rank < rank):
+            return (
+                f"{needs}. The {len(exact_rows)} results without > or < do not determine them all. "
+                "Add trials that run to their end, or use the method 'auto'."
+            )
         return None
 
-    def fit(self, encoding: Encoding, columns: np.ndarray, targets: np.ndarray, options: object) -> Equation:
-        terms = self._terms(encoding, columns)
-        rows, targets = terms(columns), np.log(targets) if self.is_power else targets
+    def fit(self, encoding: Encoding, observed: "Observations", options: "FitOptions") -> Equation:
+        terms = self.terms(encoding, observed.columns)
+        rows, targets = terms(observed.columns), np.log(observed.targets) if self.is_power else observed.targets
         design = DesignMatrix(rows)
+        degrees_of_freedom = max(int(np.sum(observed.censoring == 0)) - design.rank - observed.block_effects, 1)
+        if observed.censoring.any():
+            return Equation(
+                terms, self.is_power, *design.solve_censored(targets, observed.censoring, degrees_of_freedom)
+            )
         intercept, coefficients = design.solve(targets)
-        residuals, degrees_of_freedom = targets - intercept - rows @ coefficients, max(len(rows) - design.rank, 1)
+        residuals = targets - intercept - rows @ coefficients
         residual_std = float(np.sqrt(residuals @ residuals / degrees_of_freedom))
         interval = design.interval(residual_std, degrees_of_freedom, targets)
         return Equation(terms, self.is_power, intercept, coefficients, interval)
 
-    def _terms(self, encoding: Encoding, columns: np.ndarray) -> EquationTerms:
+    def terms(self, encoding: Encoding, columns: np.ndarray) -> EquationTerms:
         """A factor's first category is the reference, and has no term. A square needs at least three levels."""
         numeric = np.flatnonzero(encoding.categories == NUMERIC).tolist()
         is_first = np.diff(encoding.factor_of, prepend=-1) != 0

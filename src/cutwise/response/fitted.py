@@ -148,7 +148,9 @@ def fit_response(trials: Trials, options: FitOptions, *, jobs: int | None) -> Fi
 
 def _fit_output(options: FitOptions, trials: Trials, output: int) -> Surface:
     rows = trials.measured(output)
-    return fit_surface(options, trials.factors, trials.settings[rows], trials.values[rows, output])
+    return fit_surface(
+        options, trials.factors, trials.settings[rows], trials.values[rows, output], trials.censoring[rows, output]
+    )
 
 
 class _TrialRegion:

@@ -2,29 +2,45 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from cutwise.errors import CutwiseError, listing
-from cutwise.learn.gp_sampling import DEFAULT_HYPERPRIORS, KRIGING_HYPERPRIORS, Hyperpriors, sample_gaussian_process
+from cutwise.learn.gp_sampling import (
+    DEFAULT_HYPERPRIORS,
+    KRIGING_HYPERPRIORS,
+    MOST_CENSORED_SETTINGS,
+    Hyperpriors,
+    sample_gaussian_process,
+)
 from cutwise.learn.least_squares import DesignMatrix, PredictionInterval
 from cutwise.learn.network import Network, train_network
 from cutwise.learn.scaling import LOG_FLOOR
 from cutwise.learn.svm.tuning import SupportVectorRegression, TuningOptions, fit_svr
-from cutwise.learn.validation import group_folds, shuffled_groups
+from cutwise.learn.validation import COVERAGE, group_folds, shuffled_groups
 from cutwise.response.equations import EquationMethod
 from cutwise.response.trials import Encoding, Factor, Trials, dimensionless, fit_encoding, scale_of
 
 FEWEST_SETTINGS = 5
+_FEWEST_EXACT = 3
 _MOST_SEARCHED_SETTINGS = 3000
 _CALIBRATION_FOLDS = 4
+
+
+class Observations(NamedTuple):
+    """The rows that a method fits, without units."""
+
+    columns: np.ndarray  # (rows, columns)
+    targets: np.ndarray
+    censoring: np.ndarray  # 1 where the true target is above the given one, -1 where it is below, and otherwise 0
+    block_effects: int  # how many were estimated from these targets, and removed from them
 
 
 class Predictor(Protocol):
     """What a method returns from `fit`."""
 
-    def predict(self, columns: np.ndarray, *, with_interval: bool) -> np.ndarray:
+    def predict(self, columns: np.ndarray, *, with_interval: bool, level: float = COVERAGE) -> np.ndarray:
         """The predictions, of shape (1, rows). With the interval, its low and high ends follow: (3, rows)."""
 
 
@@ -34,23 +50,35 @@ class Method(Protocol):
     description: str  # for reports, such as "a straight line"
     searches: tuple[str, ...] = ()  # the names that `search` may take, with the default first
     is_equation: bool = False  # whether `fit` returns an `Equation`, which can be printed
+    takes_censored: bool = False  # whether `fit` reads the censoring
 
     def unmet_need(self, trials: Trials, output: int) -> str | None:
         """An error message if this method cannot fit and cross-validate this output, and otherwise None."""
         return None
 
-    def fit(self, encoding: Encoding, columns: np.ndarray, targets: np.ndarray, options: "FitOptions") -> Predictor:
-        """Fit dimensionless `columns` (rows, columns) to dimensionless `targets` (rows,)."""
+    def fit(self, encoding: Encoding, observed: Observations, options: "FitOptions") -> Predictor:
+        """Fit the targets as a function of the columns."""
 
 
 @dataclass
 class _GaussianProcessMethod(Method):
     description: str
     hyperpriors: Hyperpriors | None = None  # None takes them from the `FitOptions`
+    takes_censored: bool = True
 
-    def fit(self, encoding: Encoding, columns: np.ndarray, targets: np.ndarray, options: "FitOptions") -> Predictor:
-        hyperpriors = self.hyperpriors or options.hyperpriors
-        return sample_gaussian_process(columns, targets, encoding.factor_of, hyperpriors, seed=options.seed)
+    def unmet_need(self, trials: Trials, output: int) -> str | None:
+        if not trials.censoring[:, output].any() or len(trials.distinct_settings(output)) <= MOST_CENSORED_SETTINGS:
+            return None
+        return (
+            f"{trials.describe(output)}. With results like >30, a Gaussian process takes at most "
+            f"{MOST_CENSORED_SETTINGS:,} settings. Keep fewer rows, or use the method 'power' or 'quadratic'."
+        )
+
+    def fit(self, encoding: Encoding, observed: Observations, options: "FitOptions") -> Predictor:
+        (columns, targets, censoring, _), priors = observed, self.hyperpriors or options.hyperpriors
+        return sample_gaussian_process(
+            columns, targets, encoding.factor_of, priors, seed=options.seed, censoring=censoring
+        )
 
 
 @dataclass(frozen=True)
@@ -60,9 +88,9 @@ class CalibratedRegressor:
     regressor: SupportVectorRegression | Network
     interval: PredictionInterval
 
-    def predict(self, columns: np.ndarray, *, with_interval: bool) -> np.ndarray:
+    def predict(self, columns: np.ndarray, *, with_interval: bool, level: float = COVERAGE) -> np.ndarray:
         predicted = self.regressor(columns)
-        return self.interval.around(predicted, columns) if with_interval else predicted[None]
+        return self.interval.around(predicted, columns, level) if with_interval else predicted[None]
 
 
 @dataclass
@@ -81,7 +109,9 @@ class _SearchedMethod(Method):
             "Keep fewer rows, or use the method 'auto'."
         )
 
-    def fit(self, encoding: Encoding, columns: np.ndarray, targets: np.ndarray, options: "FitOptions") -> Predictor:
+    def fit(self, encoding: Encoding, observed: Observations, options: "FitOptions") -> Predictor:
+        columns, targets = observed.columns, observed.targets
+
         def train(rows: np.ndarray | slice) -> SupportVectorRegression | Network:
             if self.is_network:
                 return train_network(columns[rows], targets[rows], options.search, seed=options.seed)[0]
@@ -113,7 +143,7 @@ class FitOptions:
     method: str = "auto"
     search: Any = None  # a name or a configured search; None becomes the method's default
     seed: int = 0
-    hyperpriors: Hyperpriors = DEFAULT_HYPERPRIORS  # for the method 'auto'
+    hyperpriors: Hyperpriors | Sequence[Hyperpriors] = DEFAULT_HYPERPRIORS  # for the method 'auto'
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -137,28 +167,49 @@ class Surface:
     floor: float | None  # the lowest dimensionless result, so that an output with one sign in all trials keeps it
     predictor: Predictor
 
-    def __call__(self, settings: np.ndarray, *, with_interval: bool = False) -> np.ndarray:
+    def __call__(self, settings: np.ndarray, *, with_interval: bool = False, level: float = COVERAGE) -> np.ndarray:
         """The predictions, of shape (1, settings). With the interval, its low and high ends follow: (3, settings)."""
-        results = self.predictor.predict(self.encoding(settings), with_interval=with_interval)
+        results = self.predictor.predict(self.encoding(settings), with_interval=with_interval, level=level)
         results = (results if self.floor is None else np.maximum(results, self.floor)) * self.output_scale
         return np.array([results[0], results.min(axis=0), results.max(axis=0)]) if with_interval else results
 
 
-def fit_surface(options: FitOptions, factors: Sequence[Factor], settings: np.ndarray, values: np.ndarray) -> Surface:
-    """Fit one output's `values` (trials,) at `settings` (trials, factors)."""
+def fit_surface(
+    options: FitOptions,
+    factors: Sequence[Factor],
+    settings: np.ndarray,
+    values: np.ndarray,
+    censoring: np.ndarray | None = None,
+    *,
+    block_effects: int = 0,
+) -> Surface:
+    """Fit one output's `values` (trials,) at `settings` (trials, factors). `censoring` is as in `Trials`."""
     encoding, scale, method = fit_encoding(factors, settings), float(scale_of(values)), METHODS[options.method]
     columns, targets = encoding(settings), dimensionless(values, scale)
     if not method.is_equation and (np.ptp(targets) < 1e-9 or not columns.size):
         method = METHODS["linear"]  # only least squares can fit data that does not vary
-    order = np.lexsort([targets, *columns.T])  # so that the order of the table's rows changes nothing
+    sides = np.zeros(len(targets), np.int64) if censoring is None else censoring * int(np.sign(scale))
+    order = np.lexsort([sides, targets, *columns.T])  # so that the order of the table's rows changes nothing
     floor = LOG_FLOOR * float(targets.min()) if targets.min() >= 0 else None
-    return Surface(encoding, scale, floor, method.fit(encoding, columns[order], targets[order], options))
+    observed = Observations(columns[order], targets[order], sides[order], block_effects)
+    return Surface(encoding, scale, floor, method.fit(encoding, observed, options))
 
 
 def unmet_need(method: str, trials: Trials, output: int) -> str | None:
     """An error message if this method cannot fit and cross-validate this output, and otherwise None."""
     if len(trials.distinct_settings(output)) < FEWEST_SETTINGS:
         return f"{trials.describe(output)}. That is too few: a model needs {FEWEST_SETTINGS} settings. Add trials."
+    if (censored := np.count_nonzero(trials.censoring[:, output])) and not METHODS[method].takes_censored:
+        others = listing((name for name, other in METHODS.items() if other.takes_censored), len(METHODS))
+        return (
+            f"{trials.source}, column '{trials.outputs[output]}': the method '{method}' cannot use results with "
+            f"> or <, such as that of a stopped test. Use one of: {others}."
+        )
+    if censored and (exact := len(trials.measured(output)) - censored) < _FEWEST_EXACT:
+        return (
+            f"{trials.describe(output)}, but a model needs {_FEWEST_EXACT} results without > or <, and it has "
+            f"{exact}. Add trials that run to their end."
+        )
     return METHODS[method].unmet_need(trials, output)
 
 

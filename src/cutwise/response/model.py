@@ -117,7 +117,7 @@ class ResponseModel(RegressorMixin, BaseEstimator):
         by_position: dict[str | int, str] = dict(enumerate(inputs.columns))
         labels = [by_position.get(label, str(label)) for label in labels]
         cells = whole_table(inputs.hstack(outputs), "the data")
-        trials = parse_trials(cells, inputs=inputs.columns, outputs=outputs.columns, categorical=labels)
+        trials = parse_trials(cells, inputs=inputs.columns, outputs=outputs.columns, categorical=labels, allows_censored=True)
         fitted = fit_response(trials, options, jobs=self.n_jobs)
         return self._adopt(fitted, options, has_names=_has_names(X), is_flat=is_flat)
 

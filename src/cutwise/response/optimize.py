@@ -37,6 +37,7 @@ _MOST_STARTS, _RANDOM_POINTS, _MOST_CORNERS, _MOST_ENUMERATED = 500, 512, 1024, 
 _GENERATIONS, _PARETO_POPULATION, _PARETO_GENERATIONS = 40, 60, 80
 _MOST_ROUNDS, _MOST_POLISHED_NEIGHBOURS = 8, 12
 _ROUGH_POLISH, _FINE_POLISH = {"maxiter": 20, "ftol": 1e-4}, {"maxiter": 30, "ftol": 1e-8}
+_MOST_NEAR_STEPS, _MOST_OTHER_STEPS = 4096, 20
 _DIFFERENCE_STEP = 1e-4
 _POLISH_MARGIN = 1e-6  # SLSQP stays this far inside a limit, relative to the limit's scale
 _ROUNDING_MARGIN = 1e-7  # the last digits of a prediction depend on its batch, and must not take it over a limit
@@ -144,6 +145,11 @@ def find_minimum(
 
     `starts` are promising points. A rough search skips the evolution, and polishes only once.
     """
+    if space.stepped and space.size > _MOST_ENUMERATED:
+        # The best steps lie near the continuous optimum, but often not at the nearest step of each input.
+        smooth = space.without_steps()
+        point = find_minimum(score, smooth, smooth.points_at(space.settings_at(starts)), seed=seed, is_rough=is_rough)
+        starts = np.vstack([starts, _steps_around(space, space.points_at(smooth.settings_at(point[None]))[0], seed)])
     search = _OneGoalSearch(score, space, np.vstack([starts, _scan_points(space, seed)]))
     if space.size > _MOST_ENUMERATED and is_rough:
         search.improve_locally(1, _ROUGH_POLISH)
@@ -175,6 +181,17 @@ def _scan_points(space: SearchSpace, seed: int) -> np.ndarray:
     if space.size <= _MOST_ENUMERATED:
         return space.corners(_MOST_ENUMERATED, random)
     return np.vstack([space.corners(_MOST_CORNERS, random), random.random((_RANDOM_POINTS, len(space.levels)))])
+
+
+def _steps_around(space: SearchSpace, point: np.ndarray, seed: int) -> np.ndarray:
+    """The point, and the points that are a few steps away from it in the inputs that have steps."""
+    stepped = list(space.stepped)
+    reach = int(np.clip((_MOST_NEAR_STEPS ** (1 / len(stepped)) - 1) / 2, 1, _MOST_OTHER_STEPS))
+    offsets = SearchSpace((np.arange(-reach, reach + 1.0),) * len(stepped), np.zeros(len(stepped), bool))
+    moves = offsets.settings_at(offsets.corners(_MOST_NEAR_STEPS, np.random.default_rng(seed)))
+    points = np.tile(point, (1 + len(moves), 1))
+    points[1:, stepped] += moves / space.counts[stepped]
+    return points.clip(0, 1)
 
 
 class _OneGoalSearch:
@@ -225,7 +242,10 @@ class _OneGoalSearch:
         points, is_level = [], []
         for k, (count, is_range) in enumerate(zip(self._space.counts, self._space.is_range, strict=True)):
             current = min(int(self.best[k] * count), count - 1)
-            for coordinate in [0, 1] if is_range else (np.delete(np.arange(count), current) + 0.5) / count:
+            others = np.delete(np.arange(count), current)
+            if k in self._space.stepped:
+                others = others[np.abs(others - current) <= _MOST_OTHER_STEPS]
+            for coordinate in [0, 1] if is_range else (others + 0.5) / count:
                 points.append(np.where(np.arange(len(self.best)) == k, coordinate, self.best))
                 is_level.append(not is_range)
         return np.array(points), np.array(is_level)

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import product
 
 import numpy as np
@@ -26,6 +27,7 @@ from cutwise.response.trials import LARGEST, PREDICTION_SUFFIXES, Factor, whole_
 from cutwise.units import split_header
 
 _MOST_GOALS, _MOST_TEXTS, _MOST_OUTPUTS_IN_A_LIMIT = 8, 200, 10
+_MOST_STEPS = 100_000
 _DIGITS = 7  # of a setting, relative to its range
 _BEYOND_BOUNDS = 0.1  # the share of a range by which `search_box` exceeds each end
 
@@ -38,7 +40,7 @@ class OptimizationRequest:
     maximize: Texts = ()
     subject_to: Texts = ()
     define: Texts = ()
-    factors: Texts = ()  # "A=10:15" or "B=1,2,5"
+    factors: Texts = ()  # "A=10:15", "A=10:15:0.5" or "B=1,2,5"
     fix: Texts = ()  # "B=2"
 
 
@@ -130,12 +132,13 @@ def parse_problem(
 
 @dataclass(frozen=True)
 class FactorValues:
-    """The values that a factor may take: a range, a list of numbers, or a list of categories."""
+    """The values that a factor may take: a range, a range in steps, a list of numbers, or a list of categories."""
 
     header: str
     span: tuple[float, float] | None = None  # the ends of a range
-    numbers: tuple[float, ...] = ()  # the listed levels, if they are numbers
+    numbers: tuple[float, ...] = ()  # the listed levels, if they are numbers, or every step of a range
     texts: tuple[str, ...] = ()  # the listed levels, as typed
+    step: float | None = None  # of a range, which then ends at its last whole step
 
     @property
     def is_category(self) -> bool:
@@ -143,7 +146,7 @@ class FactorValues:
 
 
 def parse_factor_values(text: str, option: str = "--factor") -> FactorValues:
-    """Parse a text like `A=10:20`, `B=1,2,5` or `coolant=dry,flood`."""
+    """Parse a text like `A=10:20`, `A=10:20:0.5`, `B=1,2,5` or `coolant=dry,flood`."""
     header, _, given = (part.strip() for part in text.partition("="))
     source = _quoted(option, text)
     if not (header and given):
@@ -152,8 +155,13 @@ def parse_factor_values(text: str, option: str = "--factor") -> FactorValues:
     is_listed = ";" in given or ("," in given and not all(map(is_number, ends)) and len(ends) > 2)
     if len(ends) > 1 and not is_listed:
         numbers = [_number(end, source) for end in ends]
-        if len(numbers) != 2 or numbers[1] - numbers[0] <= 1e-9 * max(map(abs, numbers)):
-            raise CutwiseError(f"{source}: write a range as LOW:HIGH with LOW below HIGH, or list levels like 1,2,5.")
+        if len(numbers) > 3 or numbers[1] - numbers[0] <= 1e-9 * max(map(abs, numbers[:2])):
+            raise CutwiseError(
+                f"{source}: write a range as LOW:HIGH or LOW:HIGH:STEP with LOW below HIGH, or list levels like 1,2,5."
+            )
+        if len(numbers) == 3:
+            steps = _steps(numbers[0], numbers[1], numbers[2], source)
+            return FactorValues(header, span=(steps[0], steps[-1]), numbers=steps, step=numbers[2])
         return FactorValues(header, span=(numbers[0], numbers[1]))
 
     texts = tuple(level.strip() for level in given.split(";" if ";" in given else ",") if level.strip())
@@ -165,6 +173,15 @@ def parse_factor_values(text: str, option: str = "--factor") -> FactorValues:
     if len(set(levels or category_keys(pl.Series(texts)))) < len(texts):
         raise CutwiseError(f"{source}: a level is listed twice. If you use decimal commas, put ; between levels.")
     return FactorValues(header, numbers=levels, texts=texts)
+
+
+def _steps(low: float, high: float, step: float, source: str) -> tuple[float, ...]:
+    if not 0 < step <= (high - low) * (1 + 1e-9):
+        raise CutwiseError(f"{source}: in LOW:HIGH:STEP, the step must be above 0, and at most HIGH minus LOW.")
+    count = int(min((high - low) / step * (1 + 1e-9), 1e18))
+    check_limit(count, _MOST_STEPS, "steps", source, "Use a larger step, or none.")
+    first, each = Decimal(repr(low)), Decimal(repr(step))  # in decimal arithmetic, 0.1 + 2 * 0.1 is 0.3
+    return tuple(float(first + k * each) for k in range(count + 1))
 
 
 def _number(text: str, source: str) -> float:
@@ -192,6 +209,7 @@ class SearchSpace:
 
     levels: tuple[np.ndarray, ...]  # for each factor: its levels in order, or the two ends of its range
     is_range: np.ndarray
+    stepped: tuple[int, ...] = ()  # the factors whose levels are the steps of a range
 
     @property
     def counts(self) -> np.ndarray:
@@ -206,6 +224,11 @@ class SearchSpace:
         """Bounds of shape (factors, 2). They exceed the box along each range, so that a search often tries its ends."""
         return [0, 1] + np.outer(self.is_range, [-1, 1]) * _BEYOND_BOUNDS
 
+    def without_steps(self) -> "SearchSpace":
+        """The space in which each range that has steps is continuous."""
+        levels = tuple(own[[0, -1]] if k in self.stepped else own for k, own in enumerate(self.levels))
+        return SearchSpace(levels, self.is_range | np.isin(np.arange(len(levels)), self.stepped))
+
     def settings_at(self, points: np.ndarray) -> np.ndarray:
         """The setting at each point. A point outside the box is first clipped to it."""
         columns = [
@@ -219,7 +242,9 @@ class SearchSpace:
     def points_at(self, settings: np.ndarray) -> np.ndarray:
         """The nearest point of the box to each setting."""
         columns = [
-            np.interp(x, levels, [0, 1]) if is_range else (np.abs(x[:, None] - levels).argmin(1) + 0.5) / len(levels)
+            np.interp(x, levels, [0, 1])
+            if is_range
+            else (np.searchsorted((levels[1:] + levels[:-1]) / 2, x) + 0.5) / len(levels)
             for levels, is_range, x in zip(self.levels, self.is_range, settings.T, strict=True)
         ]
         return np.column_stack(columns)
@@ -247,7 +272,7 @@ def parse_search_space(request: OptimizationRequest, factors: Sequence[Factor], 
         for factor, values in zip(factors, tried.T, strict=True)
     ]
     is_range = [not factor.categories and len(ends) > 1 for factor, ends in zip(factors, levels, strict=True)]
-    headers, changed = [factor.header for factor in factors], set()
+    headers, changed, stepped = [factor.header for factor in factors], set(), []
     for option, texts in (("--factor", request.factors), ("--fix", request.fix)):
         for text in as_tuple(texts):
             choice, source = parse_factor_values(text, option), _quoted(option, text)
@@ -257,9 +282,10 @@ def parse_search_space(request: OptimizationRequest, factors: Sequence[Factor], 
                 raise CutwiseError(f"{source}: '{headers[k]}' is set twice. Give it one --factor or one --fix.")
             if option == "--fix" and len(choice.texts) != 1:
                 raise CutwiseError(f"{source}: give one value, with a decimal point. For several, use --factor.")
-            levels[k], is_range[k] = _levels_of(choice, factors[k], source), bool(choice.span)
+            levels[k], is_range[k] = _levels_of(choice, factors[k], source), bool(choice.span and not choice.step)
+            stepped += [k] if choice.step else []
             changed.add(k)
-    return SearchSpace(tuple(levels), np.array(is_range))
+    return SearchSpace(tuple(levels), np.array(is_range), tuple(stepped))
 
 
 def _levels_of(choice: FactorValues, factor: Factor, source: str) -> np.ndarray:
@@ -270,7 +296,7 @@ def _levels_of(choice: FactorValues, factor: Factor, source: str) -> np.ndarray:
         return np.unique(factor.read(cells, factor.header))
     has_unit = split_header(choice.header)[1]
     scale = factor_to_trained_unit(choice.header, factor.header, source=source) if has_unit else 1.0
-    return np.unique(np.array(choice.span or choice.numbers) * scale)
+    return np.unique(np.array(choice.numbers or choice.span) * scale)
 
 
 def settings_table(factors: Sequence[Factor], settings: np.ndarray) -> pl.DataFrame:

@@ -3,6 +3,7 @@
 A setting has one number for each factor: its value, or the index of its category.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ from cutwise.io.columns import (
     factor_to_trained_unit,
     find_column,
     holds_numbers,
+    parse_number,
     require_column,
     require_numbers,
     select_rows,
@@ -26,7 +28,7 @@ from cutwise.io.formats import Dialect
 from cutwise.io.limits import check_limit
 from cutwise.io.paths import PathLike
 from cutwise.io.tables import read_cells
-from cutwise.units import join_header, split_header
+from cutwise.units import join_header, split_header, unit_factor
 
 LARGEST = 1e100  # of any number in a table
 NUMERIC = -1  # in place of a category, for a column of numbers
@@ -35,6 +37,8 @@ _MOST_INPUTS, _MOST_CATEGORIES, _MOST_OUTPUTS, _MOST_ROWS = 100, 50, 200, 100_00
 _STEPS = 25  # of a numeric factor in a plot
 _BITS = 36  # about 11 digits: this rounds away the error of a unit conversion, so that the same model results
 _LARGEST_DIMENSIONLESS = 1e9
+_SIDES = {">": 1, "\u2265": 1, "\u2a7e": 1, "\uff1e": 1, "<": -1, "\u2264": -1, "\u2a7d": -1, "\uff1c": -1}
+_BOUND = rf"^([{''.join(_SIDES)}])=?\s*([+\u2212-]?[\d.,]+(?:[eE][+-]?\d+)?)\s*([^\d\s.,+-]\S*)?$"
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,31 @@ class Cells:
         for row in np.flatnonzero(np.abs(values) > LARGEST)[:1]:
             raise CutwiseError(f"{self.place(row, header)}: {values[row]:g} is too large. Keep it below {LARGEST:g}.")
         return values
+
+    def results(self, header: str) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers of an output, and their censoring: 1 for a cell like `>30`, -1 for `<0.1`, and otherwise 0."""
+        column, censoring = self.table[header], np.zeros(len(self.rows), np.int64)
+        if column.dtype.is_numeric():
+            return self.numbers(header), censoring
+        texts = as_text(column)
+        bounds = {row: re.findall(_BOUND, texts[row])[0] for row in texts.str.contains(_BOUND).arg_true()}
+        values = Cells(texts.scatter(list(bounds), None).to_frame(), self.source, self.rows).numbers(header)
+        typical = np.nanmedian(np.abs(values)) if not np.isnan(values).all() else 0.0
+        for row, (sign, digits, unit) in bounds.items():
+            number, scale = parse_number(digits), unit_factor(unit, split_header(header)[1]) if unit else 1.0
+            # Beside results in the hundreds, the point of `>1.200` may be a thousands mark.
+            if number is None or (re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", digits) and typical > 30 * number):
+                raise CutwiseError(
+                    f"{self.place(row, header)}: the number in '{sign}{digits[:40]}' is unclear. "
+                    "Write it with no thousands mark, like >1200 or >1.2."
+                )
+            if scale is None or abs(number) > LARGEST:
+                raise CutwiseError(
+                    f"{self.place(row, header)}: '{sign}{digits[:40]} {unit[:20]}' is not a value of this column. "
+                    "Write a number in the column's unit, like >30."
+                )
+            values[row], censoring[row] = number * scale, _SIDES[sign]
+        return values, censoring
 
 
 def whole_table(table: pl.DataFrame, source: str) -> Cells:
@@ -130,13 +159,18 @@ class Trials:
     rows: np.ndarray  # each trial's data row in the source, from 1
     settings: np.ndarray  # (trials, factors)
     values: np.ndarray  # (trials, outputs), NaN where not measured
+    censoring: np.ndarray  # (trials, outputs): 1 if the true result is above the value, -1 if below, and otherwise 0
     failed_rows: tuple[int, ...]  # left out because their `status` is `failed`
     unmeasured_rows: tuple[int, ...]  # left out because they have no output at all
+    block: str | None = None  # the header of the column of blocks
+    blocks: np.ndarray | None = None  # each trial's block, numbered from 0
 
     def __post_init__(self) -> None:
         count = len(self.rows)
         if (self.settings.shape, self.values.shape) != ((count, len(self.factors)), (count, len(self.outputs))):
             raise ValueError("the trials do not match their columns")
+        if self.censoring.shape != self.values.shape or (self.blocks is not None and self.blocks.shape != (count,)):
+            raise ValueError("the trials do not match their censoring or their blocks")
 
     @property
     def output_names(self) -> list[str]:
@@ -189,14 +223,26 @@ def read_rows(path: PathLike, *, where: Sequence[str] = (), dialect: Dialect | N
 
 
 def parse_trials(
-    cells: Cells, *, inputs: Sequence[str], outputs: Sequence[str], categorical: Sequence[str] = ()
+    cells: Cells,
+    *,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    categorical: Sequence[str] = (),
+    block: str | None = None,
+    allows_censored: bool = False,
 ) -> Trials:
-    """Parse and check the named columns. `categorical` names the inputs whose numbers are only labels."""
+    """Parse and check the named columns. `categorical` names the inputs whose numbers are only labels.
+
+    Only a caller that reads `Trials.censoring` may set `allows_censored`. For any other, `>30` is not a number.
+    """
     source, headers = cells.source, cells.table.columns
     if not (inputs and outputs):
         raise CutwiseError(f"{source}: name its columns with --inputs and --outputs. It has: {listing(headers, 12)}.")
     inputs, outputs = ([require_column(headers, name, source=source) for name in side] for side in (inputs, outputs))
     labels = [require_column(inputs, name, source=f"the inputs of {source}") for name in categorical]
+    block = block and require_column(headers, block, source=source)
+    if block in (*inputs, *outputs):
+        raise CutwiseError(f"{source}: '{block}' is named as the block, and as an input or output. Name it once.")
     names = [split_header(header)[0] for header in (*inputs, *outputs)]
     if twice := sorted({name for name in names if names.count(name) > 1}):
         raise CutwiseError(f"{source}: {listing(twice)} is named twice as an input or output. Name it once.")
@@ -209,7 +255,11 @@ def parse_trials(
     if status:
         has_failed = category_keys(cells.table[status]).eq_missing("failed").to_numpy()
     finished = cells.keep(~has_failed)
-    values = np.column_stack([finished.numbers(header) for header in outputs])
+    if allows_censored:
+        values, censoring = map(np.column_stack, zip(*map(finished.results, outputs), strict=True))
+    else:
+        values = np.column_stack([finished.numbers(header) for header in outputs])
+        censoring = np.zeros(values.shape, np.int64)
     is_measured = ~np.isnan(values).all(axis=1)
     if not is_measured.any():
         raise CutwiseError(f"{source}: every run failed, or has no {listing(outputs)} (empty or NaN). Add results.")
@@ -222,8 +272,11 @@ def parse_trials(
         rows=kept.rows,
         settings=np.column_stack([factor.read(kept, factor.header) for factor in factors]),
         values=values[is_measured],
+        censoring=censoring[is_measured],
         failed_rows=tuple(cells.rows[has_failed].tolist()),
         unmeasured_rows=tuple(finished.rows[~is_measured].tolist()),
+        block=block or None,
+        blocks=describe_factor(kept, block, is_categorical=True).read(kept, block).astype(np.int64) if block else None,
     )
 
 

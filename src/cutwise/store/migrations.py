@@ -20,6 +20,8 @@ def _from_version_1(kind: str, content: dict[str, Any]) -> None:
 
     Version 1 zeroed all the channels or none, and knew neither their highest levels nor their usual sudden changes.
     """
+    if kind == "response model":
+        _response_from_version_1(content["fitted"])
     if kind not in ("wear model", "wear classifier"):
         return
     given = content["settings"]
@@ -34,6 +36,19 @@ def _from_version_1(kind: str, content: dict[str, Any]) -> None:
         inputs["usual_events"], inputs["idle_level"] = [], []
         inputs["channels"] = [channel | {"keeps_level": False} for channel in inputs["channels"]]
     content["fitted"]["gauge" if "gauge" in content["fitted"] else "judge"]["health"]["highest"] = None
+
+
+def _response_from_version_1(fitted: dict[str, Any]) -> None:
+    """Version 1 had no censored results and no blocks, always held out whole settings, and knew only 90 % intervals."""
+    trials = fitted["trials"]
+    trials |= {"censoring": np.zeros(trials["values"].shape, np.int64), "block": None, "blocks": None}
+    for surface, values in zip(fitted["surfaces"], trials["values"].T, strict=True):
+        core, settings = surface["core"], trials["settings"][~np.isnan(values)]
+        if "draws" in core:
+            core["censored_rows"] = np.zeros(0, np.int64)
+        else:  # collinear terms leave more degrees of freedom, so an interval at another level is then a little off
+            spare = len(settings) - len(core["slopes"]) if "slopes" in core else len(np.unique(settings, axis=0))
+            core["spread"]["degrees_of_freedom"] = max(spare - 1, 1)
 
 
 _STEPS: list[Callable[[str, dict[str, Any]], None]] = [_from_version_1]

@@ -51,10 +51,15 @@ _TRIALS = record(
     rows=Array,
     settings=Array,
     values=finite_array(lambda values: values[~np.isnan(values)]),  # NaN where an output was not measured
+    censoring=Array,
+    block=str | None,
+    blocks=Array | None,
     failed_rows=tuple[int, ...],
     unmeasured_rows=tuple[int, ...],
 )
-_INTERVAL = record(PredictionInterval, scaling=SCALING, directions=Array, base=held_as("base_square", Number))
+_INTERVAL = record(
+    PredictionInterval, scaling=SCALING, directions=Array, base=held_as("base_square", Number), degrees_of_freedom=int
+)
 _LOG_FLOORS = finite_array(lambda floors: floors[floors != -np.inf])
 _EQUATION = record(
     Equation,
@@ -66,7 +71,7 @@ _EQUATION = record(
 )
 _SVR = record(SupportVectorRegression, **SCALINGS, machine=SUPPORT_VECTOR_MACHINE)
 _PREDICTOR = (  # one alternative for each class that a method's `fit` returns
-    record(SampledGaussianProcess, settings=Array, targets=Array, setting_of=Array, draws=Array)
+    record(SampledGaussianProcess, settings=Array, targets=Array, setting_of=Array, draws=Array, censored_rows=Array)
     | _EQUATION
     | record(CalibratedRegressor, machine=held_as("regressor", _SVR | NETWORK), spread=held_as("interval", _INTERVAL))
 )

@@ -1,0 +1,255 @@
+"""The likelihood of a Gaussian process's hyperparameters, and a Metropolis chain on it, in compiled code.
+
+A draw is one vector of hyperparameters. It starts with the six that all columns share (`TARGET_POWER` to `RBF`).
+Then come each column's Box-Cox power, each column's weight in the linear term, and each column's inverse squared
+length scale.
+
+Of a censored target only a bound is known. The chain also samples its excess: how far the standardised target lies
+beyond that bound.
+
+References
+----------
+Metropolis, Rosenbluth, Rosenbluth, Teller and Teller (1953), Equation of state calculations by fast computing machines.
+Tanner and Wong (1987), The calculation of posterior distributions by data augmentation.
+Neal (2003), Slice sampling.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cutwise.learn.cholesky import factorise
+from cutwise.learn.scaling import box_cox
+from cutwise.runtime.compiled import compiled, compiled_loop, exp_of_negative
+
+TARGET_POWER, NOISE, LACK_OF_FIT, LINEAR, QUADRATIC, RBF, SHARED = range(7)  # places in a draw, and their count
+
+CONSTANT_VARIANCE = 1.0
+_LEAST_POWER = 1e-9  # a Box-Cox power this small gives the logarithm
+_LEAST_NOISE = 1e-10  # relative to the largest variance, so that the covariance can be factorised
+
+
+def kernel(constant: float, dot: Any, rbf: Any, linear: Any, quadratic: Any, rbf_variance: Any) -> Any:
+    """The covariance, from the weighted dot product of two rows and their RBF correlation."""
+    return constant + dot * (linear + quadratic * dot) + rbf_variance * rbf
+
+
+# The likelihood compiles the same formulas that prediction applies to arrays, where numba is not loaded.
+_compiled_kernel, _compiled_box_cox = compiled_loop(kernel), compiled_loop(box_cox)
+
+
+class LikelihoodData(NamedTuple):
+    """The training rows as the likelihood takes them. Positive columns and targets are given as their logs."""
+
+    columns: np.ndarray  # (columns, settings), none constant
+    targets: np.ndarray  # for each row
+    setting_of: np.ndarray  # for each row
+    repeats: np.ndarray  # for each setting
+    is_positive: np.ndarray  # for each column, then for the target
+    censoring: np.ndarray  # for each row: 1 if the true target is above the given one, -1 if below, and otherwise 0
+
+
+class Chain(NamedTuple):
+    """The arrays of one run of the chain. The run updates `z` and `proposal_scales`, and fills in the last three."""
+
+    directions: np.ndarray  # (directions, hyperparameters)
+    z: np.ndarray  # the position along each direction; its prior is standard normal
+    proposal_scales: np.ndarray  # for each direction
+    proposals: np.ndarray  # (sweeps, directions), standard normal
+    acceptance_draws: np.ndarray  # (sweeps, directions), each -log(u) for a uniform u
+    slice_draws: np.ndarray  # (sweeps, slice steps, censored rows, 2), uniform
+    draws: np.ndarray  # (sweeps, hyperparameters)
+    states: np.ndarray  # (sweeps, directions + censored rows): `z`, then the excesses
+    likelihoods: np.ndarray  # the log likelihood after each sweep
+
+
+class LikelihoodWorkspace(NamedTuple):
+    """Buffers for the likelihood. A step changes few Box-Cox powers, so the results of each power are kept."""
+
+    powers: np.ndarray  # the powers that the buffers hold: for each column, then for the target
+    products: np.ndarray  # (columns, pairs of settings), with the pairs along the upper triangle
+    squared_gaps: np.ndarray  # (columns, pairs of settings)
+    sums: np.ndarray  # (2, pairs of settings): the weighted sums of the two arrays above
+    means: np.ndarray  # each setting's mean target; then the sum of squares about the means, and the log Jacobian
+    values: np.ndarray  # one transformed column, or the whitened unit vector of one setting
+    targets: np.ndarray  # the transformed targets, with their excesses
+    excesses: np.ndarray  # for each row; 0 unless it is censored
+    system: np.ndarray  # the covariance matrix, with the means as a last column
+
+
+def make_workspace(data: LikelihoodData) -> LikelihoodWorkspace:
+    columns, size = data.columns.shape
+    pairs, rows = size * (size + 1) // 2, len(data.targets)
+    shapes = (columns, pairs), (columns, pairs), (2, pairs), size + 2, size, rows, rows, size * (size + 1)
+    return LikelihoodWorkspace(np.full(columns + 1, np.nan), *map(np.zeros, shapes))
+
+
+@compiled
+def run_chain(
+    chain: Chain, position: np.ndarray, warm_up: int, data: LikelihoodData, work: LikelihoodWorkspace
+) -> None:
+    """Take Metropolis steps along one direction at a time, from the unconstrained `position` that `chain.z` gives.
+
+    The data decides only whether a step is accepted, so rounding in the data (another unit) does not move the draws.
+    """
+    proposed, z, scales = np.empty(len(position)), chain.z, chain.proposal_scales
+    _constrain(position, chain.draws[0])
+    current = log_likelihood(data, chain.draws[0], work)
+    for sweep in range(len(chain.draws)):
+        draw = chain.draws[sweep]
+        for k in range(len(z)):
+            step = scales[k] * chain.proposals[sweep, k]
+            for place in range(len(position)):
+                proposed[place] = position[place] + step * chain.directions[k, place]
+            _constrain(proposed, draw)
+            likelihood, log_prior_ratio = log_likelihood(data, draw, work), -step * (z[k] + step / 2)
+            is_accepted = likelihood - current + log_prior_ratio > -chain.acceptance_draws[sweep, k]
+            if is_accepted:
+                position, proposed, current = proposed, position, likelihood
+                z[k] += step
+            if sweep < warm_up:
+                scales[k] = min(scales[k] * 1.15, 3.0) if is_accepted else scales[k] / 1.1
+        _constrain(position, draw)
+        if chain.slice_draws.shape[2] and current > -np.inf:
+            log_likelihood(data, draw, work)  # the last proposal may have left its own factorisation
+            _sample_excesses(data, draw[NOISE], chain.slice_draws[sweep], work)
+            _update_targets(data, draw[TARGET_POWER], work)
+            current = log_likelihood(data, draw, work)
+        state, place = chain.states[sweep], len(z)
+        for k in range(len(z)):
+            state[k] = z[k]
+        for row in range(len(data.targets)):
+            if data.censoring[row]:
+                state[place] = work.excesses[row]
+                place += 1
+        chain.likelihoods[sweep] = current
+
+
+@compiled_loop
+def _sample_excesses(data: LikelihoodData, noise: float, uniforms: np.ndarray, work: LikelihoodWorkspace) -> None:
+    """Move each censored target by a slice step on its conditional distribution, which is a truncated normal."""
+    size, system, unit = len(data.repeats), work.system, work.values
+    for step in range(len(uniforms)):
+        place = 0
+        for row, setting in enumerate(data.setting_of):
+            if not data.censoring[row]:
+                continue
+            side, share = data.censoring[row], 1 / data.repeats[setting]
+            precision, slope = (1 - share) / noise, (work.targets[row] - work.means[setting]) / noise
+            for k in range(setting, size):
+                unit[k] = share if k == setting else 0.0
+            for k in range(setting, size):  # forward substitution: the change of the whitened means with this target
+                unit[k] /= system[k * (size + 2)]
+                for later in range(k + 1, size):
+                    unit[later] -= unit[k] * system[k * (size + 1) + later]
+                precision += unit[k] ** 2
+                slope += unit[k] * system[k * (size + 1) + size]
+            root = math.sqrt(precision)
+            score = side * slope / root
+            radius = math.sqrt(score**2 - 2 * math.log(1 - uniforms[step, place, 0]))
+            lowest = max(-radius, score - work.excesses[row] * root)
+            change = (lowest + uniforms[step, place, 1] * (radius - lowest) - score) / root
+            work.excesses[row] += change
+            work.targets[row] += side * change
+            work.means[setting] += side * change * share
+            for k in range(setting, size):
+                system[k * (size + 1) + size] += side * change * unit[k]
+            place += 1
+
+
+@compiled_loop
+def _constrain(position: np.ndarray, draw: np.ndarray) -> None:
+    """Turn an unconstrained position into a draw: clip the powers, and take `exp` of the rest."""
+    columns, largest = (len(position) - SHARED) // 3, 1.0
+    for k in range(len(position)):
+        is_power = k == TARGET_POWER or SHARED <= k < SHARED + columns
+        draw[k] = min(max(position[k], _LEAST_POWER), 1.0) if is_power else math.exp(position[k])
+        if not is_power and k < SHARED + 2 * columns:
+            largest = max(largest, draw[k])
+    draw[NOISE] += _LEAST_NOISE * largest**2
+
+
+@compiled_loop
+def log_likelihood(data: LikelihoodData, draw: np.ndarray, work: LikelihoodWorkspace) -> float:
+    """The log marginal likelihood of the targets under one draw, up to a constant."""
+    columns, size = data.columns.shape
+    dots, distances = work.sums[0], work.sums[1]
+    if work.powers[columns] != draw[TARGET_POWER]:
+        _update_targets(data, draw[TARGET_POWER], work)
+    for k in range(len(dots)):
+        dots[k] = distances[k] = 0.0
+    for column in range(columns):
+        if work.powers[column] != draw[SHARED + column]:
+            _update_column(data, column, draw[SHARED + column], work)
+        weight, inverse_length = draw[SHARED + columns + column], draw[SHARED + 2 * columns + column]
+        products, squared_gaps = work.products[column], work.squared_gaps[column]
+        for k in range(len(dots)):
+            dots[k] += weight * products[k]
+        for k in range(len(dots)):
+            distances[k] += inverse_length * squared_gaps[k]
+    covariances, linear, quadratic, rbf_variance = dots, draw[LINEAR], draw[QUADRATIC], draw[RBF]
+    for k in range(len(dots)):
+        rbf = exp_of_negative(-0.5 * distances[k])
+        covariances[k] = _compiled_kernel(CONSTANT_VARIANCE, dots[k], rbf, linear, quadratic, rbf_variance)
+
+    start = 0
+    for row in range(size):
+        source, out = covariances[start:], work.system[row * (size + 2) :]
+        for k in range(size - row):
+            out[k] = source[k]
+        out[0] += draw[LACK_OF_FIT] + draw[NOISE] / data.repeats[row]
+        out[size - row] = work.means[row]
+        start += size - row
+    if not factorise(work.system, size, size + 1):
+        return -np.inf
+    repeat_squares, log_jacobian = work.means[-2], work.means[-1]
+    total = log_jacobian - (repeat_squares / draw[NOISE] + (len(data.targets) - size) * math.log(draw[NOISE])) / 2
+    for row in range(size):
+        total -= math.log(work.system[row * (size + 2)]) + work.system[row * (size + 1) + size] ** 2 / 2
+    return total
+
+
+@compiled_loop
+def _update_column(data: LikelihoodData, column: int, power: float, work: LikelihoodWorkspace) -> None:
+    size, start = data.columns.shape[1], 0
+    work.powers[column] = power
+    _transform(data.columns[column], data.is_positive[column], power, work.values)
+    for first in range(size):
+        value, later = work.values[first], work.values[first:size]
+        products, squared_gaps = work.products[column, start:], work.squared_gaps[column, start:]
+        for k in range(len(later)):
+            products[k], squared_gaps[k] = value * later[k], (value - later[k]) ** 2
+        start += len(later)
+
+
+@compiled_loop
+def _update_targets(data: LikelihoodData, power: float, work: LikelihoodWorkspace) -> None:
+    means, values = work.means, work.targets
+    work.powers[-1] = power
+    for k in range(len(means)):
+        means[k] = 0.0
+    log_deviation = math.log(_transform(data.targets, data.is_positive[-1], power, values))
+    for row, setting in enumerate(data.setting_of):
+        if data.censoring[row]:
+            values[row] += data.censoring[row] * work.excesses[row]
+        else:
+            means[-1] += (power - 1) * data.targets[row] - log_deviation
+        means[setting] += values[row] / data.repeats[setting]
+    for row, setting in enumerate(data.setting_of):
+        means[-2] += (values[row] - means[setting]) ** 2
+
+
+@compiled_loop
+def _transform(source: np.ndarray, is_positive: bool, power: float, out: np.ndarray) -> float:
+    """Write the standardised Box-Cox transform to `out`. Return the standard deviation that it divided by."""
+    count, mean, squares = len(source), 0.0, 0.0
+    for k in range(count):
+        out[k] = _compiled_box_cox(source[k], power) if is_positive else source[k]
+        mean += out[k] / count
+    for k in range(count):
+        squares += (out[k] - mean) ** 2
+    deviation = math.sqrt(squares / count)
+    for k in range(count):
+        out[k] = (out[k] - mean) / deviation
+    return deviation
