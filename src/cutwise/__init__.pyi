@@ -5,6 +5,7 @@ from .doe.plans import plan_runs as plan_runs
 from .doe.refine import refine_design as refine_design
 from .doe.runs.command import Command as Command
 from .doe.runs.runner import run_plan as run_plan
+from .doe.suggest import suggest_runs as suggest_runs
 from .errors import CutwiseError as CutwiseError
 from .errors import CutwiseWarning as CutwiseWarning
 from .io.formats import Dialect as Dialect

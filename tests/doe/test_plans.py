@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cutwise
-from cutwise.doe.plans import array_name, orthogonal_arrays
+from cutwise.doe.arrays import array_name, orthogonal_arrays
 from cutwise.response.problem import parse_factor_values
 
 

@@ -9,7 +9,7 @@ from processes import PYTHON
 from scipy import integrate
 
 import cutwise
-from cutwise.doe.refine import log_expected_improvement
+from cutwise.doe.acquisition import log_expected_improvement
 
 FACTORS, OUTPUTS = ["b=1:4", "h=1:4"], ["area", "sag"]
 AIM = {"minimize": "area", "subject_to": "sag<=0.05", "outputs": OUTPUTS}

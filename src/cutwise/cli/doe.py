@@ -1,4 +1,4 @@
-"""`cutwise doe`: the commands plan, run, analyze and refine."""
+"""`cutwise doe`: the commands plan, run, analyze, suggest and refine."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -11,6 +11,8 @@ from cutwise.cli.terminal import say, show, write
 from cutwise.errors import CutwiseError
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from cutwise.doe.runs.command import Command
     from cutwise.io.formats import Dialect
     from cutwise.response.problem import OptimizationRequest
@@ -22,7 +24,7 @@ _RUNS_FAILED = 1  # the exit code
 _Folder = Annotated[Path | None, Option(metavar="DIR", help="Folder for the runs' files.  [default: OUT_runs]")]
 _Force = Annotated[bool, Option("--force", help="Replace the output table even if you have edited it.")]
 _Design = Annotated[
-    str, Option(metavar="NAME", help="auto, an orthogonal array such as L25, lhs, ccd, bbd or factorial.")
+    str, Option(metavar="NAME", help="auto, an orthogonal array such as L25, lhs, ccd, bbd, factorial or optimal.")
 ]
 _Line = Annotated[
     str, Option(metavar='"solver {deck}"', help="The solver's command line. {A} becomes the row's value in column A.")
@@ -63,13 +65,31 @@ def _command(
     return Command(command, template, read or (), copy or (), timeout, fail_on)
 
 
+def _write_plan(table: "pl.DataFrame", out: Path | None, *, force: bool) -> None:
+    from cutwise.doe.tables import check_plan_file, record_plan_file
+    from cutwise.io.output import table_bytes
+
+    if out:
+        if not force:
+            check_plan_file(out, table)
+        write({out: table_bytes(table, out)})
+        record_plan_file(out)
+
+
 @app.command()
+@o.option_groups(dialect=o.dialect)
 def plan(
     factor: o.Factors = None,
     design: _Design = "auto",
     runs: Annotated[int | None, Option(metavar="N", help="Number of runs, before repeats.")] = None,
     levels: Annotated[int | None, Option(metavar="N", help="Number of levels to take from each range.")] = None,
     repeats: Annotated[int, Option(metavar="N", help="How many times each run is made.")] = 1,
+    terms: _Terms = "auto",
+    extend: Annotated[
+        Path | None, Option(metavar="TABLE", help="Add --runs further runs to this table. It is not changed.")
+    ] = None,
+    *,
+    dialect: "Dialect",
     out: o.Out = None,
     force: _Force = False,
     seed: o.Seed = 0,
@@ -78,18 +98,19 @@ def plan(
     """Plan an experiment: a table of runs in random order.
 
     Besides orthogonal arrays and full factorials, the designs are lhs (Latin hypercube), ccd (face-centred central
-    composite) and bbd (Box-Behnken).
+    composite), bbd (Box-Behnken) and optimal (D-optimal for the model in --terms, with any number of runs).
     """
     from cutwise.doe.plans import plan_runs
-    from cutwise.doe.tables import check_plan_file
-    from cutwise.io.output import check_outputs, table_bytes
+    from cutwise.io.output import check_outputs
     from cutwise.report.doe import plan_document, plan_summary
+    from cutwise.response.trials import read_rows
 
-    check_outputs(tables=[out])
-    made = plan_runs(factor or (), design=design, runs=runs, levels=levels, repeats=repeats, seed=seed)
-    if out and not force:
-        check_plan_file(out, made.table)
-    write({out: table_bytes(made.table, out)} if out else {})
+    check_outputs(tables=[out], inputs=[extend] if extend else [])
+    earlier = read_rows(extend, dialect=dialect) if extend else None
+    made = plan_runs(
+        factor or (), design=design, runs=runs, levels=levels, repeats=repeats, terms=terms, extend=earlier, seed=seed
+    )
+    _write_plan(made.table, out, force=force)
     show(plan_summary(made, with_rows=not out), plan_document(made), as_json=as_json)
 
 
@@ -180,6 +201,40 @@ def analyze(
     contents = {out: table_bytes(ratio_table(analysis), out)} if out else {}
     write(contents | ({report: analysis_page(analysis)} if report else {}))
     show(analysis_summary(analysis), analysis_document(analysis), as_json=as_json)
+
+
+@app.command()
+@o.option_groups(request=o.request, dialect=o.dialect)
+def suggest(
+    table: Annotated[Path, Argument(help="The trials so far. A row with empty results counts as under way.")],
+    inputs: o.Inputs = None,
+    outputs: o.Outputs = None,
+    *,
+    request: "OptimizationRequest",
+    runs: Annotated[int, Option(metavar="N", help="Number of settings to suggest.")] = 1,
+    categorical: o.Categorical = None,
+    out: o.Out = None,
+    force: _Force = False,
+    where: o.Where = None,
+    dialect: "Dialect",
+    seed: o.Seed = 0,
+    as_json: o.Json = False,
+) -> None:
+    """Suggest the next settings to try by hand.
+
+    They are where a measurement is expected to improve the best setting most. That may be a repeat.
+    """
+    from cutwise.doe.suggest import suggest_runs
+    from cutwise.io.output import check_outputs
+    from cutwise.report.doe import suggestion_document, suggestion_summary
+    from cutwise.response.trials import read_rows
+
+    check_outputs(tables=[out], inputs=[table])
+    cells, columns = read_rows(table, where=where or (), dialect=dialect), o.split_items(inputs)
+    options = asdict(request) | {"outputs": o.split_items(outputs), "categorical": o.split_items(categorical)}
+    suggestion = suggest_runs(cells, inputs=columns, runs=runs, seed=seed, **options)
+    _write_plan(suggestion.table, out, force=force)
+    show(suggestion_summary(suggestion), suggestion_document(suggestion), as_json=as_json)
 
 
 @app.command()

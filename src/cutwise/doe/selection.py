@@ -1,6 +1,5 @@
 """Choosing the terms of an analysis: those that the user names, or those that the plan supports."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
@@ -20,11 +19,11 @@ from cutwise.doe.terms import (
     is_array,
     is_within,
     parse_terms,
+    split_terms,
 )
 from cutwise.errors import CutwiseError, listing
 from cutwise.io.limits import check_limit
 
-_KINDS = ("auto", "main", "interactions", "quadratic")
 _MOST_CELLS = 5e6  # rows times columns, of a model that `auto` may choose
 _MOST_FULL_FACTORS = 5  # a repeated factorial of so many factors gets the interactions of every order
 _MOST_ALIASED_FACTORS = 8  # with more, aliases are listed only up to two-factor interactions
@@ -46,10 +45,7 @@ def select_terms(
     texts: Sequence[str], coding: Coding, settings: np.ndarray, values: np.ndarray, source: str
 ) -> Selection:
     """Fit the model that `--terms` asks for. `coding` has every numeric factor as a quantity."""
-    texts = [item.strip() for text in texts for item in re.split(r",(?![^\[(]*[\])])", text) if item.strip()] or [
-        "auto"
-    ]
-    kind = texts[0].lower() if len(texts) == 1 and texts[0].lower() in _KINDS else None
+    kind, texts = split_terms(texts)
     listed, distinct = [] if kind else parse_terms(texts, coding), np.unique(settings, axis=0)
     has_square = kind == "quadratic" or any(term == CURVATURE or len(set(term)) < len(term) for term in listed)
     if not has_square and is_array(coding, settings):

@@ -1,5 +1,6 @@
 """The tables of a designed experiment: taking one in, and protecting a user's edits before a file is replaced."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -12,8 +13,8 @@ from cutwise.doe.runs.ledger import LEDGER_FILE, Ledger, key_of
 from cutwise.doe.runs.solver import RUN, STATUS
 from cutwise.errors import CutwiseError, collecting_warnings, listing
 from cutwise.io import formats
-from cutwise.io.columns import as_text, parse_numbers
-from cutwise.io.output import table_bytes
+from cutwise.io.columns import as_text, find_column, parse_numbers
+from cutwise.io.output import table_bytes, write_files
 from cutwise.io.paths import PathLike, file_digest
 from cutwise.io.tables import as_polars, infer_type, read_cells
 from cutwise.response.trials import Cells, read_rows, whole_table
@@ -41,10 +42,47 @@ def typed_column(column: pl.Series) -> pl.Series:
     return column.fill_nan(None) if column.dtype.is_float() else infer_type(column)
 
 
+def last_run_number(cells: Cells) -> int:
+    header = find_column(cells.table.columns, RUN, source=cells.source)
+    numbers = infer_type(cells.table[header]) if header else pl.Series([])
+    return max([cells.table.height, *(numbers.drop_nulls() if numbers.dtype.is_integer() else [])])
+
+
+def append_rows(cells: Cells, new: pl.DataFrame) -> pl.DataFrame:
+    old = cells.table
+    spellings = {name: find_column(old.columns, name, source=cells.source) or name for name in (RUN, STATUS)}
+    texts = [pl.DataFrame([as_text(column) for column in table]) for table in (old, new.rename(spellings))]
+    return pl.DataFrame([typed_column(column) for column in pl.concat(texts, how="diagonal")])
+
+
 def check_plan_file(path: Path, plan: pl.DataFrame) -> None:
-    """Refuse to replace a file that holds more than another plan of the same factors."""
-    if path.exists() and path.read_bytes() != table_bytes(plan, path):
-        _check_columns(path, _existing_cells(path), plan.columns)
+    """Refuse to replace a file unless it is an unchanged plan with these columns, or all of it is in the new plan."""
+    if not path.exists() or path.read_bytes() == table_bytes(plan, path):
+        return
+    _check_columns(path, old := _existing_cells(path), plan.columns)
+    record, new = _record_path(path), _comparable(plan)
+    if not _rows(old) <= _rows({header: new.get(header, []) for header in old}) and not (
+        record.is_file() and record.read_bytes() == _digest(old)
+    ):
+        raise _refusal(path, "it has been edited, or cutwise has no record of writing it")
+
+
+def record_plan_file(path: Path) -> None:
+    """Keep a digest of the plan's cells beside it, by which `check_plan_file` knows that nobody has edited it."""
+    with suppress(CutwiseError):  # without a record, the plan is only protected more than it need be
+        write_files({_record_path(path): _digest(_comparable(_read(path)))})
+
+
+def _record_path(path: Path) -> Path:
+    return path.with_name(f".{path.name}.digest")
+
+
+def _rows(columns: _Columns) -> Counter[tuple[str | None, ...]]:
+    return Counter(zip(*columns.values(), strict=False))
+
+
+def _digest(columns: _Columns) -> bytes:
+    return key_of(columns).encode()
 
 
 @dataclass(frozen=True)

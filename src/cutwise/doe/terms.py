@@ -6,13 +6,13 @@ A factor is either a quantity, with one column in coded units, or a set of level
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import combinations, product
 
 import numpy as np
 
 from cutwise.errors import CutwiseError
-from cutwise.io.columns import find_column, require_column
+from cutwise.io.columns import Texts, as_tuple, find_column, require_column
 from cutwise.response.trials import Factor
 
 Term = tuple[int, ...]  # the factors that are multiplied, in order: (0,) is A, (0, 1) is A*B and (0, 0) is A^2
@@ -20,11 +20,12 @@ CONSTANT: Term = ()
 BLOCK: Term = (-1,)  # a block is the last factor
 CURVATURE: Term = (-2,)  # marks the centre runs of a two-level plan, which cannot tell its squares apart
 
+_MODELS = ("auto", "main", "interactions", "quadratic")
 MOST_LEVELS = 500  # of all factors together
 _LOW_WORDS = ("-", "\u2212", "low", "lo", "off", "no")  # the level that is coded -1
 _MOST_MISSING = 0.25  # the share of an array's runs that may be missing
 _MOST_UNREPEATED_LEVELS = 6
-_CENTRE_TOLERANCE = 0.02  # in coded units, since typed settings are rounded
+_SYMMETRY_TOLERANCE = 0.02  # in coded units, since typed settings are rounded
 _COLLINEAR = 1e-7
 
 
@@ -34,15 +35,15 @@ class CodedFactor:
     levels: np.ndarray  # the values that were tried, in order
     is_quantity: bool
 
-    @property
+    @cached_property
     def centre(self) -> float:
         return float(self.levels[0] + self.levels[-1]) / 2
 
-    @property
+    @cached_property
     def half_range(self) -> float:
         """One coded unit. In a composite plan, it reaches the corners of the cube, and the axial runs lie beyond."""
         offsets = (self.levels - self.centre) / (half := float(np.ptp(self.levels)) / 2)
-        is_symmetric = len(offsets) == 5 and np.abs(offsets + offsets[::-1]).max() < _CENTRE_TOLERANCE
+        is_symmetric = len(offsets) == 5 and np.abs(offsets + offsets[::-1]).max() < _SYMMETRY_TOLERANCE
         return float(self.levels[3] - self.levels[1]) / 2 if is_symmetric else half
 
     def label(self, value: float) -> float | str:
@@ -60,7 +61,7 @@ class CodedFactor:
         labels = map(self.label, self.levels[self._contrasts.argmax(axis=0)])
         return [f"{self.factor.name}[{label if isinstance(label, str) else f'{label:.12g}'}]" for label in labels]
 
-    @property
+    @cached_property
     def _contrasts(self) -> np.ndarray:
         """A row for each level. The last level is minus the sum of the others, but of two, the high one is +1."""
         count = len(self.levels)
@@ -111,14 +112,15 @@ class Coding:
         return self.matrix([(k,) for k in self.quantities], settings)[:, 1:]
 
     def is_centre(self, settings: np.ndarray) -> np.ndarray:
-        curved = self.matrix([term[:1] for term in self.squares], settings)[:, 1:]
-        return (np.abs(curved) < _CENTRE_TOLERANCE).all(axis=1)
+        """Whether each factor of three levels or more is at its middle one, which a machine's steps may have moved."""
+        middles = {k: np.median(self.factors[k].levels) for k, _ in self.squares}
+        return (settings[:, list(middles)] == list(middles.values())).all(axis=1)
 
     def columns(self, term: Term, settings: np.ndarray) -> np.ndarray:
         if term == CURVATURE:
             return self.is_centre(settings)[:, None].astype(float)
         parts = (self.factors[k].columns(settings[:, k]) for k in term)
-        return reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), -1), parts, np.ones((len(settings), 1)))
+        return reduce(_products, parts) if term else np.ones((len(settings), 1))
 
     def matrix(self, terms: Sequence[Term], settings: np.ndarray) -> np.ndarray:
         """The constant, then the columns of each term."""
@@ -135,6 +137,11 @@ class Coding:
     def column_parts(self, term: Term) -> list[tuple[str, ...]]:
         """For each column of the term, the names of the columns that are multiplied."""
         return [("curvature",)] if term == CURVATURE else list(product(*(self.factors[k].column_names for k in term)))
+
+
+def _products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Each column of one times each column of the other."""
+    return (first[:, :, None] * second[:, None]).reshape(len(first), first.shape[1] * second.shape[1])
 
 
 def product_name(names: Sequence[str]) -> str:
@@ -194,6 +201,13 @@ def curvature_terms(coding: Coding, settings: np.ndarray) -> list[Term]:
     is_centre, squares = coding.is_centre(settings), coding.squares
     is_two_level = all(len(np.unique(settings[~is_centre, k])) == 2 for k, _ in squares)
     return [CURVATURE] if len(squares) > 1 and is_centre.any() and is_two_level else squares
+
+
+def split_terms(terms: Texts) -> tuple[str | None, list[str]]:
+    """The name of a standard model, or else None, and the items of the list. A comma in brackets is part of a name."""
+    items = [item.strip() for text in as_tuple(terms) for item in re.split(r",(?![^\[(]*[\])])", text)]
+    items = list(filter(None, items)) or ["auto"]
+    return items[0].lower() if len(items) == 1 and items[0].lower() in _MODELS else None, items
 
 
 def parse_terms(texts: Sequence[str], coding: Coding) -> list[Term]:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from cutwise.doe.refine import Refinement
     from cutwise.doe.runs.runner import RunResults
     from cutwise.doe.runs.solver import Outcome
+    from cutwise.doe.suggest import Suggestion
 
 MAX_SHOWN_ROWS = 100
 
@@ -66,6 +67,35 @@ def results_document(results: RunResults) -> dict[str, Any]:
 
 def table_section(title: str, table: pl.DataFrame) -> Section:
     return Section(title, tables=[Table(table.columns, table.rows())])
+
+
+def suggestion_summary(suggestion: Suggestion) -> Summary:
+    from cutwise.report.response import rounded
+
+    table, predicted = suggestion.table, suggestion.predicted
+    sentences = [f"Try {'this setting' if table.height == 1 else f'these {table.height} settings'} next."]
+    if repeats := [k for k, is_repeat in enumerate(suggestion.is_repeat, 1) if is_repeat]:
+        sentences.append(f"Repeats, where a further measurement tells more than a new setting: row {listing(repeats)}.")
+    if rows := suggestion.under_way:
+        sentences.append(f"Counted as under way, because a result is empty: data row {listing(rows)}.")
+    sentences.append(
+        "Some settings explore, so they need not be the best or meet every limit. Add their results to your table. "
+        "`cutwise response fit` and `cutwise response optimize` then give the best setting."
+    )
+    cells = [[*setting, *map(rounded, values)] for setting, values in zip(table.rows(), predicted.rows(), strict=True)]
+    section = Section("Next trials", tables=[Table([*table.columns, *predicted.columns], cells)])
+    return Summary("Next trials", " ".join(sentences), sections=[section])
+
+
+def suggestion_document(suggestion: Suggestion) -> dict[str, Any]:
+    return {
+        "conclusion": suggestion_summary(suggestion).conclusion,
+        "runs": suggestion.table.height,
+        "rows": records(suggestion.table),
+        "predicted": records(suggestion.predicted),
+        "is_repeat": suggestion.is_repeat,
+        "under_way": suggestion.under_way,
+    }
 
 
 def refinement_summary(refined: Refinement) -> Summary:
