@@ -13,6 +13,7 @@ from sklearn.preprocessing import scale
 from cutwise.learn import gp_sampling
 from cutwise.learn.gp_chain import NOISE, SHARED, TARGET_POWER, LikelihoodData, log_likelihood, make_workspace
 from cutwise.learn.gp_sampling import DEFAULT_HYPERPRIORS, Hyperpriors, SampledGaussianProcess, sample_gaussian_process
+from cutwise.runtime import jit  # noqa: F401  (importing it lets numba call the compiled loops)
 
 
 @numba.njit
@@ -22,10 +23,11 @@ def compiled_log_likelihood(data, draw, work):  # only compiled code can call a 
 
 def plain_covariance(rows, draw):
     """Of every row, repeats included, noise apart."""
-    _, _, lack_of_fit, linear, quadratic, rbf = draw[:SHARED]
+    _, _, lack_of_fit, linear, quadratic, rbf, squares = draw[:SHARED]
     _, weights, inverse_lengths = np.split(draw[SHARED:], 3)
     trend, gaps = rows * weights @ rows.T, (rows[:, None] - rows) ** 2 @ inverse_lengths
-    return 1 + linear * trend + quadratic * trend**2 + rbf * np.exp(-gaps / 2) + lack_of_fit * (gaps == 0)
+    bends = squares * (rows**2 - 1) * weights @ (rows**2 - 1).T
+    return 1 + bends + linear * trend + quadratic * trend**2 + rbf * np.exp(-gaps / 2) + lack_of_fit * (gaps == 0)
 
 
 def plain_log_likelihood(settings, targets, setting_of, draw):
@@ -62,7 +64,7 @@ def test_the_sampler_draws_from_the_posterior_that_quadrature_gives():
     """Only the noise and the target's power are free. The power is clipped, so it is exactly 0 or 1 at times."""
     x = np.array([0.3, 0.4, 0.5, 0.65, 0.8, 1.0])[:, None]
     y = np.array([0.2, 0.33, 0.3, 0.52, 0.6, 1.0])
-    fixed = dict.fromkeys(("linear", "quadratic", "rbf", "inverse_length"), (-1.0, 0))
+    fixed = dict.fromkeys(("linear", "quadratic", "rbf", "squares", "inverse_length"), (-1.0, 0))
     same_for_all = ("power_coupling", "power_per_input", "inverse_length_per_input", "relevance", "relevance_coupling")
     hyperpriors = Hyperpriors(
         target_power=(0.6, 0.5), noise=(-1.0, 1.0), input_power=(1, 0), **fixed, **dict.fromkeys(same_for_all, 0)
@@ -73,7 +75,7 @@ def test_the_sampler_draws_from_the_posterior_that_quadrature_gives():
     # The midpoint rule, on cells whose edges include each value at which a distribution is compared.
     log_noises, powers = np.arange(-6, 4, 0.125) + 0.0625, np.arange(-2, 3, 0.05) + 0.025
     clipped, cell_of = np.unique(powers.clip(1e-9, 1), return_inverse=True)
-    rest = np.r_[0, np.exp([-1, -1, -1]), 1, 1, np.exp(-1)]
+    rest = np.r_[0, np.exp([-1, -1, -1, -1]), 1, 1, np.exp(-1)]
     likelihoods = [
         [plain_log_likelihood(x, y, np.arange(6), np.r_[power, noise, rest]) for power in clipped]
         for noise in np.exp(log_noises)

@@ -1,6 +1,6 @@
 """The likelihood of a Gaussian process's hyperparameters, and a Metropolis chain on it, in compiled code.
 
-A draw is one vector of hyperparameters. It starts with the six that all columns share (`TARGET_POWER` to `RBF`).
+A draw is one vector of hyperparameters. It starts with the seven that all columns share (`TARGET_POWER` to `SQUARES`).
 Then come each column's Box-Cox power, each column's weight in the linear term, and each column's inverse squared
 length scale.
 
@@ -23,16 +23,16 @@ from cutwise.learn.cholesky import factorise
 from cutwise.learn.scaling import box_cox
 from cutwise.runtime.compiled import compiled, compiled_loop, exp_of_negative
 
-TARGET_POWER, NOISE, LACK_OF_FIT, LINEAR, QUADRATIC, RBF, SHARED = range(7)  # places in a draw, and their count
+TARGET_POWER, NOISE, LACK_OF_FIT, LINEAR, QUADRATIC, RBF, SQUARES, SHARED = range(8)  # places in a draw, and their count
 
 CONSTANT_VARIANCE = 1.0
 _LEAST_POWER = 1e-9  # a Box-Cox power this small gives the logarithm
 _LEAST_NOISE = 1e-10  # relative to the largest variance, so that the covariance can be factorised
 
 
-def kernel(constant: float, dot: Any, rbf: Any, linear: Any, quadratic: Any, rbf_variance: Any) -> Any:
-    """The covariance, from the weighted dot product of two rows and their RBF correlation."""
-    return constant + dot * (linear + quadratic * dot) + rbf_variance * rbf
+def kernel(constant: float, dot: Any, rbf: Any, squares: Any, linear: Any, quadratic: Any, rbf_variance: Any) -> Any:
+    """The covariance, from the weighted dot product of two rows, their RBF correlation and the term of the squares."""
+    return constant + dot * (linear + quadratic * dot) + rbf_variance * rbf + squares
 
 
 # The likelihood compiles the same formulas that prediction applies to arrays, where numba is not loaded.
@@ -70,7 +70,8 @@ class LikelihoodWorkspace(NamedTuple):
     powers: np.ndarray  # the powers that the buffers hold: for each column, then for the target
     products: np.ndarray  # (columns, pairs of settings), with the pairs along the upper triangle
     squared_gaps: np.ndarray  # (columns, pairs of settings)
-    sums: np.ndarray  # (2, pairs of settings): the weighted sums of the two arrays above
+    square_products: np.ndarray  # (columns, pairs of settings), of each value's square less 1
+    sums: np.ndarray  # (3, pairs of settings): the weighted sums of the three arrays above
     means: np.ndarray  # each setting's mean target; then the sum of squares about the means, and the log Jacobian
     values: np.ndarray  # one transformed column, or the whitened unit vector of one setting
     targets: np.ndarray  # the transformed targets, with their excesses
@@ -81,7 +82,7 @@ class LikelihoodWorkspace(NamedTuple):
 def make_workspace(data: LikelihoodData) -> LikelihoodWorkspace:
     columns, size = data.columns.shape
     pairs, rows = size * (size + 1) // 2, len(data.targets)
-    shapes = (columns, pairs), (columns, pairs), (2, pairs), size + 2, size, rows, rows, size * (size + 1)
+    shapes = *[(columns, pairs)] * 3, (3, pairs), size + 2, size, rows, rows, size * (size + 1)
     return LikelihoodWorkspace(np.full(columns + 1, np.nan), *map(np.zeros, shapes))
 
 
@@ -174,11 +175,11 @@ def _constrain(position: np.ndarray, draw: np.ndarray) -> None:
 def log_likelihood(data: LikelihoodData, draw: np.ndarray, work: LikelihoodWorkspace) -> float:
     """The log marginal likelihood of the targets under one draw, up to a constant."""
     columns, size = data.columns.shape
-    dots, distances = work.sums[0], work.sums[1]
+    dots, distances, squares = work.sums[0], work.sums[1], work.sums[2]
     if work.powers[columns] != draw[TARGET_POWER]:
         _update_targets(data, draw[TARGET_POWER], work)
     for k in range(len(dots)):
-        dots[k] = distances[k] = 0.0
+        dots[k] = distances[k] = squares[k] = 0.0
     for column in range(columns):
         if work.powers[column] != draw[SHARED + column]:
             _update_column(data, column, draw[SHARED + column], work)
@@ -186,12 +187,16 @@ def log_likelihood(data: LikelihoodData, draw: np.ndarray, work: LikelihoodWorks
         products, squared_gaps = work.products[column], work.squared_gaps[column]
         for k in range(len(dots)):
             dots[k] += weight * products[k]
-        for k in range(len(dots)):
+        for k in range(len(dots) if draw[RBF] else 0):
             distances[k] += inverse_length * squared_gaps[k]
+        square_weight, square_products = weight * draw[SQUARES], work.square_products[column]
+        for k in range(len(dots) if square_weight else 0):
+            squares[k] += square_weight * square_products[k]
     covariances, linear, quadratic, rbf_variance = dots, draw[LINEAR], draw[QUADRATIC], draw[RBF]
+    for k in range(len(dots) if rbf_variance else 0):
+        distances[k] = exp_of_negative(-0.5 * distances[k])
     for k in range(len(dots)):
-        rbf = exp_of_negative(-0.5 * distances[k])
-        covariances[k] = _compiled_kernel(CONSTANT_VARIANCE, dots[k], rbf, linear, quadratic, rbf_variance)
+        covariances[k] = _compiled_kernel(CONSTANT_VARIANCE, dots[k], distances[k], squares[k], linear, quadratic, rbf_variance)
 
     start = 0
     for row in range(size):
@@ -220,6 +225,9 @@ def _update_column(data: LikelihoodData, column: int, power: float, work: Likeli
         products, squared_gaps = work.products[column, start:], work.squared_gaps[column, start:]
         for k in range(len(later)):
             products[k], squared_gaps[k] = value * later[k], (value - later[k]) ** 2
+        square_products = work.square_products[column, start:]
+        for k in range(len(later)):
+            square_products[k] = (value**2 - 1) * (later[k] ** 2 - 1)
         start += len(later)
 
 

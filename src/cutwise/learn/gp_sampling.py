@@ -1,7 +1,7 @@
 """A Gaussian process whose hyperparameters are sampled by MCMC, and whose predictions are averaged over the draws.
 
 Positive inputs and targets get a Box-Cox transform. The kernel has a constant, a linear, a quadratic and an RBF
-term. Each row has its own noise, and the repeats of one setting also share a lack of fit.
+term, and a term for the square of each input alone. Each row has its own noise, and the repeats of one setting also share a lack of fit.
 
 A line, a quadratic and a power law are special cases, which a chain under broad priors seldom reaches. So each has
 priors and a chain of its own, and the draws are shared among the chains by their marginal likelihoods.
@@ -27,6 +27,7 @@ from cutwise.learn.gp_chain import (
     LINEAR,
     NOISE,
     SHARED,
+    SQUARES,
     TARGET_POWER,
     Chain,
     LikelihoodData,
@@ -65,6 +66,7 @@ class Hyperpriors:
     linear: tuple[float, float] = (0.3, 0.8)
     quadratic: tuple[float, float] = (-4.0, 2.0)
     rbf: tuple[float, float] = (-2.0, 2.0)
+    squares: tuple[float, float] = (-4.0, 2.0)  # a peak may have much curvature and no interaction
     inverse_length: tuple[float, float] = (0.5, 1.4)  # the sum of 1 / length scale^2 over the inputs
     inverse_length_per_input: float = 1.6
     relevance: float = 1.4  # of each input's weight in the linear term
@@ -73,7 +75,7 @@ class Hyperpriors:
 
 _ABSENT = (-np.inf, 0)
 KRIGING_HYPERPRIORS = Hyperpriors(
-    target_power=(1, 0), input_power=(1, 0), power_coupling=0, power_per_input=0, quadratic=_ABSENT
+    target_power=(1, 0), input_power=(1, 0), power_coupling=0, power_per_input=0, quadratic=_ABSENT, squares=_ABSENT
 )
 _LINE = replace(
     KRIGING_HYPERPRIORS,
@@ -85,23 +87,32 @@ _LINE = replace(
     relevance=0,
     relevance_coupling=0,
 )
-_QUADRATIC = replace(_LINE, linear=(-0.5, 1.5), quadratic=(-1.0, 1.5))
+_QUADRATIC = replace(_LINE, linear=(-0.5, 1.5), quadratic=(-2.0, 2.5), squares=(-1.5, 2.0))
 _POWER_LAW = replace(_LINE, target_power=(0, 0), input_power=(0, 0))
 DEFAULT_HYPERPRIORS = (Hyperpriors(), _LINE, _QUADRATIC, _POWER_LAW)
-SOLVER_HYPERPRIORS = Hyperpriors(noise=(-12.0, 4.0))  # a solver's results have almost no noise
+SOLVER_HYPERPRIORS = Hyperpriors(noise=(-12.0, 4.0), squares=_ABSENT)  # a solver's results have almost no noise
+
+
+def _with_squares(standardised: np.ndarray) -> np.ndarray:
+    return np.concatenate([standardised, standardised**2 - 1], axis=-1)
 
 
 @dataclass(frozen=True)
 class _DrawPrior(Prior):
-    """The prior under one draw, or under several along a leading axis."""
+    """The prior under one draw, or under several along a leading axis. Its inputs are from `_with_squares`."""
 
     variances: np.ndarray  # of the linear, quadratic and RBF terms
 
     @classmethod
     def of(cls, draws: np.ndarray, inputs: np.ndarray) -> "_DrawPrior":
         _, weights, inverse_lengths = np.split(draws[..., None, SHARED:], 3, axis=-1)
-        terms = KernelTerm("linear", 1.0, np.sqrt(weights)), KernelTerm("rbf", 1.0, np.sqrt(inverse_lengths))
-        return cls(CONSTANT_VARIANCE, terms, inputs, draws.T[LINEAR:SHARED, ..., None, None])
+        squares, none = weights * draws[..., None, [SQUARES]], np.zeros_like(weights)
+        terms = (
+            KernelTerm("linear", 1.0, np.sqrt(np.concatenate([weights, none], axis=-1))),
+            KernelTerm("rbf", 1.0, np.sqrt(np.concatenate([inverse_lengths, none], axis=-1))),
+            KernelTerm("linear", 1.0, np.sqrt(np.concatenate([none, squares], axis=-1))),
+        )
+        return cls(CONSTANT_VARIANCE, terms, inputs, draws.T[LINEAR:SQUARES, ..., None, None])
 
     def add_kernel(self, total: np.ndarray, parts: Iterable[np.ndarray | float]) -> np.ndarray:
         total += kernel(self.constant, *parts, *self.variances)
@@ -141,12 +152,12 @@ class SampledGaussianProcess:
     def predict_each_draw(self, columns: np.ndarray) -> np.ndarray:
         """Each draw's prediction, and one standard deviation (without noise) below and above it: (3, draws, rows)."""
         inputs, target, posterior = self._conditioned()
-        means, variances = posterior.predict(inputs(columns), with_variance=True)[..., None]
+        means, variances = posterior.predict(_with_squares(inputs(columns)), with_variance=True)[..., None]
         return target.inverse(means + np.sqrt(variances) * [0, -1, 1]).transpose(2, 0, 1)
 
     def _predict_block(self, columns: np.ndarray, with_interval: bool, level: float) -> np.ndarray:
         inputs, target, posterior = self._conditioned()
-        moments = posterior.predict(inputs(columns), with_variance=with_interval)[..., None]
+        moments = posterior.predict(_with_squares(inputs(columns)), with_variance=with_interval)[..., None]
         predictions, quarter = np.sort(target.inverse(moments[0])[..., 0], axis=0), len(self.draws) // 4
         middle = predictions[quarter : len(self.draws) - quarter].mean(axis=0)
         if not with_interval:
@@ -166,7 +177,7 @@ class SampledGaussianProcess:
             return vars(self)["conditioned"]
         inputs = BoxCox(self.settings, self.draws[:, None, SHARED : SHARED + self.settings.shape[1]])
         target = BoxCox(self.targets[:, None], self.draws[:, TARGET_POWER, None, None])
-        points, repeats = inputs(self.settings), np.bincount(self.setting_of)
+        points, repeats = _with_squares(inputs(self.settings)), np.bincount(self.setting_of)
         draws, excesses = np.split(self.draws, [SHARED + 3 * self.settings.shape[1]], axis=1)
         targets = target(self.targets[:, None])[..., 0] + np.zeros((len(draws), 1))
         targets[:, self.censored_rows] += excesses
@@ -321,7 +332,7 @@ def _whitened_prior(
             directions.append(direction)
 
     lack_of_fit = priors.lack_of_fit if has_repeats else _ABSENT
-    variances = priors.noise, lack_of_fit, priors.linear, priors.quadratic, priors.rbf
+    variances = priors.noise, lack_of_fit, priors.linear, priors.quadratic, priors.rbf, priors.squares
     for place, (mean, deviation) in enumerate(variances, NOISE):
         centre[place] = mean
         vary((place, deviation))

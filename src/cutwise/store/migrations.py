@@ -46,6 +46,7 @@ def _response_from_version_1(fitted: dict[str, Any]) -> None:
         core, settings = surface["core"], trials["settings"][~np.isnan(values)]
         if "draws" in core:
             core["censored_rows"] = np.zeros(0, np.int64)
+            core["draws"] = np.insert(core["draws"], 6, 0.0, axis=1)  # the kernel had no term for the squares alone
         else:  # collinear terms leave more degrees of freedom, so an interval at another level is then a little off
             spare = len(settings) - len(core["slopes"]) if "slopes" in core else len(np.unique(settings, axis=0))
             core["spread"]["degrees_of_freedom"] = max(spare - 1, 1)
