@@ -21,6 +21,8 @@ app = Typer(
 )
 
 _ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file from `cutwise response fit`.")]
+_Level = Annotated[float, Option(metavar="P", help="The level of the intervals, such as 0.95 or 95.")]
+_BLOCK_HELP = "The column of each trial's block, such as its day or batch. The model predicts for the average block."
 _METHOD_HELP = "The kind of model: auto (a Gaussian process), kriging, linear, quadratic, power, svr or network."
 _SEARCH_HELP = (
     "The search that tunes svr (fish, de, pso, ga or grid) or trains network (pso, ga, backprop, de or fish). "
@@ -36,6 +38,8 @@ def fit(
     inputs: o.Inputs = None,
     outputs: o.Outputs = None,
     categorical: o.Categorical = None,
+    as_repeats: Annotated[bool, Option("--as-repeats", help="The outputs are repeats of one measurement.")] = False,
+    block: Annotated[str | None, Option(metavar="COLUMN", help=_BLOCK_HELP)] = None,
     method: Annotated[str, Option(metavar="NAME", help=_METHOD_HELP)] = "auto",
     search: Annotated[str | None, Option(metavar="NAME", help=_SEARCH_HELP)] = None,
     where: o.Where = None,
@@ -47,12 +51,15 @@ def fit(
     cluster: o.Cluster = None,
     as_json: o.Json = False,
 ) -> None:
-    """Fit a model to a table of trials, and cross-validate it."""
+    """Fit a model to a table of trials, and cross-validate it.
+
+    Write >30 for a test that was stopped at 30, and <0.1 for a value below the range of the gauge.
+    """
     from cutwise.io.output import check_outputs
     from cutwise.report.response import response_document, response_page, response_summary
     from cutwise.response.fitted import fit_response
     from cutwise.response.methods import FitOptions
-    from cutwise.response.trials import parse_trials, read_rows
+    from cutwise.response.trials import parse_trials, read_rows, stack_repeats
     from cutwise.runtime.cluster import use_cluster
     from cutwise.store.response_schema import response_bytes
 
@@ -60,8 +67,14 @@ def fit(
     check_outputs(others=[out, report], inputs=[table])
     cells = read_rows(table, where=where or (), dialect=dialect)
     trials = parse_trials(
-        cells, inputs=o.split_items(inputs), outputs=o.split_items(outputs), categorical=o.split_items(categorical)
+        cells,
+        inputs=o.split_items(inputs),
+        outputs=o.split_items(outputs),
+        categorical=o.split_items(categorical),
+        block=block,
+        allows_censored=True,
     )
+    trials = stack_repeats(trials) if as_repeats else trials
     with use_cluster(cluster):
         fitted = fit_response(trials, options, jobs=jobs).validated(options, jobs=jobs)
     summary, contents = response_summary(fitted), {out: response_bytes(fitted)}
@@ -77,19 +90,26 @@ def predict(
     model_file: _ModelFile,
     table: Annotated[Path | None, Argument(help="A table with a row for each setting to predict.")] = None,
     at: o.At = None,
+    define: Annotated[
+        o.Repeated, Option(metavar='"cost=2+30/T"', help="Also predict a formula, with its interval. Can be repeated.")
+    ] = None,
+    level: _Level = 0.9,
     out: o.Out = None,
     where: o.Where = None,
     *,
     dialect: "Dialect",
     as_json: o.Json = False,
 ) -> None:
-    """Predict each output, with a 90% interval.
+    """Predict each output, with its interval.
 
     Give a table of settings, or one setting with --at.
     """
     from cutwise.io.output import check_outputs, table_bytes
     from cutwise.report.render import render_table
     from cutwise.report.response import extrapolation_warning, prediction_table, skill_warning
+    from cutwise.response.defined import predict_with_defined
+    from cutwise.response.fitted import interval_level
+    from cutwise.response.problem import parse_definitions
     from cutwise.response.trials import cells_at, read_rows
     from cutwise.store.response_schema import load_response
 
@@ -97,17 +117,19 @@ def predict(
         raise CutwiseError("Give either a table of settings, or one setting like --at A=1,B=2. --where needs a table.")
     check_outputs(tables=[out], inputs=[model_file, *filter(None, [table])])
     fitted = load_response(model_file)
+    defined, _ = parse_definitions(define or (), fitted.trials.factors, fitted.trials.outputs)
     if table:
-        predictions = fitted.predict_table(read_rows(table, where=where or (), dialect=dialect))
+        cells = read_rows(table, where=where or (), dialect=dialect)
     else:
-        predictions = fitted.predict_table(cells_at(fitted.trials.factors, o.named_values(at)))
+        cells = cells_at(fitted.trials.factors, o.named_values(at))
+    predictions = predict_with_defined(fitted, cells, defined, interval_level(level))
     for warning in filter(None, [extrapolation_warning(predictions), skill_warning(fitted)]):
         say(warning)
     write({out: table_bytes(predictions, out)} if out else {})
     if as_json:
         print(predictions.write_json())
     elif not out:
-        print(render_table(prediction_table(fitted, predictions)))
+        print(render_table(prediction_table(fitted, predictions, defined)))
 
 
 @app.command()
@@ -116,7 +138,8 @@ def optimize(
     model_file: _ModelFile,
     *,
     request: "OptimizationRequest",
-    cautious: Annotated[bool, Option(help="Require each limit to hold at the worse end of the 90% interval.")] = True,
+    cautious: Annotated[bool, Option(help="Require each limit to hold at the worse end of the interval.")] = True,
+    level: _Level = 0.9,
     out: o.Out = None,
     report: o.Report = None,
     seed: o.Seed = 0,
@@ -128,11 +151,12 @@ def optimize(
     """
     from cutwise.io.output import check_outputs, table_bytes
     from cutwise.report.optimum import optimum_document, optimum_page, optimum_summary
+    from cutwise.response.fitted import interval_level
     from cutwise.response.optimize import optimize
     from cutwise.store.response_schema import load_response
 
     check_outputs(tables=[out], others=[report], inputs=[model_file])
-    optimum = optimize(load_response(model_file), request, is_cautious=cautious, seed=seed)
+    optimum = optimize(load_response(model_file), request, is_cautious=cautious, seed=seed, level=interval_level(level))
     summary, contents = optimum_summary(optimum), {out: table_bytes(optimum.best, out)} if out else {}
     if report:
         contents[report] = optimum_page(optimum, summary)

@@ -23,7 +23,9 @@ from cutwise.learn.cholesky import factorise
 from cutwise.learn.scaling import box_cox
 from cutwise.runtime.compiled import compiled, compiled_loop, exp_of_negative
 
-TARGET_POWER, NOISE, LACK_OF_FIT, LINEAR, QUADRATIC, RBF, SQUARES, SHARED = range(8)  # places in a draw, and their count
+TARGET_POWER, NOISE, LACK_OF_FIT, LINEAR, QUADRATIC, RBF, SQUARES, SHARED = range(
+    8
+)  # places in a draw, and their count
 
 CONSTANT_VARIANCE = 1.0
 _LEAST_POWER = 1e-9  # a Box-Cox power this small gives the logarithm
@@ -196,7 +198,9 @@ def log_likelihood(data: LikelihoodData, draw: np.ndarray, work: LikelihoodWorks
     for k in range(len(dots) if rbf_variance else 0):
         distances[k] = exp_of_negative(-0.5 * distances[k])
     for k in range(len(dots)):
-        covariances[k] = _compiled_kernel(CONSTANT_VARIANCE, dots[k], distances[k], squares[k], linear, quadratic, rbf_variance)
+        covariances[k] = _compiled_kernel(
+            CONSTANT_VARIANCE, dots[k], distances[k], squares[k], linear, quadratic, rbf_variance
+        )
 
     start = 0
     for row in range(size):

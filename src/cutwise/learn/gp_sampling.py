@@ -1,7 +1,8 @@
 """A Gaussian process whose hyperparameters are sampled by MCMC, and whose predictions are averaged over the draws.
 
 Positive inputs and targets get a Box-Cox transform. The kernel has a constant, a linear, a quadratic and an RBF
-term, and a term for the square of each input alone. Each row has its own noise, and the repeats of one setting also share a lack of fit.
+term, and a term for the square of each input alone. Each row has its own noise, and the repeats of one setting also
+share a lack of fit.
 
 A line, a quadratic and a power law are special cases, which a chain under broad priors seldom reaches. So each has
 priors and a chain of its own, and the draws are shared among the chains by their marginal likelihoods.
@@ -71,6 +72,7 @@ class Hyperpriors:
     inverse_length_per_input: float = 1.6
     relevance: float = 1.4  # of each input's weight in the linear term
     relevance_coupling: float = 0.7  # an input with a large weight tends to have a short length scale
+    log_odds: float = 0.0  # the weight of these priors among several alternatives, before any data
 
 
 _ABSENT = (-np.inf, 0)
@@ -86,6 +88,7 @@ _LINE = replace(
     inverse_length_per_input=0,
     relevance=0,
     relevance_coupling=0,
+    log_odds=-3.0,  # measurements seldom follow an equation exactly
 )
 _QUADRATIC = replace(_LINE, linear=(-0.5, 1.5), quadratic=(-2.0, 2.5), squares=(-1.5, 2.0))
 _POWER_LAW = replace(_LINE, target_power=(0, 0), input_power=(0, 0))
@@ -210,7 +213,7 @@ def sample_gaussian_process(
     seed: int,
     censoring: np.ndarray | None = None,
 ) -> SampledGaussianProcess:
-    """Draw hyperparameters from their posterior. Several `hyperpriors` are alternatives, equally likely beforehand.
+    """Draw hyperparameters from their posterior. Several `hyperpriors` are alternatives, of which the first is the broadest.
 
     `columns` has shape (rows, columns), and none may be constant. Positive columns and targets should be near 1
     in size. `input_of` numbers the input of each column: the columns that mark one input's categories share a number.
@@ -229,6 +232,7 @@ def sample_gaussian_process(
 
     kept = int(np.clip(_KEPT_VALUES / count**2, _FEWEST_DRAWS, _MOST_DRAWS))
     evidences = np.array([sample.log_evidence() for sample in samples] if len(samples) > 1 else [0.0])
+    evidences += [priors.log_odds for priors in alternatives]
     shares = np.cumsum(np.exp(evidences - evidences.max()))
     counts = np.diff(np.rint(kept * shares / shares[-1]).astype(int), prepend=0)
     draws = np.vstack([sample.thinned(own) for sample, own in zip(samples, counts, strict=True)])

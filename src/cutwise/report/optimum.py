@@ -22,8 +22,8 @@ def optimum_summary(optimum: Optimum) -> Summary:
     fitted, problem = optimum.predicted.fitted, optimum.predicted.problem
     rows = optimum.best if optimum.is_feasible else optimum.nearest_miss
     goals = " and ".join(f"the {'lowest' if goal.sign > 0 else 'highest'} {goal.text}" for goal in problem.goals)
-    is_cautious = bool(optimum.predicted.cautious_outputs)
-    where = " at the worse end of the 90% interval" if is_cautious else ""
+    is_cautious, level = bool(optimum.predicted.cautious_outputs), f"{100 * optimum.predicted.level:g}%"
+    where = f" at the worse end of the {level} interval" if is_cautious else ""
     if not optimum.is_feasible:
         words = [f"No setting meets every limit{where}.", violation_sentence(optimum.missed)]
         words += ["Relax a limit, add trials to narrow the interval, or use --no-cautious."] if is_cautious else []
@@ -39,8 +39,15 @@ def optimum_summary(optimum: Optimum) -> Summary:
     if optimum.is_feasible:
         words.append("These are predictions, so confirm a setting with a trial before you rely on it.")
 
-    table, title = prediction_table(fitted, rows), "Best settings" if optimum.is_feasible else "Nearest miss"
-    section = Section(title, tables=[table.transposed() if rows.height == 1 else table])
+    table, title = (
+        prediction_table(fitted, rows, problem.defined),
+        "Best settings" if optimum.is_feasible else "Nearest miss",
+    )
+    section = Section(
+        title,
+        f"In brackets: the {level} interval of one new measurement.",
+        tables=[table.transposed() if rows.height == 1 else table],
+    )
     is_good = optimum.is_feasible and not warnings
     return Summary(f"{title} for {goals}", " ".join(words), is_good, sections=[section])
 
@@ -58,6 +65,7 @@ def optimum_document(optimum: Optimum, summary: Summary) -> dict[str, Any]:
         "best": records(optimum.best),
         "nearest_miss": next(iter(records(optimum.nearest_miss)), None),
         "missed": optimum.missed,
+        "level": optimum.predicted.level,
     }
 
 

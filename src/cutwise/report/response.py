@@ -1,7 +1,7 @@
 """A response model and its predictions, as a summary, a JSON document and a report page."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from itertools import combinations
 from typing import Any
@@ -23,6 +23,7 @@ from cutwise.report.plots import (
     with_hover_text,
 )
 from cutwise.report.render import render_page
+from cutwise.response.defined import interval_headers
 from cutwise.response.fitted import FittedResponse
 from cutwise.response.methods import METHODS
 from cutwise.response.trials import Factor, Trials
@@ -30,7 +31,7 @@ from cutwise.response.validation import ValidationScores
 from cutwise.units import split_header
 
 _LOW_COVERAGE = 0.75
-_MOST_VERDICTS = 6
+_MOST_VERDICTS, _MOST_FAR_OFF = 6, 3
 _SHOWN_OUTPUTS, _SHOWN_EFFECTS, _SHOWN_SHARES, _SHOWN_SURFACES, _SHOWN_ROWS = 12, 6, 15, 2, 2000
 
 
@@ -55,22 +56,29 @@ def response_document(fitted: FittedResponse) -> dict[str, Any]:
         },
         "validation": {name: asdict(scores) for name, scores in fitted.scores.items()},
         "equations": fitted.equations,
+        "coded_equations": fitted.coded_equations,
+        "far_off_results": fitted.far_off_results,
+        "block": trials.block,
     }
 
 
 def response_summary(fitted: FittedResponse) -> Summary:
     trials, scores = fitted.trials, fitted.scores.values()
     text = (
-        "RMSE (root mean square error) at settings that were held out of the fit. The next three columns are the RMSE "
-        "of simpler models. Coverage is the share of rows inside the 90% interval, and width is its mean width."
-    )
+        "RMSE (root mean square error) of trials that were held out of the fit. The next three columns are the RMSE "
+        "of simpler models. Coverage is the share of rows inside the 90% interval, and width is its mean width. "
+    ) + " ".join(_validation_sentences(fitted))
     sections = [Section("Cross-validation", text, [Table.from_records(list(map(_score_row, trials.outputs, scores)))])]
     if equations := [[equation] for equation in fitted.equations.values() if equation]:
         lead = "The model" if METHODS[fitted.method].is_equation else "For comparison, the best-fitting power law"
         sections.append(Section("Equations", f"{lead}, in the units of the table:", [Table((), equations)]))
+        if METHODS[fitted.method].is_equation:
+            coded = [[equation] for equation in fitted.coded_equations.values()]
+            sections.append(Section("Coded equations", "The same, from the centre of the trials:", [Table((), coded)]))
     sections.append(Section("The model", tables=[Table((), _facts(fitted))]))
     title = f"{listing(trials.output_names, 4)} from {trials.source}"
-    return Summary(title, _conclusion(fitted), all(score.has_skill for score in scores), sections=sections)
+    is_good = all(score.has_skill for score in scores) and not any(fitted.far_off_results.values())
+    return Summary(title, _conclusion(fitted), is_good, sections=sections)
 
 
 def response_page(fitted: FittedResponse, summary: Summary) -> bytes:
@@ -98,13 +106,17 @@ def extrapolation_warning(predictions: pl.DataFrame) -> str:
     return f"Settings outside the region of the trials: {outside} of {predictions.height}. See the 'warning' column."
 
 
-def prediction_table(fitted: FittedResponse, predictions: pl.DataFrame) -> Table:
+def prediction_table(fitted: FittedResponse, predictions: pl.DataFrame, defined: Iterable[str] = ()) -> Table:
     """The predictions for display, with each interval in the same cell as its prediction."""
-    given, rows = predictions.width - 3 * len(fitted.surfaces) - 1, []
-    for row in predictions.iter_rows():
-        results = [_with_interval(*row[start : start + 3]) for start in range(given, len(row) - 1, 3)]
-        rows.append([*row[:given], *results, row[-1]])
-    return Table([*predictions.columns[:given], *predictions.columns[given:-1:3], "warning"], rows)
+    headers = predictions.columns
+    starts = {*range(len(headers) - 3 * len(fitted.surfaces) - 1, len(headers) - 1, 3)}
+    starts |= {k for name in defined if headers[(k := headers.index(name)) + 1 :][:2] == interval_headers(name)}
+    shown = [k for k in range(len(headers)) if not {k - 1, k - 2} & starts]
+    rows = [
+        [_with_interval(*row[k : k + 3]) if k in starts and None not in row[k : k + 3] else row[k] for k in shown]
+        for row in predictions.iter_rows()
+    ]
+    return Table([headers[k] for k in shown], rows)
 
 
 def setting_words(factors: Sequence[Factor], setting: np.ndarray) -> list[str]:
@@ -143,7 +155,41 @@ def _conclusion(fitted: FittedResponse) -> str:
         verdicts += filter(None, [skill_warning(fitted)])
     else:
         verdicts = list(map(_verdict, fitted.trials.outputs, scores))
-    return " ".join([*verdicts, *left_out_sentences(fitted.trials)])
+    return " ".join([*_far_off_sentences(fitted), *verdicts, *left_out_sentences(fitted.trials)])
+
+
+def _far_off_sentences(fitted: FittedResponse) -> list[str]:
+    found = [(name, result) for name, results in fitted.far_off_results.items() for result in results]
+    sentences = [
+        f"Check data row {result['row']}: {name} is {result['value']:g}, but the other trials predict "
+        f"{rounded(result['predicted'])}."
+        for name, result in found[:_MOST_FAR_OFF]
+    ]
+    if others := [result["row"] for _, result in found[_MOST_FAR_OFF:]]:
+        sentences.append(f"Other results are far off in data row {listing(dict.fromkeys(others))}.")
+    return [*sentences, "The model uses every result as it stands, so correct any typing error."] if found else []
+
+
+def _validation_sentences(fitted: FittedResponse) -> list[str]:
+    """How the trials were held out, and how bounds were scored."""
+    trials, sentences = fitted.trials, ["Each setting was held out together with its repeats."]
+    if by_run := [name for name, scores in fitted.scores.items() if scores.held_out_by == "run"]:
+        which = "" if len(by_run) == len(trials.outputs) else f" for {listing(by_run)}"
+        sentences = [f"The plan cannot spare every setting{which}, so repeats were held out one run at a time (PRESS)."]
+    kept = {
+        row
+        for output, result in enumerate(fitted.validation)
+        for row in trials.rows[trials.measured(output)][np.isnan(result.held_out[0])].tolist()
+    }
+    if kept:
+        sentences.append(
+            f"The plan cannot spare its only centre run (data row {listing(kept)}), so it was not held out."
+        )
+    if trials.censoring.any():
+        sentences.append("A result with > or < counts only where the prediction contradicts it.")
+    if trials.block:
+        sentences.append("The mean is that of each block.")
+    return sentences
 
 
 def _verdict(header: str, scores: ValidationScores) -> str:
@@ -183,6 +229,12 @@ def _facts(fitted: FittedResponse) -> list[tuple[str, str]]:
         ("method", f"{fitted.method}: {METHODS[fitted.method].description}{search}"),
         ("table", f"{trials.source}: {len(trials.rows)} rows at {len(np.unique(trials.settings, axis=0))} settings"),
     ]
+    if trials.blocks is not None:
+        blocks = counted(len(np.unique(trials.blocks)), "block")
+        facts.append(("blocks", f"{trials.block}: {blocks}. Predictions are for the average block."))
+    for name, sides in zip(trials.output_names, trials.censoring.T, strict=True):
+        if rows := list(dict.fromkeys(trials.rows[sides != 0].tolist())):
+            facts.append((f"bounds of {name}", f"data row {listing(rows)}: taken as censored, not as measured values"))
     for factor, low, high in zip(trials.factors, trials.settings.min(0), trials.settings.max(0), strict=True):
         numbers = f"{low:g} to {high:g}" if low < high else f"always {low:g}, so its effect is unknown"
         facts.append((factor.header, listing(factor.categories, 12) or numbers))
@@ -193,7 +245,9 @@ def _plot_sections(fitted: FittedResponse, output: int) -> list[Section]:
     trials, scores, name = fitted.trials, fitted.validation[output].scores, fitted.trials.output_names[output]
     if scores.r2 is None:
         return []
-    text = "Each trial is predicted by a model that was fitted without its setting. Point at a trial to see its row."
+    text = "Each trial is predicted by a model that was fitted without it. Point at a trial to see its row."
+    if scores.censored:
+        text += " A triangle is a bound, and points to the side where the true value lies."
     sections = [Section(f"{name}: predicted against measured", text, figures=_held_out_plots(fitted, output))]
 
     first_order, total = fitted.sobol_indices(output)
@@ -224,20 +278,33 @@ def _thinned(count: int) -> slice:
 
 def _held_out_plots(fitted: FittedResponse, output: int) -> list[Figure]:
     trials, header = fitted.trials, fitted.trials.outputs[output]
-    rows = trials.measured(output)
-    (predicted, low, high), rows = fitted.validation[output].held_out[:, _thinned(len(rows))], rows[_thinned(len(rows))]
-    measured, labels = trials.values[rows, output], [f"data row {row}" for row in trials.rows[rows]]
+    held_out = fitted.validation[output].held_out
+    places = np.flatnonzero(~np.isnan(held_out[0]))
+    places = places[_thinned(len(places))]
+    (predicted, low, high), rows = held_out[:, places], trials.measured(output)[places]
+    measured, sides = trials.values[rows, output], trials.censoring[rows, output]
+    labels = [f"data row {row}" for row in trials.rows[rows]]
 
     def plot(x: np.ndarray, y: np.ndarray, x_title: str, y_title: str, slope: int) -> Figure:
         points = series_plot({"held out": (x, y)}, axis(f"{x_title} {header}"), axis(y_title), mode="markers")
         ends = np.array([x.min(), x.max()])
         guide = series_plot({"no error": (ends, slope * ends)}, {}, {}, mode="lines", colours=[GREY])
-        return with_hover_text(overlaid(points, guide), labels)
+        return with_hover_text(overlaid(_with_bounds(points, sides, is_across=bool(slope)), guide), labels)
 
     return [
         with_error_bars(plot(measured, predicted, "measured", "predicted, with its 90% interval", 1), low, high),
         plot(predicted, measured - predicted, "predicted", "residual: measured minus predicted", 0),
     ]
+
+
+def _with_bounds(figure: Figure, sides: np.ndarray, *, is_across: bool = False) -> Figure:
+    """The figure with each censored point of its one trace as a triangle that points towards the true value."""
+    if not sides.any():
+        return figure
+    (trace,), (above, below) = figure["data"], ("right", "left") if is_across else ("up", "down")
+    symbols = [("circle", f"triangle-{above}-open", f"triangle-{below}-open")[side] for side in sides.tolist()]
+    sizes = [trace["marker"]["size"] + 6 * abs(side) for side in sides.tolist()]
+    return figure | {"data": [trace | {"marker": trace["marker"] | {"symbol": symbols, "size": sizes, "opacity": 1}}]}
 
 
 def _effect_plot(fitted: FittedResponse, output: int, k: int) -> Figure:
@@ -246,7 +313,8 @@ def _effect_plot(fitted: FittedResponse, output: int, k: int) -> Figure:
     axes = axis(factor.header, names=factor.categories), axis(trials.outputs[output])
     tried = {"trials": (trials.settings[rows, k], trials.values[rows, output])}
     line = series_plot(effect, *axes, mode="markers" if factor.categories else "lines", size=14)
-    return overlaid(line | {"data": []}, series_plot(tried, {}, {}, mode="markers", colours=[GREY], size=5), line)
+    dots = series_plot(tried, {}, {}, mode="markers", colours=[GREY], size=5)
+    return overlaid(line | {"data": []}, _with_bounds(dots, trials.censoring[rows, output]), line)
 
 
 def _contour_plot(fitted: FittedResponse, output: int, across: int, up: int) -> Figure:

@@ -9,14 +9,15 @@ import numpy as np
 
 from cutwise.learn.least_squares import DesignMatrix, PredictionInterval
 from cutwise.learn.scaling import LARGEST_LOG, log_floors, log_where
-from cutwise.learn.validation import COVERAGE
+from cutwise.learn.validation import COVERAGE, leave_groups_out
 from cutwise.response.trials import NUMERIC, Encoding, Factor, Trials, fit_encoding
 
 if TYPE_CHECKING:
     from cutwise.response.methods import FitOptions, Observations
 
+MOST_PLAN_SETTINGS = 100  # a larger table is not taken for a plan, and is always validated by setting
 _MOST_TERMS = 1500
-_ONE = -1  # in place of a second column, for a first-order term
+ONE = -1  # in place of a second column, for a first-order term
 
 
 @dataclass(frozen=True)
@@ -48,35 +49,6 @@ class Equation:
         results = self.interval.around(sums, terms, level) if with_interval else sums[None]
         return np.exp(np.minimum(results, LARGEST_LOG)) if self.is_power else results
 
-    def text(self, output_scale: float, encoding: Encoding, factors: Sequence[Factor]) -> str:
-        """The right-hand side, in the units of the table. `[tool = B]` is 1 for that category, and 0 otherwise."""
-        labels = [
-            factors[k].name if category == NUMERIC else f"[{factors[k].name} = {factors[k].categories[category]}]"
-            for k, category in zip(encoding.factor_of, encoding.categories, strict=True)
-        ]
-        scales = np.append(np.where(encoding.categories == NUMERIC, encoding.scales, 1), 1)
-        return (self._product_text if self.is_power else self._sum_text)(output_scale, labels, scales)
-
-    def _sum_text(self, output_scale: float, labels: list[str], scales: np.ndarray) -> str:
-        text = f"{self.intercept * output_scale:.6g}"
-        for (first, second), coefficient in zip(self.terms.pairs, self.coefficients * output_scale, strict=True):
-            term = labels[first] + ("" if second == _ONE else "^2" if second == first else f" * {labels[second]}")
-            value = coefficient / scales[first] / scales[second]
-            text += f" {'-' if value < 0 else '+'} {abs(value):.6g} * {term}"
-        return text
-
-    def _product_text(self, output_scale: float, labels: list[str], scales: np.ndarray) -> str:
-        log_constant, parts = self.intercept, []
-        for k, exponent in zip(self.terms.pairs[:, 0], self.coefficients, strict=True):
-            if self.terms.log_floors[k] > 0:
-                log_constant -= exponent * np.log(abs(scales[k]))
-                parts.append(f"{labels[k] if scales[k] > 0 else f'(-{labels[k]})'}^{exponent:.5g}")
-            else:
-                parts.append(f"exp({exponent / scales[k]:.5g} * {labels[k]})")
-        if abs(log_constant) < LARGEST_LOG:
-            return " * ".join([f"{output_scale * np.exp(log_constant):.6g}", *parts])
-        return " * ".join([f"{output_scale:.6g} * exp({log_constant:.8g})", *parts])
-
 
 @dataclass
 class EquationMethod:
@@ -105,7 +77,11 @@ class EquationMethod:
         rank, is_exact = DesignMatrix(terms(columns)).rank, ~np.isnan(values) & (trials.censoring[:, output] == 0)
         blocks = 1 if trials.blocks is None else len(np.unique(trials.blocks[trials.measured(output)]))
         is_repeated = np.unique(trials.settings[is_exact], axis=0, return_counts=True)[1] > 1
-        if rank + blocks >= len(trials.measured(output)) or (rank == len(settings) and not is_repeated.all()):
+        if len(settings) > MOST_PLAN_SETTINGS:
+            is_short = rank >= min(len(training) for training, _ in leave_groups_out(np.arange(len(settings))))
+        else:
+            is_short = rank == len(settings) and not is_repeated.all()
+        if is_short or rank + blocks >= len(trials.measured(output)):
             return f"{needs}. Add trials, so that it can be fitted and cross-validated, or use the method 'auto'."
         exact_rows = terms(encoding(trials.settings[is_exact]))
         if trials.censoring[:, output].any() and (len(exact_rows) <= rank or DesignMatrix(exact_rows).rank < rank):
@@ -134,9 +110,15 @@ class EquationMethod:
         """A factor's first category is the reference, and has no term. A square needs at least three levels."""
         numeric = np.flatnonzero(encoding.categories == NUMERIC).tolist()
         is_first = np.diff(encoding.factor_of, prepend=-1) != 0
-        pairs = [(column, _ONE) for column in range(len(is_first)) if column in numeric or not is_first[column]]
+        pairs = [(column, ONE) for column in range(len(is_first)) if column in numeric or not is_first[column]]
         if self.is_quadratic:
             squared = {column for column in numeric if len(np.unique(columns[:, column])) > 2}
             pairs += [(a, b) for a, b in combinations_with_replacement(numeric, 2) if a != b or a in squared]
         floors = np.where(self.is_power, log_floors(columns), -np.inf)
         return EquationTerms(np.array(pairs, np.int64).reshape(-1, 2), floors)
+
+
+def design_of(equation: EquationMethod, factors: Sequence[Factor], settings: np.ndarray) -> np.ndarray:
+    """The value of each of the equation's terms at each setting."""
+    encoding = fit_encoding(factors, settings)
+    return equation.terms(encoding, columns := encoding(settings))(columns)

@@ -15,12 +15,15 @@ from itertools import compress
 import numpy as np
 import polars as pl
 
+from cutwise.errors import CutwiseError
 from cutwise.io.tables import infer_type
 from cutwise.learn.network import search_name
-from cutwise.response.equations import Equation
-from cutwise.response.methods import METHODS, FitOptions, Surface, check_needs, fit_surface, unmet_need
+from cutwise.learn.validation import COVERAGE
+from cutwise.response.blocks import check_blocks, fit_trials
+from cutwise.response.equation_text import EquationText
+from cutwise.response.methods import METHODS, FitOptions, Surface, check_needs, unmet_need
 from cutwise.response.trials import PREDICTION_SUFFIXES, Cells, Factor, Trials
-from cutwise.response.validation import OutputValidation, ValidationScores, validate_output
+from cutwise.response.validation import OutputValidation, ValidationScores, far_off, validate_output
 from cutwise.runtime.parallel import parallel_map, single_threaded_blas
 from cutwise.units import join_header, split_header
 
@@ -56,16 +59,39 @@ class FittedResponse:
     @property
     def equations(self) -> dict[str, str | None]:
         """For each output, the model's own equation. For other methods, the best-fitting power law, or None."""
-        trials, equations = self.trials, dict.fromkeys(self.trials.output_names)
+        return {name: text and f"{name} = {text.natural()}" for name, text in self._equation_texts.items()}
+
+    @property
+    def coded_equations(self) -> dict[str, str | None]:
+        """The same equations, with each input measured from the centre of the trials."""
+        return {name: text and f"{name} = {text.coded()}" for name, text in self._equation_texts.items()}
+
+    @cached_property
+    def _equation_texts(self) -> dict[str, EquationText | None]:
+        trials, texts = self.trials, dict.fromkeys(self.trials.output_names)
         for output, (name, surface) in enumerate(zip(trials.output_names, self.surfaces, strict=True)):
             if not METHODS[self.method].is_equation:
                 if unmet_need("power", trials, output):
                     continue
                 surface = _fit_output(FitOptions("power"), trials, output)
-            assert isinstance(surface.predictor, Equation)
-            right_side = surface.predictor.text(surface.output_scale, surface.encoding, trials.factors)
-            equations[name] = f"{name} = {right_side}"
-        return equations
+            texts[name] = EquationText(surface, trials.factors, trials.distinct_settings(output))
+        return texts
+
+    @property
+    def far_off_results(self) -> dict[str, list[dict[str, float]]]:
+        """For each output, the results that lie far from their held-out prediction, as a typing error does."""
+        trials, found = self.trials, {}
+        for output, (name, result) in enumerate(zip(trials.output_names, self.validation, strict=True)):
+            rows, places = trials.measured(output), far_off(trials, output, result.held_out)
+            found[name] = [
+                {
+                    "row": int(trials.rows[row]),
+                    "value": float(trials.values[row, output]),
+                    "predicted": float(predicted),
+                }
+                for row, predicted in zip(rows[places], result.held_out[0, places], strict=True)
+            ]
+        return found
 
     @single_threaded_blas()
     def validated(self, options: FitOptions, *, jobs: int | None) -> "FittedResponse":
@@ -73,17 +99,21 @@ class FittedResponse:
         outputs = range(len(self.surfaces))
         return replace(self, validation=[validate_output(options, self.trials, k, jobs=jobs) for k in outputs])
 
-    def predict(self, settings: np.ndarray, *, with_interval: bool = False) -> np.ndarray:
+    def predict(self, settings: np.ndarray, *, with_interval: bool = False, level: float = COVERAGE) -> np.ndarray:
         """The predictions and, if asked for, the low and high ends of their intervals: (1 or 3, settings, outputs)."""
-        return np.stack([surface(settings, with_interval=with_interval) for surface in self.surfaces], axis=2)
+        return np.stack(
+            [surface(settings, with_interval=with_interval, level=level) for surface in self.surfaces], axis=2
+        )
 
-    def predict_table(self, cells: Cells) -> pl.DataFrame:
+    def predict_table(self, cells: Cells, *, level: float = COVERAGE) -> pl.DataFrame:
         """The table's own columns, then `Y_predicted`, `Y_low` and `Y_high` for each output, then `warning`."""
         settings = self.trials.settings_of(cells)
         added = [
             pl.Series(join_header(f"{name}_{suffix}", unit), values)
             for (name, unit), surface in zip(map(split_header, self.trials.outputs), self.surfaces, strict=True)
-            for suffix, values in zip(PREDICTION_SUFFIXES, surface(settings, with_interval=True), strict=True)
+            for suffix, values in zip(
+                PREDICTION_SUFFIXES, surface(settings, with_interval=True, level=level), strict=True
+            )
         ]
         added.append(pl.Series("warning", self._warnings(settings), pl.String))
         taken, given = {column.name for column in added}, []
@@ -142,15 +172,21 @@ class FittedResponse:
 def fit_response(trials: Trials, options: FitOptions, *, jobs: int | None) -> FittedResponse:
     """Check that the method suits every output, and fit each one. The result is not yet cross-validated."""
     check_needs(options.method, trials)
+    check_blocks(options.method, trials)
     surfaces = parallel_map("Fitting", partial(_fit_output, options, trials), range(len(trials.outputs)), jobs=jobs)
     return FittedResponse(trials, options.method, search_name(options.search), options.seed, surfaces, [])
 
 
 def _fit_output(options: FitOptions, trials: Trials, output: int) -> Surface:
-    rows = trials.measured(output)
-    return fit_surface(
-        options, trials.factors, trials.settings[rows], trials.values[rows, output], trials.censoring[rows, output]
-    )
+    return fit_trials(options, trials, output, trials.measured(output)).average
+
+
+def interval_level(level: float) -> float:
+    """The level of an interval as a share. It may be given as a share or in percent."""
+    share = level / 100 if level > 1 else level
+    if not 0.5 <= share <= 0.999 + 1e-12:
+        raise CutwiseError(f"The level of an interval must be from 0.5 to 0.999, or from 50 to 99.9%, not {level:g}.")
+    return share
 
 
 class _TrialRegion:

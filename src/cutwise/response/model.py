@@ -15,14 +15,16 @@ from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
 from cutwise.errors import CutwiseError
-from cutwise.io.columns import Texts
+from cutwise.io.columns import Texts, as_tuple
 from cutwise.io.tables import as_polars
 from cutwise.learn.estimators import RandomState, draw_seed
-from cutwise.response.fitted import FittedResponse, fit_response
+from cutwise.learn.validation import COVERAGE
+from cutwise.response.defined import predict_with_defined
+from cutwise.response.fitted import FittedResponse, fit_response, interval_level
 from cutwise.response.methods import FitOptions
 from cutwise.response.optimize import Optimum, optimize
-from cutwise.response.problem import OptimizationRequest
-from cutwise.response.trials import LARGEST, Cells, parse_trials, whole_table
+from cutwise.response.problem import OptimizationRequest, parse_definitions
+from cutwise.response.trials import LARGEST, Cells, parse_trials, stack_repeats, whole_table
 from cutwise.response.validation import ValidationScores
 
 
@@ -53,6 +55,10 @@ class ResponseModel(RegressorMixin, BaseEstimator):
         The cross-validated scores of each output, such as `rmse`, `baseline_rmse`, `r2` and `coverage`.
     equations_ : dict of str to str or None
         The equation of each output.
+    coded_equations_ : dict of str to str or None
+        The same equations in coded inputs, which run from -1 to 1.
+    far_off_results_ : dict of str to list of dict
+        For each output, the `row` (from 1), `value` and `predicted` value of each result that may be a typing error.
 
     References
     ----------
@@ -76,7 +82,7 @@ class ResponseModel(RegressorMixin, BaseEstimator):
     n_jobs: int | None = -1
     random_state: RandomState = 0
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, *, blocks: Any = None, as_repeats: bool = False) -> Self:
         """Fit a model of each output.
 
         Parameters
@@ -84,7 +90,12 @@ class ResponseModel(RegressorMixin, BaseEstimator):
         X : array, or pandas or polars data frame, of shape (trials, inputs)
             The settings of the trials. A header may give a unit, as in "vc [m/min]".
         y : array, series or data frame of shape (trials,) or (trials, outputs)
-            The measured outputs, with NaN where an output was not measured.
+            The measured outputs, with NaN where an output was not measured. Text such as ">30" or "<0.1" gives a
+            bound, as for a test that was stopped.
+        blocks : array or series of shape (trials,), optional
+            The block of each trial, such as its day or batch. The model predicts for the average block.
+        as_repeats : bool, default False
+            Whether the columns of y are repeated measurements of one output.
 
         Returns
         -------
@@ -116,8 +127,16 @@ class ResponseModel(RegressorMixin, BaseEstimator):
         labels = [self.categorical] if isinstance(self.categorical, str) else self.categorical
         by_position: dict[str | int, str] = dict(enumerate(inputs.columns))
         labels = [by_position.get(label, str(label)) for label in labels]
-        cells = whole_table(inputs.hstack(outputs), "the data")
-        trials = parse_trials(cells, inputs=inputs.columns, outputs=outputs.columns, categorical=labels, allows_censored=True)
+        table, block = inputs.hstack(outputs), None
+        if blocks is not None:
+            check_consistent_length(inputs, blocks)
+            block = "block" if "block" not in table.columns else "block of the trial"
+            table = table.hstack([_as_series(np.asarray(blocks).ravel()).alias(block)])
+        cells = whole_table(table, "the data")
+        trials = parse_trials(
+            cells, inputs=inputs.columns, outputs=outputs.columns, categorical=labels, block=block, allows_censored=True
+        )
+        trials, is_flat = (stack_repeats(trials), True) if as_repeats else (trials, is_flat)
         fitted = fit_response(trials, options, jobs=self.n_jobs)
         return self._adopt(fitted, options, has_names=_has_names(X), is_flat=is_flat)
 
@@ -153,14 +172,16 @@ class ResponseModel(RegressorMixin, BaseEstimator):
         """
         return self._predict(X, with_interval=False)[0]
 
-    def predict_interval(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Give the 90 % prediction interval of one new measurement, including its noise.
+    def predict_interval(self, X: Any, *, level: float = COVERAGE) -> tuple[np.ndarray, np.ndarray]:
+        """Give the prediction interval of one new measurement, including its noise.
 
         Parameters
         ----------
         X : array or data frame of shape (settings, inputs)
             The settings. If the model was fitted on a data frame, the columns of a data frame are found by name
             and converted by unit. Otherwise they must have the order and the units of the fit.
+        level : float, default 0.9
+            The share of new measurements that an interval should hold, from 0.5 to 0.999.
 
         Returns
         -------
@@ -176,10 +197,10 @@ class ResponseModel(RegressorMixin, BaseEstimator):
         >>> low.round(1), high.round(1)
         (array([6.6]), array([7.4]))
         """
-        _, low, high = self._predict(X, with_interval=True)
+        _, low, high = self._predict(X, with_interval=True, level=interval_level(level))
         return low, high
 
-    def predict_table(self, X: Any) -> pl.DataFrame:
+    def predict_table(self, X: Any, *, define: Texts = (), level: float = COVERAGE) -> pl.DataFrame:
         """Give the table of `cutwise response predict`.
 
         Parameters
@@ -187,6 +208,10 @@ class ResponseModel(RegressorMixin, BaseEstimator):
         X : array or data frame of shape (settings, inputs)
             The settings. If the model was fitted on a data frame, the columns of a data frame are found by name
             and converted by unit. Otherwise they must have the order and the units of the fit.
+        define : str or list of str
+            Named formulas, such as "cost=2+30/T". Each becomes a column, with an interval if it uses an output.
+        level : float, default 0.9
+            The share of new measurements that an interval should hold, from 0.5 to 0.999.
 
         Returns
         -------
@@ -202,7 +227,9 @@ class ResponseModel(RegressorMixin, BaseEstimator):
         >>> model.predict_table([[3.5], [9]])["warning"].to_list()
         ['', 'outside_training:x0']
         """
-        return self._require_fitted().predict_table(self._new_cells(X))
+        fitted = self._require_fitted()
+        defined, _ = parse_definitions(as_tuple(define), fitted.trials.factors, fitted.trials.outputs)
+        return predict_with_defined(fitted, self._new_cells(X), defined, interval_level(level))
 
     def optimize(
         self,
@@ -214,6 +241,7 @@ class ResponseModel(RegressorMixin, BaseEstimator):
         factors: Texts = (),
         fix: Texts = (),
         cautious: bool = True,
+        level: float = COVERAGE,
         seed: int = 0,
     ) -> Optimum:
         """Find the best settings, as `cutwise response optimize` does. Numbers are in the units of the trials.
@@ -227,11 +255,14 @@ class ResponseModel(RegressorMixin, BaseEstimator):
         define : str or list of str
             Named formulas for use in goals and limits, such as "MRR=vc*f*ap".
         factors : str or list of str
-            The range or the levels of an input, such as "vc=50:70" or "z=2,3,4". The default is the tried range.
+            The range, the steps or the levels of an input, such as "vc=50:70", "f=0.1:0.35:0.01" or "z=2,3,4". The
+            default is the tried range.
         fix : str or list of str
             Inputs that are held at one value, such as "ap=2".
         cautious : bool, default True
-            Whether each limit must hold at the worse end of the 90 % prediction interval.
+            Whether each limit must hold at the worse end of the prediction interval.
+        level : float, default 0.9
+            The share of new measurements that an interval should hold, from 0.5 to 0.999.
         seed : int, default 0
             The seed of the search.
 
@@ -251,7 +282,7 @@ class ResponseModel(RegressorMixin, BaseEstimator):
         3.5
         """
         request = OptimizationRequest(minimize, maximize, subject_to, define, factors, fix)
-        return optimize(self._require_fitted(), request, is_cautious=cautious, seed=seed)
+        return optimize(self._require_fitted(), request, is_cautious=cautious, seed=seed, level=interval_level(level))
 
     def validated(self) -> FittedResponse:
         """Cross-validate the model, unless that was done before, and return the record that a model file stores."""
@@ -269,6 +300,16 @@ class ResponseModel(RegressorMixin, BaseEstimator):
         """Each output's equation, by name. A method without one gives the best-fitting power law, or None."""
         return self._require_fitted().equations
 
+    @property
+    def coded_equations_(self) -> dict[str, str | None]:
+        """The equations of `equations_`, with each input measured from the centre of the trials."""
+        return self._require_fitted().coded_equations
+
+    @property
+    def far_off_results_(self) -> dict[str, list[dict[str, float]]]:
+        """For each output, the results that lie far from what the other trials predict."""
+        return self.validated().far_off_results
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = tags.input_tags.string = True
@@ -279,13 +320,13 @@ class ResponseModel(RegressorMixin, BaseEstimator):
             check_is_fitted(self, "fitted_")  # raises scikit-learn's own error; it is too slow to call every time
         return self.fitted_
 
-    def _predict(self, X: Any, *, with_interval: bool) -> np.ndarray:
+    def _predict(self, X: Any, *, with_interval: bool, level: float = COVERAGE) -> np.ndarray:
         trials = self._require_fitted().trials
         # An array of finite floats already holds settings. Any other X is parsed as a table.
         is_plain = type(X) is np.ndarray and X.dtype == np.float64 and X.size and X.shape[1:] == (len(trials.factors),)
         if not (is_plain and not any(factor.categories for factor in trials.factors) and np.abs(X).max() <= LARGEST):
             X = trials.settings_of(self._new_cells(X))
-        results = self.fitted_.predict(X, with_interval=with_interval)
+        results = self.fitted_.predict(X, with_interval=with_interval, level=level)
         return results[..., 0] if self.is_flat_ else results
 
     def _new_cells(self, X: Any) -> Cells:

@@ -17,6 +17,8 @@ import numpy as np
 import polars as pl
 
 from cutwise.errors import CutwiseError
+from cutwise.learn.validation import COVERAGE
+from cutwise.response.defined import predict_with_defined
 from cutwise.response.fitted import FittedResponse
 from cutwise.response.problem import (
     OptimizationProblem,
@@ -51,6 +53,7 @@ class PredictedProblem:
     fitted: FittedResponse
     problem: OptimizationProblem
     is_cautious: bool  # whether each limit must hold at the worse end of the prediction intervals
+    level: float = COVERAGE  # of those intervals
 
     @property
     def cautious_outputs(self) -> list[str]:
@@ -64,7 +67,9 @@ class PredictedProblem:
         """
         problem, values, limited, ends = self.problem, self.problem.inputs_at(settings), self.cautious_outputs, {}
         for header in problem.needed_outputs:
-            results = self.fitted.surfaces[problem.outputs.index(header)](settings, with_interval=header in limited)
+            results = self.fitted.surfaces[problem.outputs.index(header)](
+                settings, with_interval=header in limited, level=self.level
+            )
             values[header], low, high = results[0], results.min(axis=0), results.max(axis=0)
             ends[header] = low - margin * np.abs(low), high + margin * np.abs(high)
         scores = problem.scores(values, len(settings))
@@ -77,9 +82,7 @@ class PredictedProblem:
     def table(self, settings: np.ndarray) -> pl.DataFrame:
         """The inputs, the defined quantities, and the columns of `response predict`."""
         given = settings_table(self.problem.factors, settings)
-        predicted = dict(zip(self.problem.outputs, self.fitted.predict(settings)[0].T, strict=True))
-        defined = self.problem.defined_columns(self.problem.inputs_at(settings) | predicted, len(settings))
-        return self.fitted.predict_table(whole_table(given.hstack(defined), "the result"))
+        return predict_with_defined(self.fitted, whole_table(given, "the result"), self.problem.defined, self.level)
 
 
 @dataclass(frozen=True)
@@ -109,12 +112,14 @@ class Optimum:
 
 
 @single_threaded_blas()
-def optimize(fitted: FittedResponse, request: OptimizationRequest, *, is_cautious: bool, seed: int) -> Optimum:
+def optimize(
+    fitted: FittedResponse, request: OptimizationRequest, *, is_cautious: bool, seed: int, level: float = COVERAGE
+) -> Optimum:
     """Find the best settings. `ResponseModel.optimize` and `cutwise response optimize` both call this."""
     trials = fitted.trials
     problem = parse_problem(request, trials.factors, trials.outputs)
     space = parse_search_space(request, trials.factors, trials.settings)
-    predicted, goals = PredictedProblem(fitted, problem, is_cautious), len(problem.goals)
+    predicted, goals = PredictedProblem(fitted, problem, is_cautious, level), len(problem.goals)
     score = partial(predicted.scores, margin=_ROUNDING_MARGIN)
     starts = space.points_at(trials.settings[:: 1 + len(trials.rows) // _MOST_STARTS])
 

@@ -103,18 +103,7 @@ def parse_problem(
     check_limit(len(minimize + maximize), _MOST_GOALS, "goals", "The problem", "Turn some goals into limits.")
     check_limit(len(subject_to + define), _MOST_TEXTS, "limits and definitions", "The problem", "Use fewer.")
 
-    numeric = [factor.header for factor in factors if not factor.categories]
-    known = {header: column(header) for header in (*numeric, *outputs)}
-    taken = {"warning", "status", *(factor.name for factor in factors), *(split_header(name)[0] for name in outputs)}
-    taken |= {f"{split_header(header)[0]}_{part}" for header in outputs for part in PREDICTION_SUFFIXES}
-    defined = {}
-    for text in define:
-        header, _, formula = (part.strip() for part in text.partition("="))
-        if not (header and formula) or split_header(header)[0] in taken:
-            raise CutwiseError(f'{_quoted("--define", text)}: give an unused name and a formula, like "MRR=vc*f*ap".')
-        known[header] = defined[header] = parse_formula(formula, known, _quoted("--define", text))
-        taken.add(split_header(header)[0])
-
+    defined, known = parse_definitions(define, factors, outputs)
     goals = [
         Goal(text, parse_formula(text, known, _quoted(option, text)), sign)
         for option, sign, texts in (("--minimize", 1, minimize), ("--maximize", -1, maximize))
@@ -128,6 +117,25 @@ def parse_problem(
             check_limit(len(violation.uses & set(outputs)), _MOST_OUTPUTS_IN_A_LIMIT, "outputs", source, "Split it.")
             limits.append(Limit(text, violation))
     return OptimizationProblem(tuple(factors), tuple(outputs), defined, tuple(goals), tuple(limits))
+
+
+def parse_definitions(
+    define: Sequence[str], factors: Sequence[Factor], outputs: Sequence[str]
+) -> tuple[dict[str, Formula], dict[str, Formula]]:
+    """By header: the defined quantities, and everything that a later formula may use."""
+    check_limit(len(define), _MOST_TEXTS, "definitions", "The problem", "Use fewer.")
+    numeric = [factor.header for factor in factors if not factor.categories]
+    known = {header: column(header) for header in (*numeric, *outputs)}
+    taken = {"warning", "status", *(factor.name for factor in factors), *(split_header(name)[0] for name in outputs)}
+    taken |= {f"{split_header(header)[0]}_{part}" for header in outputs for part in PREDICTION_SUFFIXES}
+    defined = {}
+    for text in define:
+        header, _, formula = (part.strip() for part in text.partition("="))
+        if not (header and formula) or split_header(header)[0] in taken:
+            raise CutwiseError(f'{_quoted("--define", text)}: give an unused name and a formula, like "MRR=vc*f*ap".')
+        known[header] = defined[header] = parse_formula(formula, known, _quoted("--define", text))
+        taken.add(split_header(header)[0])
+    return defined, known
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ A setting has one number for each factor: its value, or the index of its categor
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -277,6 +277,23 @@ def parse_trials(
         unmeasured_rows=tuple(finished.rows[~is_measured].tolist()),
         block=block or None,
         blocks=describe_factor(kept, block, is_categorical=True).read(kept, block).astype(np.int64) if block else None,
+    )
+
+
+def stack_repeats(trials: Trials) -> Trials:
+    """The output columns as rows of one output, in the first column's unit."""
+    units = [split_header(header)[1] for header in trials.outputs]
+    if None in (scales := [unit_factor(unit, units[0]) for unit in units]):
+        raise CutwiseError(f"{trials.source}: {listing(trials.outputs)} have incompatible units. Omit --as-repeats.")
+    trial, column = np.nonzero(~np.isnan(trials.values))
+    return replace(
+        trials,
+        outputs=(join_header("/".join(trials.output_names), units[0]),),
+        rows=trials.rows[trial],
+        settings=trials.settings[trial],
+        values=(trials.values * np.array(scales))[trial, column, None],
+        censoring=trials.censoring[trial, column, None],
+        blocks=None if trials.blocks is None else trials.blocks[trial],
     )
 
 

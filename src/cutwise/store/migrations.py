@@ -42,6 +42,8 @@ def _response_from_version_1(fitted: dict[str, Any]) -> None:
     """Version 1 had no censored results and no blocks, always held out whole settings, and knew only 90 % intervals."""
     trials = fitted["trials"]
     trials |= {"censoring": np.zeros(trials["values"].shape, np.int64), "block": None, "blocks": None}
+    for result in fitted["validation"]:
+        result["figures"] |= {"held_out_by": "setting", "censored": 0}
     for surface, values in zip(fitted["surfaces"], trials["values"].T, strict=True):
         core, settings = surface["core"], trials["settings"][~np.isnan(values)]
         if "draws" in core:

@@ -87,7 +87,8 @@ _SCORES = record(
     ValidationScores,
     **dict.fromkeys(("rmse", "baseline_rmse", "coverage", "width"), float),
     **dict.fromkeys(("r2", "linear_rmse", "power_rmse"), float | None),
-    **dict.fromkeys(("rows", "settings", "folds"), int),
+    **dict.fromkeys(("rows", "settings", "folds", "censored"), int),
+    held_out_by=str,
     has_skill=bool,
 )
 _FITTED = record(
