@@ -42,10 +42,13 @@ def _response_from_version_1(fitted: dict[str, Any]) -> None:
     """Version 1 had no censored results and no blocks, always held out whole settings, and knew only 90 % intervals."""
     trials = fitted["trials"]
     trials |= {"censoring": np.zeros(trials["values"].shape, np.int64), "block": None, "blocks": None}
+    for result in fitted["validation"]:
+        result["figures"] |= {"held_out_by": "setting", "censored": 0}
     for surface, values in zip(fitted["surfaces"], trials["values"].T, strict=True):
         core, settings = surface["core"], trials["settings"][~np.isnan(values)]
         if "draws" in core:
             core["censored_rows"] = np.zeros(0, np.int64)
+            core["draws"] = np.insert(core["draws"], 6, 0.0, axis=1)  # the kernel had no term for the squares alone
         else:  # collinear terms leave more degrees of freedom, so an interval at another level is then a little off
             spare = len(settings) - len(core["slopes"]) if "slopes" in core else len(np.unique(settings, axis=0))
             core["spread"]["degrees_of_freedom"] = max(spare - 1, 1)
