@@ -1,6 +1,7 @@
-from itertools import combinations
+from itertools import combinations, combinations_with_replacement, product
 
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -110,10 +111,9 @@ def test_auto_chooses_and_says_why(factors, options, design, runs):
     assert plan.reason
 
 
-@pytest.mark.parametrize("options", [{"runs": 25}, {"design": "L25"}])
-def test_an_impossible_request_names_the_nearest_plans(options):
+def test_an_impossible_request_names_the_nearest_plans():
     with pytest.raises(cutwise.CutwiseError, match=r"L16.*L32"):
-        cutwise.plan_runs(listed(4, 4, 4, 4, 4), **options)
+        cutwise.plan_runs(listed(4, 4, 4, 4, 4), design="L25")
 
 
 @pytest.mark.parametrize(
@@ -131,3 +131,59 @@ def test_factors_as_people_type_them(text, span, numbers):
 def test_bad_factors_are_refused(text):
     with pytest.raises(cutwise.CutwiseError):
         cutwise.plan_runs([text, "B=1:2"])
+
+
+@pytest.mark.parametrize("design", ["auto", "L9", "L25", "lhs", "ccd", "bbd", "factorial", "optimal"])
+def test_every_kind_of_plan_keeps_to_the_steps(design):
+    table = cutwise.plan_runs(["f=0.1:0.35:0.01", "vc=100:252:5", "ap=1:4:0.3"], design=design).table
+    assert set(table["f"]) <= {k / 100 for k in range(10, 36)}
+    assert set(table["vc"]) <= set(range(100, 251, 5))
+    assert set(table["ap"]) <= {k / 10 for k in range(10, 41, 3)}
+    assert design == "lhs" or (table["vc"].min(), table["vc"].max()) == (100, 250)
+
+
+def test_a_range_of_few_steps_stays_balanced():
+    rows = settings(cutwise.plan_runs(["teeth=2:3:1", "f=0.1:0.4:0.1", "vc=100:200:1"], design="L16"))
+    assert is_balanced(rows.T)
+    assert [len(set(column)) for column in rows.T] == [2, 4, 4]
+
+
+def quadratic_determinant(x):
+    terms = np.column_stack([x**0, x, *(x[:, i] * x[:, j] for i in range(x.shape[1]) for j in range(i + 1))])
+    terms = terms[:, x.shape[1] - 1 :]
+    return np.linalg.det(terms.T @ terms)
+
+
+def test_an_optimal_plan_is_as_good_as_any_on_its_grid():
+    best = max(quadratic_determinant(np.array(x)) for x in combinations(product([-1, 0, 1], repeat=2), 7))
+    assert quadratic_determinant(settings(cutwise.plan_runs(ranges(2), design="optimal", runs=7))) == pytest.approx(
+        best
+    )
+
+
+def test_an_optimal_plan_for_main_effects_finds_the_orthogonal_array():
+    assert is_balanced(settings(cutwise.plan_runs(ranges(7), runs=12, terms="main")).T)
+
+
+@pytest.mark.parametrize("factors", [listed(4, 4, 4, 4, 4), ["A=0:1:0.1", "B=0:1:0.1", "tool=a,b,c"]])
+def test_a_run_count_that_no_array_has_gets_an_optimal_plan(factors):
+    plan = cutwise.plan_runs(factors, runs=23)
+    table = plan.table.with_columns(Y=np.random.default_rng(0).normal(size=23))
+    assert plan.design == "optimal"
+    assert cutwise.analyze_runs(table, inputs=plan.table.columns[1:], outputs="Y").outputs["Y"].of_values
+
+
+def test_too_few_runs_name_the_number_that_is_needed():
+    with pytest.raises(cutwise.CutwiseError, match="--runs 10"):
+        cutwise.plan_runs(ranges(3), runs=9, terms="quadratic")
+
+
+def test_an_extension_is_the_best_that_can_be_added():
+    corners = np.array(list(product([-1, 1], repeat=2)))
+    old = pl.DataFrame({"run": [1, 2, 3, 7], "x0 [mm]": corners[:, 0], "x1": corners[:, 1], "Y": ["1", "2", ">3", "4"]})
+    table = cutwise.plan_runs(["x0 [um]=-1000:1000", "x1=-1:1"], extend=old, runs=3).table
+    assert table[:4].rows() == old.rows()
+    assert (table["run"][4:].to_list(), table["Y"].null_count()) == ([8, 9, 10], 3)
+    others = combinations_with_replacement(product([-1, 0, 1], repeat=2), 3)
+    best = max(quadratic_determinant(np.vstack([corners, x])) for x in others)
+    assert quadratic_determinant(table.select("x0 [mm]", "x1").to_numpy()) == pytest.approx(best)

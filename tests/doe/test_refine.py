@@ -96,3 +96,9 @@ def test_the_command_goes_on_where_it_stopped(run, tmp_path):
     assert len(Path("calls").read_text().split()) == cutwise.read_table("results_refined.csv").height == 14
     assert Path("results.csv").read_bytes() == before
     assert "one objective" in run(*words, "--maximize", "side", "--budget", 1, code=2).err
+
+
+def test_it_keeps_to_the_steps():
+    refined = cutwise.refine_design(results(), beam, budget=6, factors=["b=1:4:0.25", "h=1:4:0.1"], **AIM)
+    assert refined.best.select("b", "h").row(0) == (1, 2.8)
+    assert set(refined.table["h"][9:]) <= {k / 10 for k in range(10, 41)}

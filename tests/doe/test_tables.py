@@ -43,6 +43,20 @@ def test_a_plan_with_typed_results_is_replaced_only_by_force(run):
     assert cutwise.read_table("plan.csv").columns == ["run", "a"]
 
 
+@pytest.mark.parametrize("edited", [pl.col("a").replace(3, 9), pl.col("run").reverse()])
+def test_a_hand_edited_plan_is_replaced_only_by_force(run, edited):
+    edit("plan.csv", edited)
+    assert_spared(run, (*PLAN, "-o", "plan.csv"), "plan.csv")
+    run(*PLAN, "-o", "plan.csv", "--force")
+
+
+@pytest.mark.parametrize("name", ["plan.csv", "plan.xlsx", "plan.parquet"])
+def test_an_unchanged_plan_is_replaced_by_another(run, name):
+    for high in (2, 3):
+        run("doe", "plan", "--factor", f"a=1:{high}", "--design", "factorial", "-o", name)
+    assert cutwise.read_table(name)["a"].max() == 3
+
+
 def test_notes_and_other_sheets_are_spared(run):
     Path("plan.csv").write_text("Measured on the old lathe\n" + Path("plan.csv").read_text())
     assert_spared(run, (*PLAN, "-o", "plan.csv"), "plan.csv")

@@ -4,21 +4,24 @@ The fields of `OutputAnalysis` and its parts are the keys of `cutwise doe analyz
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from cutwise.doe.anova import AnovaRow, Coefficient, LinearFit
 from cutwise.doe.best import StationaryPoint, best_setting, predict, stationary_point
-from cutwise.doe.selection import find_aliases, select_terms
+from cutwise.doe.selection import Selection, find_aliases, select_terms
 from cutwise.doe.tables import TableLike, as_cells
 from cutwise.doe.taguchi import MainEffects, SignalToNoise, StatedRatios, main_effects, signal_to_noise, stated_ratios
-from cutwise.doe.terms import BLOCK, Coding, pair_counts, separates_levels
+from cutwise.doe.terms import BLOCK, Coding, estimable, pair_counts, separates_levels
 from cutwise.errors import CutwiseError, listing
 from cutwise.io.columns import Texts, as_tuple
-from cutwise.response.trials import Cells, Trials, parse_trials
-from cutwise.units import join_header, split_header, unit_factor
+from cutwise.learn.scaling import LARGEST_LOG
+from cutwise.response.trials import Cells, Trials, parse_trials, stack_repeats
+from cutwise.response.validation import far_off
 
+_FEWEST_ERROR_DF = 3  # to judge one row by the others
+_MOST_CORRELATION = 0.3  # between the residuals of two rows that are both named as far off
 _SIGNS = {"smaller": -1, "larger": 1, "nominal": 0}  # by goal
 
 
@@ -55,6 +58,7 @@ class OutputAnalysis:
     of_values: MainEffects | None  # None if the plan cannot give each level an effect of its own
     of_ratios: MainEffects | None  # None also if some setting has no S/N ratio
     is_balanced: bool
+    is_block_removed: bool  # whether `ratios` are of the values less the effect of their block
     stated: StatedRatios | None
 
 
@@ -127,29 +131,24 @@ def analyze_runs(
     cells, goals = as_cells(table), [name.strip().lower() for name in as_tuple(goal)]
     blocks = (block,) if block and as_tuple(inputs) else ()
     trials = parse_trials(
-        cells, inputs=as_tuple(inputs) + blocks, outputs=as_tuple(outputs), categorical=as_tuple(categorical) + blocks
+        cells,
+        inputs=as_tuple(inputs) + blocks,
+        outputs=as_tuple(outputs),
+        categorical=as_tuple(categorical) + blocks,
+        allows_censored=True,
     )
-    readings = _stack_repeats(trials) if as_repeats else trials
+    for row, output in np.argwhere(trials.censoring)[:1]:
+        raise CutwiseError(
+            f"{trials.source}, data row {trials.rows[row]}, column '{trials.outputs[output]}': an analysis of variance "
+            "cannot use a result with > or <, such as that of a stopped test. Use `cutwise response fit`."
+        )
+    readings = stack_repeats(trials) if as_repeats else trials
     if not set(goals) <= set(_SIGNS) or len(goals) not in (1, len(readings.outputs)):
         raise CutwiseError(f"--goal '{','.join(goals)[:80]}': give one of {listing(_SIGNS)}, or one for each output.")
     results, fits = {}, {}
     for k, name in enumerate(readings.output_names):
         results[name], fits[name] = _analyze(cells, readings, k, goals[k % len(goals)], as_tuple(terms), bool(blocks))
     return Analysis(trials, results, fits)
-
-
-def _stack_repeats(trials: Trials) -> Trials:
-    """The output columns as rows of one output, in the first column's unit."""
-    units = [split_header(header)[1] for header in trials.outputs]
-    if None in (scales := [unit_factor(unit, units[0]) for unit in units]):
-        raise CutwiseError(f"{trials.source}: {listing(trials.outputs)} have incompatible units. Omit --as-repeats.")
-    return replace(
-        trials,
-        outputs=(join_header("/".join(trials.output_names), units[0]),),
-        rows=np.repeat(trials.rows, len(units)),
-        settings=np.repeat(trials.settings, len(units), axis=0),
-        values=(trials.values * np.array(scales)).reshape(-1, 1),
-    )
 
 
 def _analyze(
@@ -210,7 +209,7 @@ def _analyze(
         residuals=[
             *map(Residual, rows.tolist(), values.tolist(), (values - fit.residuals).tolist(), fit.residuals.tolist())
         ],
-        far_off=[],
+        far_off=_far_off_rows(trials, output, coding, selection),
         best=named(best),
         best_from=best_from,
         best_predicted=expected,
@@ -219,9 +218,29 @@ def _analyze(
         of_values=main_effects(coding, settings, values) if has_levels else None,
         of_ratios=main_effects(unblocked, tried, scores) if has_levels and has_ratios else None,
         is_balanced=has_levels and _is_balanced(settings),
+        is_block_removed=comparable is not fit.values,
         stated=stated_ratios(cells, trials.output_names[output], ratios),
     )
     return result, selection.full
+
+
+def _far_off_rows(trials: Trials, output: int, coding: Coding, selection: Selection) -> list[Residual]:
+    """Each row is predicted from the others: by the model or, if that leaves too little error, by straight lines."""
+    fit, rows = selection.full, trials.rows[trials.measured(output)]
+    own, terms = (fit.coding, fit.terms) if fit.error_df >= _FEWEST_ERROR_DF else (coding, coding.main_effects)
+    is_positive = fit.values.min() > 0
+    scaled = np.log(fit.values) if is_positive else fit.values  # a slip of the decimal point is a factor
+    judge = LinearFit(own, estimable(own, terms, np.unique(fit.settings, axis=0)), fit.settings, scaled)
+    if judge.error_df < _FEWEST_ERROR_DF:
+        return []
+    held_out = np.exp(judge.held_out().clip(-LARGEST_LOG, LARGEST_LOG)) if is_positive else judge.held_out()
+    # One wrong row also spoils the predictions that lean on it, so the row that is farthest from the rest goes first.
+    places, spare = list[int](), 1 - judge.leverages
+    for k in sorted(far_off(trials, output, held_out).tolist(), key=lambda k: -abs(scaled[k] - np.median(scaled))):
+        if (np.abs(judge.basis[places] @ judge.basis[k]) < _MOST_CORRELATION * np.sqrt(spare[places] * spare[k])).all():
+            places.append(k)
+    found = ((int(rows[k]), float(fit.values[k]), float(held_out[0, k])) for k in places)
+    return [Residual(row, value, fitted, value - fitted) for row, value, fitted in found]
 
 
 def _without_uneven_blocks(fit: LinearFit, setting_of: np.ndarray) -> np.ndarray:

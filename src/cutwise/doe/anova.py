@@ -13,9 +13,10 @@ from itertools import product
 from math import prod
 
 import numpy as np
-from scipy.special import fdtrc
+from scipy.special import fdtrc, stdtrit
 
 from cutwise.doe.terms import CONSTANT, Coding, Term, product_name
+from cutwise.learn.validation import COVERAGE
 
 SIGNIFICANCE_LEVEL = 0.05
 _ROUNDING = 1e-20  # a sum of squares below this share of the total is none
@@ -97,6 +98,13 @@ class LinearFit:
     @property
     def leverages(self) -> np.ndarray:
         return (self.basis**2).sum(axis=1)
+
+    def held_out(self) -> np.ndarray:
+        """What the other rows predict for each row, and the ends of that interval; NaN if they cannot: (3, rows)."""
+        spare = np.where(self.leverages > _FULL_LEVERAGE, np.nan, 1 - self.leverages)
+        errors, df = self.residuals / spare, self.error_df - 1
+        variances = np.maximum(self.error.sum_of_squares - errors * self.residuals, 0) / df / spare
+        return self.values - errors + np.outer([0, -1, 1], stdtrit(df, (1 + COVERAGE) / 2) * np.sqrt(variances))
 
     def r2(self) -> tuple[float | None, float | None, float | None]:
         """R2, adjusted R2, and predicted R2, which is from the errors when each run in turn is left out (PRESS)."""

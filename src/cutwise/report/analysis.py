@@ -136,6 +136,8 @@ def _remarks(output: OutputAnalysis) -> list[str]:
     sentences = []
     if output.left_out:
         sentences.append(f"The plan cannot separate these terms, so they were left out: {listing(output.left_out)}.")
+    if output.is_block_removed:
+        sentences.append("The blocks hold different settings, so their effect is taken out of each setting's mean.")
     if rows := [ratio.rows[0] for ratio in output.ratios if ratio.sn_db is None]:
         cause = "equal repeats or a mean of 0" if output.goal == "nominal" else "a value of 0 or less"
         sentences.append(f"A setting with {cause} has no signal-to-noise ratio (data row {listing(rows)}).")

@@ -1,0 +1,198 @@
+"""The analysis of variance, against statsmodels and published tables."""
+
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from statsmodels.formula.api import ols
+from statsmodels.stats.anova import anova_lm
+
+import cutwise
+
+
+def analysis(table, outputs="Y", **options):
+    inputs = options.pop("inputs", [name for name in table.columns if name in "ABCDEFG"])
+    return next(iter(cutwise.analyze_runs(table, inputs=inputs, outputs=outputs, **options).outputs.values()))
+
+
+def by_source(result):
+    return {row.source: row for row in result.anova}
+
+
+def grid(*levels, repeats=1):
+    return pl.DataFrame(list(product(*levels)) * repeats, list("ABCDEFG"[: len(levels)]), orient="row")
+
+
+def planned(factors, design, **options):
+    return cutwise.plan_runs([f"{name}=10:20" for name in "ABCDEFG"[:factors]], design=design, **options).table
+
+
+def with_result(table, formula, noise=0.3):
+    a, b, c = map(pl.col, "ABC")
+    return table.with_columns(
+        Y=formula(a, b, c) + noise * pl.Series(np.random.default_rng(1).normal(size=table.height))
+    )
+
+
+def oracle(table, formula):
+    return ols(f"Y ~ {formula}", pd.DataFrame(table.to_dict(as_series=False))).fit()
+
+
+def assert_same_anova(result, fit):
+    rows = [row for row in result.anova if row.source not in ("lack of fit", "pure error", "total")]
+    expected = anova_lm(fit, typ=3).iloc[1:].sort_values("sum_sq")[["sum_sq", "df", "F", "PR(>F)"]].to_numpy()
+    own = sorted((row.sum_of_squares, row.degrees_of_freedom, row.f, row.p) for row in rows)
+    np.testing.assert_allclose(np.array(own, float), expected, rtol=1e-6, atol=1e-12)
+    press = np.sum(fit.get_influence().resid_press ** 2)
+    expected_r2 = fit.rsquared, fit.rsquared_adj, 1 - press / fit.centered_tss
+    assert (result.r2, result.r2_adjusted, result.r2_predicted) == pytest.approx(expected_r2)
+
+
+@pytest.mark.parametrize(
+    ("terms", "formula"),
+    [
+        ("auto", "C(A, Sum) * C(B, Sum)"),
+        ("interactions", "C(A, Sum) * C(B, Sum)"),
+        ("b, a*B,A", "C(A, Sum) * C(B, Sum)"),
+        ("main", "C(A, Sum) + C(B, Sum)"),
+        ("B", "C(B, Sum)"),
+    ],
+)
+def test_a_factorial_with_missing_runs_agrees_with_statsmodels(terms, formula):
+    table = with_result(grid(["x", "y", "z"], [15, 70, 125], repeats=3)[2:], lambda a, b, _: b / 50 * (a == "x"))
+    assert_same_anova(analysis(table, terms=terms), oracle(table, formula))
+
+
+@pytest.mark.parametrize(("design", "terms"), [("ccd", "auto"), ("bbd", "auto"), ("lhs", "quadratic")])
+def test_a_quadratic_agrees_with_statsmodels(design, terms):
+    table = planned(3, design, runs=20 if design == "lhs" else None)
+    table = with_result(table, lambda a, b, c: a * b / 20 - (c - 14) ** 2 / 9)
+    formula = "(A + B + C)**2 + I(A**2) + I(B**2) + I(C**2)"
+    x = pl.col("A", "B", "C")
+    coded = oracle(table.with_columns((x * 2 - x.min() - x.max()) / (x.max() - x.min())), formula)
+    result = analysis(table, terms=terms)
+    assert_same_anova(result, coded)
+    for own, fit in ((result.coefficients, coded), (result.uncoded_coefficients, oracle(table, formula))):
+        expected = sorted(zip(fit.params, fit.bse, fit.pvalues, strict=True))
+        np.testing.assert_allclose(sorted((c.coefficient, c.standard_error, c.p) for c in own), expected, rtol=1e-6)
+
+
+def test_lack_of_fit_is_the_comparison_with_a_mean_for_each_setting():
+    table = with_result(planned(2, "ccd"), lambda a, b, _: a * b / 50)
+    lack = by_source(analysis(table, terms="main"))["lack of fit"]
+    means = oracle(table.with_columns(cell=pl.format("{} {}", "A", "B")), "cell")
+    assert (lack.f, lack.p, lack.degrees_of_freedom) == pytest.approx(means.compare_f_test(oracle(table, "A + B")))
+
+
+def test_complete_blocks_agree_with_statsmodels():
+    table = grid([1, 2], [1, 2, 3], repeats=3).with_columns(day=pl.int_range(18) // 6)
+    table = with_result(table, lambda a, b, _: a * b + pl.col("day"))
+    assert_same_anova(analysis(table, block="day"), oracle(table, "C(day, Sum) + C(A, Sum) * C(B, Sum)"))
+
+
+def test_montgomerys_tool_life(data):
+    table = cutwise.read_table(data / "tables/textbook/tool_life_2x2x2.csv")
+    result = analysis(table, ["I", "II", "III"], as_repeats=True, goal="larger")
+    published = [0.67, 770.67, 280.17, 16.67, 468.17, 48.17, 28.17, 482.67, 2095.33]
+    assert [row.sum_of_squares for row in result.anova] == pytest.approx(published, abs=0.005)
+    assert [2 * own.coefficient for own in result.coefficients[1:4]] == pytest.approx([0.33, 11.33, 6.83], abs=0.005)
+    assert result.best == {"A": "-", "B": "+", "C": "+"}
+
+
+def test_the_reaction_in_two_blocks(data):
+    table = cutwise.read_table(data / "tables/textbook/reaction_ccd_blocks.csv")
+    result = analysis(table, "Yield", inputs=["Time", "Temp"], block="Block", goal="larger")
+    published = [0.9325, 0.5777, -1.3086, -0.9334, 0.125]
+    assert [own.coefficient for own in result.coefficients[2:]] == pytest.approx(published, abs=1e-4)
+    assert by_source(result)["lack of fit"].p == pytest.approx(0.6851, abs=1e-4)
+    assert result.stationary_point.setting == pytest.approx({"Time": 86.86, "Temp": 176.67}, abs=0.005)
+    assert result.best == pytest.approx(result.stationary_point.setting, abs=0.05)
+
+
+def test_nists_composite_plan(data):
+    rows = np.loadtxt(data / "tables/textbook/nist_cvd_ccd.txt", skiprows=2)
+    table = pl.DataFrame(rows[:, 1:5], ["A", "B", "Uniformity", "Stress"], orient="row")
+    uniformity, stress = analysis(table, "Uniformity", terms="A,B,A*B"), analysis(table, "Stress", terms="A,B,A^2")
+    assert (uniformity.r2, uniformity.r2_adjusted) == pytest.approx((0.8707, 0.8153), abs=2e-4)
+    assert (stress.r2, stress.r2_adjusted) == pytest.approx((0.9873, 0.9818), abs=2e-4)
+
+
+@pytest.mark.parametrize("terms", ["auto", "main", "interactions"])
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_an_interaction_does_not_hide_the_best_setting(terms, repeats):
+    table = grid(["x", "y"], [150, 250], repeats=repeats).with_columns(
+        Y=pl.Series([40, 20, 25, 38, 41, 21, 26, 39][: 4 * repeats])
+    )
+    assert analysis(table, goal="larger", terms=terms).best == {"A": "x", "B": 150}
+
+
+def test_nor_in_three_levels_without_repeats():
+    table = grid([1, 2, 3], [1, 2, 3]).with_columns(Y=pl.Series([50, 20, 10, 22, 30, 31, 28, 36, 27]))
+    assert analysis(table, goal="larger").best == {"A": 1, "B": 1}
+
+
+def test_an_array_still_recommends_a_setting_that_it_did_not_try():
+    table = with_result(planned(4, "L9"), lambda a, b, c: 3 * a + 2 * b + c + pl.col("D") / 5, noise=0.01)
+    result = analysis(table)
+    assert result.best == dict.fromkeys("ABCD", 10)
+    assert [row.source for row in result.pooled] == ["D"]
+    assert_same_anova(result, oracle(table.rename({"C": "c"}), "C(A, Sum) + C(B, Sum) + C(c, Sum)"))
+    assert analysis(table, terms="main").anova[0].p is None
+
+
+@pytest.mark.parametrize("step", ["", ":2"])
+def test_centre_runs_test_the_curvature(step):
+    corners = cutwise.plan_runs([f"{name}=10:20{step}" for name in "ABC"], design="factorial").table.drop("run")
+    table = pl.concat([corners, grid(*[[16 if step else 15]] * 3, repeats=4)])
+    table = with_result(table, lambda a, b, _: 9 - (a - 15) ** 2 / 9 + b / 10)
+    result, y = analysis(table, goal="larger"), table["Y"]
+    assert by_source(result)["curvature"].is_significant
+    assert step or by_source(result)["curvature"].sum_of_squares == pytest.approx(
+        8 * 4 / 12 * (y[:8].mean() - y[8:].mean()) ** 2
+    )
+    assert set(result.best.values()) == {16 if step else 15}
+
+
+def test_the_aliases_of_a_half_fraction():
+    table = with_result(
+        grid(*[[-1, 1]] * 3, repeats=2).with_columns(D=pl.col("A") * pl.col("B") * pl.col("C")),
+        lambda a, b, _: 9 + a * b,
+    )
+    result = analysis(table, terms="interactions")
+    assert (result.aliases["A"], result.aliases["A*B"]) == (["B*C*D"], ["C*D"])
+    assert result.left_out == ["B*C", "B*D", "C*D"]
+    assert result.best in [ratio.setting for ratio in result.ratios]
+
+
+@pytest.mark.parametrize(("goal", "best"), [("smaller", 1), ("larger", 3)])
+def test_results_of_zero_or_less_have_an_analysis_but_no_ratio(goal, best):
+    result = analysis(pl.DataFrame({"A": [1, 2, 3] * 2, "Y": [-400, 0, 90, -380, 0, 80]}), goal=goal)
+    assert (result.best, result.of_ratios) == ({"A": best}, None)
+    assert [ratio.sn_db is None for ratio in result.ratios] == [True, True, False]
+
+
+@pytest.mark.parametrize(("design", "repeats"), [("L9", 1), ("L9", 2), ("L27", 1), ("ccd", 1), ("factorial", 2)])
+@pytest.mark.parametrize("slip", [1, 10, 0.1])
+def test_a_slip_of_the_decimal_point_is_named(design, repeats, slip):
+    table = with_result(planned(3, design, repeats=repeats), lambda a, b, c: (2 * a + b + c) / 15, noise=0.1)
+    table[4, "Y"] *= slip
+    assert [own.row for own in analysis(table).far_off] == [5] * (slip != 1)
+
+
+@pytest.mark.parametrize("terms", ["A,X", "A^2,B^2", "A*", "main,A", "curvature", "A,A^2"])
+def test_terms_that_have_no_meaning_are_refused(terms):
+    with pytest.raises(cutwise.CutwiseError):
+        analysis(with_result(grid([1, 2], ["x", "y"], repeats=2), lambda a, *_: a), terms=terms)
+
+
+def test_the_command(run):
+    table = with_result(planned(2, "ccd", repeats=2), lambda a, b, _: a * b / 50 - 4)
+    table.with_columns(day=pl.col("run") % 2).write_csv("t.csv")
+    words = "doe", "analyze", "t.csv", "--inputs", "A,B", "--outputs", "Y", "--block", "day", "--terms", "A,B,A*B"
+    anova = run(*words, "--json", "-o", "means.xlsx", "--report", "page.html")["outputs"]["Y"]["anova"]
+    assert [row["source"] for row in anova] == ["day", "A", "B", "A*B", "error", "lack of fit", "pure error", "total"]
+    assert {"degrees_of_freedom", "sum_of_squares", "mean_square", "f", "p"} < set(anova[0])
+    assert "Interactions in Y" in Path("page.html").read_text("utf-8")
