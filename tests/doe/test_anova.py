@@ -1,5 +1,7 @@
 """The analysis of variance, against statsmodels and published tables."""
 
+import contextlib
+import json
 from itertools import product
 from pathlib import Path
 
@@ -7,10 +9,14 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from statsmodels.formula.api import ols
 from statsmodels.stats.anova import anova_lm
 
 import cutwise
+from cutwise.report.analysis import analysis_document
+from cutwise.report.analysis_page import analysis_page
 
 
 def analysis(table, outputs="Y", **options):
@@ -114,10 +120,14 @@ def test_the_reaction_in_two_blocks(data):
 
 def test_nists_composite_plan(data):
     rows = np.loadtxt(data / "tables/textbook/nist_cvd_ccd.txt", skiprows=2)
-    table = pl.DataFrame(rows[:, 1:5], ["A", "B", "Uniformity", "Stress"], orient="row")
+    table = pl.DataFrame(rows[:, 3:], ["Uniformity", "Stress", "A", "B"], orient="row")
     uniformity, stress = analysis(table, "Uniformity", terms="A,B,A*B"), analysis(table, "Stress", terms="A,B,A^2")
-    assert (uniformity.r2, uniformity.r2_adjusted) == pytest.approx((0.8707, 0.8153), abs=2e-4)
-    assert (stress.r2, stress.r2_adjusted) == pytest.approx((0.9873, 0.9818), abs=2e-4)
+    assert (uniformity.r2, uniformity.r2_adjusted) == pytest.approx((0.8703, 0.8148), abs=1e-4)
+    assert (stress.r2, stress.r2_adjusted) == pytest.approx((0.9848, 0.9783), abs=1e-4)
+    assert by_source(uniformity)["lack of fit"].p == pytest.approx(0.7588, abs=1e-4)
+    published = [(7.73410, 0.03715), (0.73593, 0.04407), (0.49686, 0.04407), (-0.49426, 0.07094)]
+    own = [(row.coefficient, row.standard_error) for row in stress.uncoded_coefficients]
+    np.testing.assert_allclose(own, published, atol=1e-5)
 
 
 @pytest.mark.parametrize("terms", ["auto", "main", "interactions"])
@@ -196,3 +206,37 @@ def test_the_command(run):
     assert [row["source"] for row in anova] == ["day", "A", "B", "A*B", "error", "lack of fit", "pure error", "total"]
     assert {"degrees_of_freedom", "sum_of_squares", "mean_square", "f", "p"} < set(anova[0])
     assert "Interactions in Y" in Path("page.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("factors", [4, 5, 7])
+def test_a_two_level_array_without_interactions_gets_the_best_level_of_each_factor(factors):
+    table = with_result(
+        planned(factors, "L8"), lambda a, *_: pl.sum_horizontal(pl.exclude("run")) - 2 * a + 50, noise=1
+    )
+    assert analysis(table).best == dict.fromkeys("ABCDEFG"[:factors], 10) | {"A": 20}
+
+
+def test_a_half_fraction_without_repeats_keeps_its_large_interactions():
+    table = grid(*[[-1, 1]] * 3).with_columns(D=pl.col("A") * pl.col("B") * pl.col("C"))
+    result = analysis(with_result(table, lambda a, _, c: 70 + 9 * a + 7 * c + 8 * pl.col("D") - 9 * a * c))
+    assert by_source(result)["A*C"].is_significant
+    assert result.aliases["A*C"] == ["B*D"]
+
+
+@given(
+    st.lists(st.tuples(*[st.integers(0, top) for top in (4, 2, 1, 1)], st.integers(-1, 6)), min_size=2, max_size=30),
+    st.sampled_from(["auto", "main", "interactions", "quadratic", "A,A*B", "B^2,C"]),
+    st.sampled_from(["smaller", "larger", "nominal"]),
+    st.sampled_from([None, "day"]),
+    st.sampled_from(["A", "AB", "BC", "ABC"]),
+)
+def test_any_table_gets_an_analysis_or_a_message(rows, terms, goal, block, inputs):
+    table = pl.DataFrame(rows, ["A", "B", "C", "day", "Y"], orient="row").with_columns(C=pl.format("tool {}", "C"))
+    with contextlib.suppress(cutwise.CutwiseError):
+        made = cutwise.analyze_runs(table, inputs=list(inputs), outputs="Y", terms=terms, goal=goal, block=block)
+        (result,) = json.loads(json.dumps(analysis_document(made), allow_nan=False))["outputs"].values()
+        df = [
+            row["degrees_of_freedom"] for row in result["anova"] if row["source"] not in ("lack of fit", "pure error")
+        ]
+        assert sum(df[:-1]) == df[-1] == len(rows) - 1
+        assert analysis_page(made)

@@ -169,7 +169,7 @@ def test_an_optimal_plan_for_main_effects_finds_the_orthogonal_array():
 def test_a_run_count_that_no_array_has_gets_an_optimal_plan(factors):
     plan = cutwise.plan_runs(factors, runs=23)
     table = plan.table.with_columns(Y=np.random.default_rng(0).normal(size=23))
-    assert plan.design == "optimal"
+    assert plan.design == "D-optimal"
     assert cutwise.analyze_runs(table, inputs=plan.table.columns[1:], outputs="Y").outputs["Y"].of_values
 
 

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from cutwise.doe.anova import LinearFit
-from cutwise.doe.selection import Selection
+from cutwise.doe.selection import Selection, rivals_main_effects
 from cutwise.doe.terms import BLOCK, CURVATURE, Coding, Term, estimable, is_within
 from cutwise.response.problem import values_between
 
@@ -50,18 +50,28 @@ def best_setting(
     coding = Coding(fit.coding.factors[: tried.shape[1]], has_block=False)
     if lacks_fit(fit):
         return measured, "measured"
-    if coding.squares and sign:
-        return _highest(full, sign, full.settings)[: tried.shape[1]], "surface"
 
     def matters(term: Term) -> bool:
-        row = fit.row(term)
-        return bool(row.sum_of_squares) and (row.is_significant or row.p is None or bool(selection.pooled) or not sign)
+        if not (row := full.row(term)).sum_of_squares:
+            return False
+        is_clear = row.is_significant if row.p is not None else bool(full.error_df) or rivals_main_effects(full, term)
+        return is_clear or not sign  # the scatter may depend on an interaction that leaves the mean alone
 
     joint = [term for term in fit.terms if (len(term) > 1 or term == CURVATURE) and matters(term)]
+    # At settings that were not tried, an interaction and its alias would disagree.
+    is_aliased = any(len(alias) <= len(term) for term in joint for alias in aliases.get(term, ()))
+    if coding.squares and sign:
+        if is_aliased:
+            return tried[(sign * predict(fit, tried)).argmax()], "interactions"
+        point = stationary_point(fit)
+        if point and point.is_inside and point.kind == ("maximum" if sign > 0 else "minimum"):
+            return np.array(list(point.setting.values())), "surface"
+        return _highest(full, sign, full.settings)[: tried.shape[1]], "surface"
+
     within = [term for term in fit.terms if any(is_within(term, other) for other in joint)]
     model = LinearFit(coding, estimable(coding, coding.main_effects + within + joint, tried), tried, scores)
-    if any(len(alias) <= len(term) for term in joint for alias in aliases.get(term, ())):
-        return tried[predict(model, tried).argmax()], "interactions"  # elsewhere, the aliases would disagree
+    if is_aliased:
+        return tried[predict(model, tried).argmax()], "interactions"
     setting = _highest(model, 1, tried)
     # Without repeats, an interaction that the model lacks shows only in a setting that did better than this one.
     own = scores[(tried == setting).all(axis=1)]

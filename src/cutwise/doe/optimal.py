@@ -59,7 +59,7 @@ def _choose_model(coding: Coding, terms: Texts, earlier: np.ndarray, runs: int) 
     models = {
         "main": [(coding, main, "the main effects")],
         "interactions": [(coding, main + pairs, "the main effects and the interactions of two factors")],
-        "quadratic": [(smooth, main + smooth.squares + pairs, "a full quadratic model")],
+        "quadratic": [(smooth, main + smooth.squares + pairs, "every term of a quadratic")],
     }
     if kind is None:
         models["listed"] = [(smooth, parse_terms(texts, smooth), "the terms that you listed")]
@@ -67,7 +67,11 @@ def _choose_model(coding: Coding, terms: Texts, earlier: np.ndarray, runs: int) 
         curved = "the main effects" + " with their squares" * bool(coding.squares)
         whole = coding, main + coding.squares + pairs, f"{curved}, and the interactions of two factors"
         models[kind] = [whole] * (bool(pairs) and _size(*whole[:2]) <= _MOST_CHOSEN_COEFFICIENTS)
-        models[kind] += [(coding, main + coding.squares, curved), *models["main"], (smooth, main, "straight lines")]
+        models[kind] += [
+            (coding, main + coding.squares, curved),
+            *models["main"],
+            (smooth, main, "a straight line for each factor"),
+        ]
     for own, model, words in models[kind or "listed"]:
         needed = _size(own, model) - (np.linalg.matrix_rank(own.matrix(model, earlier)) if len(earlier) else 0)
         if needed <= runs:

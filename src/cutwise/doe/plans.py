@@ -37,7 +37,7 @@ _DESCRIPTIONS = {
     "bbd": "In a Box-Behnken design, no run has every factor at an extreme.",
     "factorial": "A full factorial design tries every combination of the levels.",
     "lhs": "A Latin hypercube divides each range into as many parts as there are runs, and tries each part once.",
-    "optimal": "A D-optimal design estimates the coefficients of its model as exactly as its number of runs allows.",
+    "D-optimal": "A D-optimal design estimates the coefficients of its model as exactly as its runs allow.",
     "array": "In an orthogonal array, each pair of levels of any two factors is tried equally often.",
 }
 
@@ -251,7 +251,7 @@ def _optimal_design(
     settings, model = optimal_runs(Coding(tuple(coded), has_block=False), candidates, known, runs, terms, seed)
     numbers = np.column_stack([np.searchsorted(values, x) for values, x in zip(candidates, settings.T, strict=True)])
     added = f"Runs added to those of {earlier.source}: {runs}. " if earlier else ""
-    return _CodedDesign("optimal", numbers, counts), f"{added}The runs are chosen to estimate {model}."
+    return _CodedDesign("D-optimal", numbers, counts), f"{added}The model has {model}."
 
 
 def _column_for(cells: Cells, header: str) -> str:

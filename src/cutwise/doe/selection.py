@@ -87,8 +87,16 @@ def _supported_fit(main: LinearFit, optional: list[Term], distinct: np.ndarray) 
     # In a regular fraction, an interaction is either independent of the other terms or the same as one of them.
     products = np.abs(_correlations(whole, [term for term in main.terms + optional if term != CURVATURE]))
     if all(coding.width(term) == 1 for term in optional) and np.allclose(products, products.round()):
-        return whole
+        added = [term for term in whole.terms if term not in main.terms]
+        if whole.error_df or any(rivals_main_effects(whole, term) for term in added):
+            return whole
     return whole if is_repeated_factorial else _add_significant(main, optional, distinct)
+
+
+def rivals_main_effects(fit: LinearFit, term: Term) -> bool:
+    """Whether a term is as large as the median main effect. With no error to test against, that makes it count."""
+    main_effects = [fit.row((k,)).mean_square or 0 for k in fit.coding.inputs if (k,) in fit.terms]
+    return (fit.row(term).mean_square or 0) >= np.median(main_effects or [0]).item()
 
 
 def _add_significant(fit: LinearFit, candidates: list[Term], distinct: np.ndarray) -> LinearFit:

@@ -22,7 +22,7 @@ CURVATURE: Term = (-2,)  # marks the centre runs of a two-level plan, which cann
 
 _MODELS = ("auto", "main", "interactions", "quadratic")
 MOST_LEVELS = 500  # of all factors together
-_LOW_WORDS = ("-", "\u2212", "low", "lo", "off", "no")  # the level that is coded -1
+_LOW_WORDS = ("-", "\u2212", "low", "lo")  # the level that is coded -1
 _MOST_MISSING = 0.25  # the share of an array's runs that may be missing
 _MOST_UNREPEATED_LEVELS = 6
 _SYMMETRY_TOLERANCE = 0.02  # in coded units, since typed settings are rounded
@@ -32,7 +32,7 @@ _COLLINEAR = 1e-7
 @dataclass(frozen=True)
 class CodedFactor:
     factor: Factor
-    levels: np.ndarray  # the values that were tried, in order
+    levels: np.ndarray  # the values that were tried, from low to high
     is_quantity: bool
 
     @cached_property
@@ -52,7 +52,7 @@ class CodedFactor:
     def columns(self, values: np.ndarray) -> np.ndarray:
         if self.is_quantity:
             return (values[:, None] - self.centre) / self.half_range
-        return self._contrasts[np.searchsorted(self.levels, values)]
+        return self._contrasts[(values[:, None] == self.levels).argmax(axis=1)]
 
     @property
     def column_names(self) -> list[str]:
@@ -65,7 +65,7 @@ class CodedFactor:
     def _contrasts(self) -> np.ndarray:
         """A row for each level. The last level is minus the sum of the others, but of two, the high one is +1."""
         count = len(self.levels)
-        if count == 2 and str(self.label(self.levels[1])).lower() not in _LOW_WORDS:
+        if count == 2:
             return np.array([[-1.0], [1.0]])
         return np.vstack([np.eye(count - 1), -np.ones(count - 1)])
 
@@ -81,7 +81,9 @@ class Coding:
     def of(cls, factors: Sequence[Factor], settings: np.ndarray, *, has_block: bool) -> "Coding":
         """Every numeric factor as a quantity."""
         pairs = zip(factors, settings.T, strict=True)
-        return cls(tuple(CodedFactor(factor, np.unique(x), not factor.categories) for factor, x in pairs), has_block)
+        return cls(
+            tuple(CodedFactor(factor, _levels_of(factor, x), not factor.categories) for factor, x in pairs), has_block
+        )
 
     def with_levels(self) -> "Coding":
         """Each factor that has three values or more as a set of levels, as in Taguchi's analysis."""
@@ -137,6 +139,12 @@ class Coding:
     def column_parts(self, term: Term) -> list[tuple[str, ...]]:
         """For each column of the term, the names of the columns that are multiplied."""
         return [("curvature",)] if term == CURVATURE else list(product(*(self.factors[k].column_names for k in term)))
+
+
+def _levels_of(factor: Factor, values: np.ndarray) -> np.ndarray:
+    levels = np.unique(values)
+    is_reversed = factor.categories and len(levels) == 2 and factor.categories[int(levels[1])].lower() in _LOW_WORDS
+    return levels[::-1] if is_reversed else levels
 
 
 def _products(first: np.ndarray, second: np.ndarray) -> np.ndarray:

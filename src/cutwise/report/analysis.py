@@ -85,9 +85,12 @@ def _conclusions(name: str, output: OutputAnalysis) -> list[str]:
     choice = _CHOICES[output.best_from].format(score=score, best=_setting(output.best))
     there = "Its mean is" if output.best_from == "measured" else "There, the model predicts"
     largest = max(terms, key=lambda row: row.sum_of_squares)
+    # Adjusted sums of squares are shares of the total only if the terms are nearly independent.
+    is_whole = abs(sum(row.contribution_percent or 0 for row in (*terms, error)) - 100) < 10
+    share = f": {largest.contribution_percent:.0f}% of the sum of squares" * is_whole
     sentences = [
         f"For {name} ({_GOALS[output.goal]}), {choice}. {there} {rounded(output.best_predicted, 4)}.",
-        f"{largest.source} has the largest effect: {largest.contribution_percent:.0f}% of the sum of squares.",
+        f"{largest.source} has the largest effect{share}.",
     ]
     if output.pooled:
         sentences.append(
@@ -103,8 +106,10 @@ def _conclusions(name: str, output: OutputAnalysis) -> list[str]:
         sentences.append(f"Even this effect is not statistically significant (p-value {largest.p:.2f}).")
     if point := output.stationary_point:
         kind = "saddle point" if point.kind == "saddle" else point.kind
-        where = f"at {_setting(point.setting)}" if point.is_inside else "outside the region of the runs"
-        sentences.append(f"The surface has its {kind} {where}.")
+        where = "at that setting" if point.setting == output.best else f"at {_setting(point.setting)}"
+        sentences.append(
+            f"The surface has its {kind} {where if point.is_inside else 'outside the region of the runs'}."
+        )
     return sentences
 
 
@@ -173,7 +178,10 @@ def _anova_table(rows: Sequence[AnovaRow]) -> Table:
 
 
 def _coefficient_section(output: OutputAnalysis) -> Section:
-    caption, headers = "The coefficients.", ["term", "coefficient", "standard error", "t", "p-value"]
+    caption, headers = (
+        f"The coefficients of the model of {output.header}.",
+        ["term", "coefficient", "standard error", "t", "p-value"],
+    )
     uncoded = {own.term: f"{own.coefficient:.12g}" for own in output.uncoded_coefficients}
     rows = [
         [own.term, rounded(own.coefficient, 5), rounded(own.standard_error, 4), rounded(own.t), rounded(own.p, 2)]
