@@ -42,11 +42,12 @@ from cutwise.learn.validation import COVERAGE
 MOST_CENSORED_SETTINGS = 1000  # settings of a table that has censored targets
 _SLICE_STEPS, _IMPUTING_SWEEPS = 3, 6
 # The chain starts on a subset of a large table, and continues on larger subsets. Work is counted in multiplications.
-_FIRST_SUBSET, _FEWEST_SWEEPS, _MOST_SWEEPS, _WORK = 120, 64, 256, 1.5e9
+_FIRST_SUBSET, _FEWEST_SWEEPS, _WORK = 120, 64, 1.5e9
 _LATER_SUBSETS, _FEWEST_LATER_SWEEPS, _MOST_LATER_SWEEPS, _LATER_WORK = (240, 480), 8, 32, 2e10
 _FEWEST_DRAWS, _MOST_DRAWS, _KEPT_VALUES = 4, 32, 2e6
 _MOST_EXACT = 1000  # settings; with more, the posterior is sparse
 _QUANTILES = 480  # the number of values that represent the predictive distribution
+_ABSENT = (-np.inf, 0)  # as the prior of a variance, this leaves its term out
 _BLOCK_VALUES, _FEWEST_IN_BLOCK = 2**16, 128
 
 
@@ -67,17 +68,17 @@ class Hyperpriors:
     linear: tuple[float, float] = (0.3, 0.8)
     quadratic: tuple[float, float] = (-4.0, 2.0)
     rbf: tuple[float, float] = (-2.0, 2.0)
-    squares: tuple[float, float] = (-4.0, 2.0)  # a peak may have much curvature and no interaction
+    squares: tuple[float, float] = _ABSENT  # a peak may have much curvature and no interaction
     inverse_length: tuple[float, float] = (0.5, 1.4)  # the sum of 1 / length scale^2 over the inputs
     inverse_length_per_input: float = 1.6
     relevance: float = 1.4  # of each input's weight in the linear term
     relevance_coupling: float = 0.7  # an input with a large weight tends to have a short length scale
+    sweeps: int = 256  # at most; a chain with fewer free hyperparameters needs fewer
     log_odds: float = 0.0  # the weight of these priors among several alternatives, before any data
 
 
-_ABSENT = (-np.inf, 0)
 KRIGING_HYPERPRIORS = Hyperpriors(
-    target_power=(1, 0), input_power=(1, 0), power_coupling=0, power_per_input=0, quadratic=_ABSENT, squares=_ABSENT
+    target_power=(1, 0), input_power=(1, 0), power_coupling=0, power_per_input=0, quadratic=_ABSENT
 )
 _LINE = replace(
     KRIGING_HYPERPRIORS,
@@ -88,12 +89,16 @@ _LINE = replace(
     inverse_length_per_input=0,
     relevance=0,
     relevance_coupling=0,
+    sweeps=128,
     log_odds=-3.0,  # measurements seldom follow an equation exactly
 )
-_QUADRATIC = replace(_LINE, linear=(-0.5, 1.5), quadratic=(-2.0, 2.5), squares=(-1.5, 2.0))
-_POWER_LAW = replace(_LINE, target_power=(0, 0), input_power=(0, 0))
-DEFAULT_HYPERPRIORS = (Hyperpriors(), _LINE, _QUADRATIC, _POWER_LAW)
-SOLVER_HYPERPRIORS = Hyperpriors(noise=(-12.0, 4.0), squares=_ABSENT)  # a solver's results have almost no noise
+_POWER_LAW = replace(_LINE, target_power=(0, 0), input_power=(0, 0), log_odds=-1.0)
+_QUADRATIC = replace(_LINE, linear=(-0.5, 1.5), quadratic=(-2.0, 2.5), squares=(-1.5, 2.0), log_odds=-0.5)
+_TRANSFORMED_QUADRATIC = replace(_QUADRATIC, target_power=(0.1, 0.5), input_power=(0.6, 1.0), log_odds=-3.0)
+# The quadratics have chains of their own, so the broadest priors can favour a simple trend with local detail.
+_BROADEST = Hyperpriors(quadratic=(-6.0, 2.0), inverse_length=(1.5, 1.2), inverse_length_per_input=2.0, relevance=1.6)
+DEFAULT_HYPERPRIORS = (_BROADEST, _LINE, _POWER_LAW, _QUADRATIC, _TRANSFORMED_QUADRATIC)
+SOLVER_HYPERPRIORS = Hyperpriors(noise=(-12.0, 4.0))  # a solver's results have almost no noise
 
 
 def _with_squares(standardised: np.ndarray) -> np.ndarray:
@@ -213,7 +218,9 @@ def sample_gaussian_process(
     seed: int,
     censoring: np.ndarray | None = None,
 ) -> SampledGaussianProcess:
-    """Draw hyperparameters from their posterior. Several `hyperpriors` are alternatives, of which the first is the broadest.
+    """Draw hyperparameters from their posterior. Several `hyperpriors` are alternatives.
+
+    A table of many settings outweighs any prior, and gets one chain under the plain `Hyperpriors()` in their place.
 
     `columns` has shape (rows, columns), and none may be constant. Positive columns and targets should be near 1
     in size. `input_of` numbers the input of each column: the columns that mark one input's categories share a number.
@@ -226,8 +233,8 @@ def sample_gaussian_process(
     logs = log_where(settings, is_positive[:-1]).T.copy(), log_where(targets, is_positive[-1])
     all_rows = LikelihoodData(*logs, setting_of, np.bincount(setting_of) * 1.0, is_positive, sides)
     alternatives = [hyperpriors] if isinstance(hyperpriors, Hyperpriors) else hyperpriors
-    if count > _FIRST_SUBSET:  # so many settings outweigh any prior, and a subset could hide a misfit of an equation
-        alternatives = alternatives[:1]
+    if count > _FIRST_SUBSET and len(alternatives) > 1:  # a subset could hide an equation's misfit
+        alternatives = [Hyperpriors()]
     samples = [_sample(all_rows, priors, input_of, random) for priors in alternatives]
 
     kept = int(np.clip(_KEPT_VALUES / count**2, _FEWEST_DRAWS, _MOST_DRAWS))
@@ -282,7 +289,7 @@ def _sample(
         return _run(data, centre + z @ directions, (directions, z, proposal_scales), sweeps, warm_up, random)
 
     size = min(count, _FIRST_SUBSET)
-    most = _MOST_SWEEPS * (3 if all_rows.censoring.any() else 1)  # the excesses slow the chain's mixing
+    most = priors.sweeps * (3 if all_rows.censoring.any() else 1)  # the excesses slow the chain's mixing
     sweeps = int(np.clip(_WORK / sweep_work(size), _FEWEST_SWEEPS, most))
     sample = continue_chain(size, sweeps, sweeps // 4)
     # A larger subset shows finer structure, and measures the noise more exactly.

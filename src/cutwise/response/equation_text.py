@@ -12,6 +12,7 @@ from cutwise.response.trials import NUMERIC, Factor
 
 _FEWEST_DIGITS, _MOST_DIGITS = 6, 17
 _TOLERANCE = 1e-5  # the share of the output's range by which rounding the coefficients may change a result
+_NEGLIGIBLE = 1e-8  # a term below this share of the range is only rounding, and is printed as 0
 
 
 class EquationText:
@@ -39,7 +40,8 @@ class EquationText:
         # Over a narrow range of an input, large terms nearly cancel, and so need more digits.
         size = abs(equation.intercept) + np.abs(equation.coefficients).sum()
         digits = _digits(size / max(self._range, 1e-9 * size, 1e-300))
-        return self._sum(equation.intercept, equation.coefficients / scales, self._labels, digits)
+        coefficients = np.where(np.abs(equation.coefficients) < _NEGLIGIBLE * self._range, 0, equation.coefficients)
+        return self._sum(equation.intercept, coefficients / scales, self._labels, digits)
 
     def coded(self) -> str:
         """In a polynomial, `A'` is the coded input. A power law has each input over its value at the centre."""
@@ -52,7 +54,7 @@ class EquationText:
         np.add.at(slopes, first, given * halves[first] * centres[second])
         np.add.at(slopes, second, given * halves[second] * centres[first])
         coefficients = np.where(second == ONE, slopes[first], given * halves[first] * halves[second])
-        coefficients[np.abs(coefficients) < 1e-9 * self._range] = 0
+        coefficients[np.abs(coefficients) < _NEGLIGIBLE * self._range] = 0
         intercept = equation.intercept + given @ (centres[first] * centres[second])
         labels = [
             label + "'" * bool(is_numeric) for label, is_numeric in zip(self._labels, self._is_numeric, strict=True)
