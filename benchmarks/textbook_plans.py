@@ -85,7 +85,9 @@ def against_equation(plan, equation, seed, *, validates=True):
 def equations(seeds=SEEDS, *, validates=True):
     print_header("simulated plan, factors", "truth", "RMSE over the equation's", "worst", "coverage", "skill seen")
     for name, plan, equation in CASES:
-        ratios, coverages, skills = np.array([against_equation(plan, equation, s, validates=validates) for s in seeds]).T
+        ratios, coverages, skills = np.array(
+            [against_equation(plan, equation, s, validates=validates) for s in seeds]
+        ).T
         figures = geometric_mean(ratios), ratios.max(), coverages.mean(), skills.mean()
         print_row(name, equation, *(f"{value:.2f}" for value in figures))
 

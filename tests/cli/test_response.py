@@ -67,3 +67,18 @@ def test_the_paper_stands_beside_a_line_and_the_mean(run):
         by_method[own["method"]].append(round(own["median"], 1))
     assert (by_method["linear"], by_method["mean"]) == ([4.0, 6.5, 4.7], [7.6, 6.5, 5.8])
     assert [own["published"] for own in errors if own["method"] == "pso"] == [3.8, 3.7, 3.8]
+
+
+def test_stopped_tests_from_a_spreadsheet_to_the_cheapest_step(run, tmp_path):
+    lives = {150: "> 30,5", 170: "\u226530", 190: "29,1", 210: "21,0", 230: "13,2", 250: "10,1", 280: "6,2", 300: "4,9"}
+    text = "vc [m/min];life [min]\n" + "".join(f"{speed};{life}\n" for speed, life in lives.items())
+    (tmp_path / "t.csv").write_text(text, encoding="utf-8")
+    fit = "response", "fit", "t.csv", "--inputs", "vc", "--outputs", "life", "-o", "m"
+    assert run(*fit, "--method", "power", "--report", "m.html", "--json")["validation"]["life"]["censored"] == 2
+    assert "triangle-right-open" in str(figures_of((tmp_path / "m.html").read_text(encoding="utf-8")))
+    aim = "--define", "cost=(1+8/life)*200/vc", "--minimize", "cost", "--factor", "vc=150:300:5", "--level", "95"
+    (best,) = run("response", "optimize", "m", *aim, "--json")["best"]
+    assert best["vc [m/min]"] == 205  # Taylor's economic life is (4 - 1) * 8 = 24 min
+    assert best["cost_low"] < best["cost"] < best["cost_high"]
+    assert "95% interval" in run("response", "optimize", "m", *aim).out
+    assert "cannot use results with > or <" in run(*fit, "--method", "svr", code=2).err

@@ -40,6 +40,7 @@ from cutwise.learn.scaling import BoxCox, log_where
 from cutwise.learn.validation import COVERAGE
 
 MOST_CENSORED_SETTINGS = 1000  # settings of a table that has censored targets
+_SPREAD_OF_CENSORED = 2.2  # censoring a share p of a normal sample lowers its log variance by about this times p
 _SLICE_STEPS, _IMPUTING_SWEEPS = 3, 6
 # The chain starts on a subset of a large table, and continues on larger subsets. Work is counted in multiplications.
 _FIRST_SUBSET, _FEWEST_SWEEPS, _WORK = 120, 64, 1.5e9
@@ -92,9 +93,11 @@ _LINE = replace(
     sweeps=128,
     log_odds=-3.0,  # measurements seldom follow an equation exactly
 )
-_POWER_LAW = replace(_LINE, target_power=(0, 0), input_power=(0, 0), log_odds=-1.0)
+_POWER_LAW = replace(
+    _LINE, target_power=(0, 0), input_power=(0, 0), noise=(-3.0, 2.5), linear=(0.3, 1.0), relevance=1.2, log_odds=-2.0
+)
 _QUADRATIC = replace(_LINE, linear=(-0.5, 1.5), quadratic=(-2.0, 2.5), squares=(-1.5, 2.0), log_odds=-0.5)
-_TRANSFORMED_QUADRATIC = replace(_QUADRATIC, target_power=(0.1, 0.5), input_power=(0.6, 1.0), log_odds=-3.0)
+_TRANSFORMED_QUADRATIC = replace(_QUADRATIC, target_power=(0.1, 0.5), input_power=(0.6, 1.0), log_odds=-3.5)
 # The quadratics have chains of their own, so the broadest priors can favour a simple trend with local detail.
 _BROADEST = Hyperpriors(quadratic=(-6.0, 2.0), inverse_length=(1.5, 1.2), inverse_length_per_input=2.0, relevance=1.6)
 DEFAULT_HYPERPRIORS = (_BROADEST, _LINE, _POWER_LAW, _QUADRATIC, _TRANSFORMED_QUADRATIC)
@@ -279,6 +282,8 @@ def _sample(
     count = len(all_rows.repeats)
     has_repeats = len(all_rows.targets) > count
     centre, directions = _whitened_prior(priors, input_of, all_rows.is_positive, has_repeats=has_repeats)
+    # The targets are standardised as they were recorded, and bounds spread less than the true values do.
+    centre[NOISE:SHARED] += _SPREAD_OF_CENSORED * np.mean(all_rows.censoring != 0)
     z, proposal_scales = np.zeros(len(directions)), np.full(len(directions), 1.5)
 
     def sweep_work(size: int) -> float:

@@ -72,7 +72,7 @@ def response_summary(fitted: FittedResponse) -> Summary:
     if equations := [[equation] for equation in fitted.equations.values() if equation]:
         lead = "The model" if METHODS[fitted.method].is_equation else "For comparison, the best-fitting power law"
         sections.append(Section("Equations", f"{lead}, in the units of the table:", [Table((), equations)]))
-        if METHODS[fitted.method].is_equation:
+        if METHODS[fitted.method].is_equation and fitted.coded_equations != fitted.equations:
             coded = [[equation] for equation in fitted.coded_equations.values()]
             sections.append(Section("Coded equations", "The same, from the centre of the trials:", [Table((), coded)]))
     sections.append(Section("The model", tables=[Table((), _facts(fitted))]))

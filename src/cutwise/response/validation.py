@@ -17,7 +17,7 @@ from cutwise.learn.validation import Fold, group_folds, is_significant, leave_gr
 from cutwise.response.blocks import fit_trials
 from cutwise.response.equations import MOST_PLAN_SETTINGS, EquationMethod, design_of
 from cutwise.response.methods import METHODS, FitOptions, unmet_need
-from cutwise.response.trials import Trials, fit_encoding
+from cutwise.response.trials import Factor, Trials, fit_encoding
 from cutwise.runtime.parallel import parallel_map
 
 _MOST_PLAN_INPUTS = 30
@@ -128,8 +128,9 @@ def _folds(method: str, trials: Trials, settings: np.ndarray, groups: np.ndarray
         own = curved = DesignMatrix(design_of(equation, trials.factors, distinct))
         is_tight = own.rank >= len(distinct) - 1
     else:  # other methods need a line's settings, and the centre. Two-level plans are made for interactions too.
-        own, curved = (DesignMatrix(design_of(terms, trials.factors, distinct)) for terms in (line, quadratic))
         has_two_levels = all(len(np.unique(column)) <= 2 for column in distinct[~is_centre].T)
+        factors = [Factor(factor.header) for factor in trials.factors] if has_two_levels else trials.factors
+        own, curved = (DesignMatrix(design_of(terms, factors, distinct)) for terms in (line, quadratic))
         is_tight = has_two_levels and curved.rank >= len(distinct) - 1
     leverages = curved.leverages
     is_essential = is_tight | (own.leverages > _ESSENTIAL) | (is_centre & (leverages > _ESSENTIAL_CENTRE))
