@@ -85,3 +85,11 @@ def test_the_command_spares_typed_results(run, trials):
     assert "--force" in run(*words, code=2).err
     assert "limits on the inputs" in run(*words, "--subject-to", "vc<50", code=2).err
     assert "--runs" in run(*words, "--runs", 0, code=2).err
+
+
+@pytest.mark.parametrize("goal", ["vc", "1", "flat", "-negative"])
+def test_goals_with_nothing_or_little_to_learn(trials, goal):
+    table = trials.with_columns(flat=2.0, negative=-pl.col("Ra"))
+    aim = {"inputs": ["vc", "f"], "outputs": ["life", "flat", "negative"], "factors": STEPS, "subject_to": "life>=20"}
+    suggestion = cutwise.suggest_runs(table, minimize=goal, runs=2, **aim)
+    assert life(*suggestion.table.row(0)) > 15

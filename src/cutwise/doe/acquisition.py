@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import erfcx, log_ndtr, ndtr
+from scipy.special import erfcx, log_ndtr, ndtr, ndtri
 
 from cutwise.doe.history import RunHistory
 from cutwise.learn.gp_chain import LACK_OF_FIT, NOISE, TARGET_POWER
@@ -33,8 +33,9 @@ _SOLVER_DRAWS, _NOISY_DRAWS = 8, 16  # of the hyperparameters
 _STARTS, _START_SCALES = 24, (0.2, 0.05, 0.01, 0.002)  # the search's random starts at each scale, in the unit box
 _MIN_DISTANCE = 1e-4  # from an earlier run, in the unit box
 _MIN_DEVIATION = 1e-6  # the least predictive standard deviation, relative to a quantity's scale
+_SAMPLES = 16  # of a measurement, under each draw
 _WORST_LOSS = 1e30
-_BLOCK = 1024  # settings at a time, which bounds the memory
+_BLOCK = 256  # settings at a time, which bounds the memory
 _SUM_WEIGHT = 0.05  # of the sum of several goals, beside the worst of them
 
 
@@ -95,13 +96,15 @@ class _Surrogate:
             return np.repeat(self._surface(settings)[None], 3, axis=0)
         return self._process.predict_each_draw(self._surface.encoding(settings)) * self._surface.output_scale
 
-    def learnable(self, band: np.ndarray) -> np.ndarray:
-        """The band, narrowed to the standard deviation by which one noisy measurement would move the prediction."""
+    def updated(self, band: np.ndarray, normals: np.ndarray) -> np.ndarray:
+        """What each draw would predict after one noisy measurement, for each of `normals`: (draws, settings, each)."""
         if self._process is None:
-            return band
-        low, high = (self._transform(end[..., None] / self._surface.output_scale)[..., 0] for end in band[1:])
-        variance, noise = ((high - low) / 2) ** 2, self._process.draws[:, [NOISE, LACK_OF_FIT]].sum(axis=1)
-        return band[0] + (band - band[0]) * np.sqrt(variance / (variance + noise[:, None]))
+            return band[0, ..., None]
+        mean, low, high = self._transform(band[..., None] / self._surface.output_scale)
+        variance = np.maximum(np.abs(high - mean), np.abs(mean - low)) ** 2
+        noise = self._process.draws[:, [NOISE, LACK_OF_FIT]].sum(axis=1)[:, None, None]
+        moved = mean + variance / np.sqrt(variance + noise) * normals
+        return self._transform.inverse(moved) * self._surface.output_scale
 
     @cached_property
     def _transform(self) -> BoxCox:
@@ -137,7 +140,7 @@ class _Acquisition:
         self._scores = self._mean_scores(self._known, len(history.settings))
         goals = len(self._problem.goals)
         self._goal = self._problem.goals[0] if goals == 1 else self._combined_goal()
-        losses = np.atleast_2d(self._goal.loss(self._known))
+        losses = self._goal.loss(self._known) + np.zeros((1, len(history.settings)))
         self._floors = _MIN_DEVIATION * robust_scales(np.column_stack([losses.mean(axis=0), self._scores[:, goals:]]))
         violations = total_violations(self._scores[:, goals:], losses.mean(axis=0))
         is_feasible = (violations == 0) & ~history.has_failed
@@ -162,11 +165,10 @@ class _Acquisition:
         means = inputs | {header: band[0] for header, band in bands.items()}
         distances = _distances(self._history.space.points_at(settings), self._tried)
         log_value, violations = _log_success_probability(distances, ~self._history.has_failed), []
-        if incumbent is not None:
-            used = {
-                header: self._surrogates[header].learnable(bands[header]) if self._is_noisy else bands[header]
-                for header in problem.outputs_in(goal.formula)
-            }
+        if incumbent is not None and self._is_noisy:
+            log_value = log_value + self._log_noisy_improvement(inputs, bands, incumbent)
+        elif incumbent is not None:
+            used = {header: bands[header] for header in problem.outputs_in(goal.formula)}
             z, deviation = _z_scores(lambda values: goal.loss(values) - incumbent, means, used, self._floors[0])
             log_value = log_value + _log_mean(np.log(deviation) + log_expected_improvement(z))
         for limit, floor in zip(problem.limits, self._floors[1:], strict=True):
@@ -179,6 +181,23 @@ class _Acquisition:
         # Far from any improvement the logarithm falls quadratically. Without arcsinh, that would dominate the search.
         loss = np.arcsinh(np.where(is_free & (log_value > -_WORST_LOSS), -log_value, _WORST_LOSS))
         return np.column_stack([loss, *violations])
+
+    def _log_noisy_improvement(self, inputs: Values, bands: Values, incumbent: np.ndarray) -> np.ndarray:
+        """The expectation is taken over samples, since a goal such as a cost is far from linear in a tool's life."""
+        values = {header: own[None, :, None] for header, own in inputs.items()}
+        for header, normals in zip(self._problem.outputs_in(self._goal.formula), self._normals, strict=False):
+            values[header] = self._surrogates[header].updated(bands[header], normals)
+        gains = np.nan_to_num(incumbent[..., None] - self._goal.loss(values), nan=-np.inf)
+        # Where no sample improves, the nearest miss leads the search.
+        floor, miss = self._floors[0], np.maximum(-gains.max(axis=(0, 2)), 0)
+        with np.errstate(divide="ignore"):
+            return np.log(np.maximum(gains, 0).mean(axis=(0, 2)) + floor**2 / (floor + miss))
+
+    @cached_property
+    def _normals(self) -> np.ndarray:
+        """For each output, evenly spaced quantiles of the standard normal distribution, in an order of its own."""
+        quantiles = ndtri((np.arange(_SAMPLES) + 0.5) / _SAMPLES)
+        return np.random.default_rng(0).permuted(np.tile(quantiles, (len(self._surrogates), 1)), axis=1)
 
     def _predicted_scores(self, settings: np.ndarray) -> np.ndarray:
         means = {header: model(settings)[0].mean(axis=0) for header, model in self._surrogates.items()}
