@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 from common import DATA, geometric_mean
-from measuring import print_header, print_row
+from measuring import print_header, print_row, timed
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold
@@ -106,5 +106,17 @@ def accuracy():
     print_row("geometric mean", *(f"{geometric_mean(values):.3f}" for values in columns.values()))
 
 
+def speed():
+    print_header("fit with intervals, 27 rows of 5 inputs", "cutwise [s]", "SMT [s]", "times as fast")
+    name, X, y = next(tasks())
+    fits = (
+        lambda: cutwise.ResponseModel(n_jobs=1).fit(X, y).predict_interval(X),
+        lambda: smt_kriging(X, y)(X),
+    )
+    own, peer = (np.median([timed(fit)[0] for _ in range(5)]) for fit in fits)
+    print_row(name, f"{own:.3f}", f"{peer:.3f}", f"{peer / own:.0f}")
+
+
 def main():
     accuracy()
+    speed()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 BENCHMARKS = (
     "flank_wear", "wear_advice", "wear_ablation", "wear_states",
-    "response", "response_methods", "design_loop", "refine",
+    "response", "response_methods", "textbook_plans", "design_loop", "refine",
     "monitor_alarms", "monitor_load", "monitor_restarts", "monitor_delivery",
     "everything", "large_data", "svm_search", "two_cores", "large_files",
 )  # fmt: skip

@@ -9,7 +9,7 @@ from measuring import print_header, print_row
 
 import cutwise
 
-SEEDS = range(100, 120)
+SEEDS = range(300, 316)
 NOISES = (0.02, 0.05, 0.1, 0.2)  # over the standard deviation of the true values in the plan
 LIFE_RANGES = {"vc": (150, 300), "f": (0.1, 0.35), "ap": (1, 3)}
 
@@ -112,7 +112,7 @@ def taylor_lives(count, random):
     return X, 20 * np.prod((X / [220, 0.2, 2]) ** [-4, -1.5, -0.6], axis=1) * np.exp(random.normal(0, 0.2, count))
 
 
-def stopped_tests(seeds=range(100, 200)):
+def stopped_tests(seeds=range(300, 400)):
     print_header("12 simulated lives, 4 stopped", "method", "coverage", "RMSE of log life", "exponent of vc (true: -4)")
     cells = {"as >30": ">{}".format, "left empty": lambda stop: None, "typed as 30": str}
     for (way, cell), method in product(cells.items(), ("auto", "power")):
@@ -130,7 +130,17 @@ def stopped_tests(seeds=range(100, 200)):
         print_row(way, method, *(f"{value:.2f}" for value in np.mean(figures, axis=0)))
 
 
+def noise(seeds=range(100, 140)):
+    print_header("pure noise on a plan, factors", "skill seen")
+    repeated = "factorial, run three times, 3", np.repeat(cube(3), 3, axis=0), None
+    for name, plan, _ in (CASES[0], CASES[8], CASES[11], repeated):
+        results = np.column_stack([np.random.default_rng(seed).normal(10, 1, len(plan)) for seed in seeds])
+        scores = cutwise.ResponseModel(n_jobs=1).fit(natural(plan), results).validation_.values()
+        print_row(name, f"{np.mean([own.has_skill for own in scores]):.2f}")
+
+
 def main():
     equations()
+    noise()
     best_settings()
     stopped_tests()

@@ -72,7 +72,8 @@ def test_bounds_on_both_sides_give_scipys_censored_normal(sign):
     assert model.predict([[0], [4]]) == pytest.approx(stats.norm.fit(data)[0], abs=1e-3)
 
 
-def test_the_chain_samples_a_censored_target_from_its_truncated_normal():
+def test_the_chain_samples_a_censored_target_from_its_truncated_normal(monkeypatch):
+    monkeypatch.setattr("cutwise.learn.gp_sampling._SPREAD_OF_CENSORED", 0)
     x, y = np.array([-1.0, 0, 1, 2, 2])[:, None], np.array([-1.0, 0.1, 0.8, 1.5, 1.7])
     absent = dict.fromkeys(("quadratic", "rbf", "lack_of_fit"), (-np.inf, 0))
     priors = Hyperpriors(noise=(-2, 0), linear=(0, 0), relevance=0, **absent)
@@ -112,3 +113,10 @@ def test_what_cannot_be_fitted_is_refused(method, stop, cause):
     X, y = lives(14)
     with pytest.raises(CutwiseError, match=cause):
         ResponseModel(method).fit(X, typed(y, stop))
+
+
+@pytest.mark.parametrize("cells", [["79", ">60", "21", "19", "5.2", "4.8"], [">60", "80", "20", "20", "5", "5"]])
+def test_three_speeds_with_repeats_give_taylors_equation(cells):
+    model = ResponseModel("power").fit(np.repeat([100.0, 200, 400], 2)[:, None], pl.Series("T", cells))
+    assert model.predict([[100], [400]]) == pytest.approx([80, 5], rel=0.03)
+    assert model.validation_["T"].held_out_by == "run"

@@ -272,7 +272,7 @@ class _Sample(NamedTuple):
         covariance = np.atleast_2d(np.cov(np.hstack([self.z, roots]).T))
         shrinkage = (len(covariance) / (len(covariance) + len(log_joint))) ** 2  # few sweeps overstate correlations
         covariance += shrinkage * (np.diag(covariance.diagonal()) - covariance) + 1e-18 * np.eye(len(covariance))
-        return float(log_joint.mean() + np.linalg.slogdet(2 * np.pi * np.e * covariance)[1] / 2)
+        return float(log_joint.mean() + (len(covariance) + np.linalg.slogdet(2 * np.pi * covariance)[1]) / 2)
 
 
 def _sample(

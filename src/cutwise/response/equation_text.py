@@ -85,7 +85,7 @@ class EquationText:
             np.abs(self._scales) / np.where(has_log, references, 1), where=has_log, out=np.zeros(len(has_log))
         )
         log_constant = equation.intercept - equation.coefficients @ logs[columns]
-        digits = _digits(np.abs(equation.coefficients) @ (1 + np.abs(logs[columns])) / 100)
+        digits = _digits(np.abs(equation.coefficients) @ (1 + np.abs(logs[columns])) / 2)
         for k, exponent in zip(columns, equation.coefficients, strict=True):
             if has_log[k]:
                 base = self._labels[k] if self._scales[k] > 0 else f"(-{self._labels[k]})"

@@ -21,9 +21,10 @@ from cutwise.learn.network import search_name
 from cutwise.learn.validation import COVERAGE
 from cutwise.response.blocks import check_blocks, fit_trials
 from cutwise.response.equation_text import EquationText
+from cutwise.response.far_off import far_off
 from cutwise.response.methods import METHODS, FitOptions, Surface, check_needs, unmet_need
 from cutwise.response.trials import PREDICTION_SUFFIXES, Cells, Factor, Trials
-from cutwise.response.validation import OutputValidation, ValidationScores, far_off, validate_output
+from cutwise.response.validation import OutputValidation, ValidationScores, validate_output
 from cutwise.runtime.parallel import parallel_map, single_threaded_blas
 from cutwise.units import join_header, split_header
 
@@ -59,12 +60,12 @@ class FittedResponse:
     @property
     def equations(self) -> dict[str, str | None]:
         """For each output, the model's own equation. For other methods, the best-fitting power law, or None."""
-        return {name: text and f"{name} = {text.natural()}" for name, text in self._equation_texts.items()}
+        return {name: f"{name} = {text.natural()}" if text else None for name, text in self._equation_texts.items()}
 
     @property
     def coded_equations(self) -> dict[str, str | None]:
         """The same equations, with each input measured from the centre of the trials."""
-        return {name: text and f"{name} = {text.coded()}" for name, text in self._equation_texts.items()}
+        return {name: f"{name} = {text.coded()}" if text else None for name, text in self._equation_texts.items()}
 
     @cached_property
     def _equation_texts(self) -> dict[str, EquationText | None]:
@@ -77,7 +78,7 @@ class FittedResponse:
             texts[name] = EquationText(surface, trials.factors, trials.distinct_settings(output))
         return texts
 
-    @property
+    @cached_property
     def far_off_results(self) -> dict[str, list[dict[str, float]]]:
         """For each output, the results that lie far from their held-out prediction, as a typing error does."""
         trials, found = self.trials, {}

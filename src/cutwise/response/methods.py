@@ -197,8 +197,10 @@ def fit_surface(
 
 def unmet_need(method: str, trials: Trials, output: int) -> str | None:
     """An error message if this method cannot fit and cross-validate this output, and otherwise None."""
-    if len(trials.distinct_settings(output)) < FEWEST_SETTINGS:
-        return f"{trials.describe(output)}. That is too few: a model needs {FEWEST_SETTINGS} settings. Add trials."
+    # An equation says itself how many settings it needs: Taylor's is often fitted to three or four speeds.
+    if len(trials.distinct_settings(output)) < (fewest := 2 if METHODS[method].is_equation else FEWEST_SETTINGS):
+        other = "" if METHODS[method].is_equation else ", or use the method 'power' or 'linear'"
+        return f"{trials.describe(output)}. That is too few: a model needs {fewest} settings. Add trials{other}."
     if (censored := np.count_nonzero(trials.censoring[:, output])) and not METHODS[method].takes_censored:
         others = listing((name for name, other in METHODS.items() if other.takes_censored), len(METHODS))
         return (

@@ -24,7 +24,6 @@ _MOST_PLAN_INPUTS = 30
 _MOST_FOLDS = 64  # of a method that is not an equation
 # Leverages among the distinct settings. At 1, the other settings say nothing about this one.
 _ESSENTIAL, _ESSENTIAL_CENTRE, _ESSENTIAL_SINGLE_CENTRE = 0.99, 0.8, 0.95
-_FAR_IN_HALF_WIDTHS, _FAR_IN_DEVIATIONS = 3.0, 0.75  # of a row's interval, and of the other rows' values
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ def validate_output(options: FitOptions, trials: Trials, output: int, *, jobs: i
     rows = trials.measured(output)
     settings, all_values = trials.settings[rows], trials.values[rows, output]
     groups = shuffled_groups(fit_encoding(trials.factors, settings)(settings), options.seed)
-    folds, is_by_run = _folds(options.method, trials, settings, groups)
+    folds, by_run = _folds(options.method, trials, settings, groups)
     baselines = [method for method in ("linear", "power") if not unmet_need(method, trials, output)]
     blocks = np.zeros(len(rows)) if trials.blocks is None else trials.blocks[rows]
 
@@ -94,8 +93,9 @@ def validate_output(options: FitOptions, trials: Trials, output: int, *, jobs: i
 
     baseline_rmses = dict(zip(baselines, map(rmse_of, simpler), strict=True))
     # The test uses absolute errors. With squared errors, one large gain would hide many small ones.
-    setting_of = np.unique(groups[tested], return_inverse=True)[1]
-    gains = np.bincount(setting_of, errors_of(means) - errors_of(predicted)) / np.bincount(setting_of)
+    # It counts each setting once, unless the whole plan is validated by run.
+    unit_of = tested if by_run.all() else np.unique(groups[tested], return_inverse=True)[1]
+    gains = np.bincount(unit_of, errors_of(means) - errors_of(predicted)) / np.bincount(unit_of)
     rmse, deviation, rounding = rmse_of(predicted), rmse_of(values.mean()), 1e-9 * np.abs(values).max()
     varies = deviation > rounding
     is_missed = ((values < low - rounding) & (sides <= 0)) | ((values > high + rounding) & (sides >= 0))
@@ -111,17 +111,17 @@ def validate_output(options: FitOptions, trials: Trials, output: int, *, jobs: i
         rows=len(rows),
         settings=int(groups.max()) + 1,
         folds=len(folds),
-        held_out_by="run" if is_by_run else "setting",
+        held_out_by="run" if by_run.any() else "setting",
         censored=int(np.count_nonzero(trials.censoring[:, output])),
     )
     return OutputValidation(scores, results[:3])
 
 
-def _folds(method: str, trials: Trials, settings: np.ndarray, groups: np.ndarray) -> tuple[list[Fold], bool]:
-    """The folds, and whether they part the repeats of some setting. `groups` numbers each row's setting."""
+def _folds(method: str, trials: Trials, settings: np.ndarray, groups: np.ndarray) -> tuple[list[Fold], np.ndarray]:
+    """The folds, and whether each row is held out without its repeats. `groups` numbers each row's setting."""
     distinct, repeats = settings[np.unique(groups, return_index=True)[1]], np.bincount(groups)
     if len(distinct) > MOST_PLAN_SETTINGS or len(trials.factors) > _MOST_PLAN_INPUTS:
-        return leave_groups_out(groups), False
+        return leave_groups_out(groups), np.zeros(len(groups), bool)
     is_centre = _is_centre(trials, distinct)
     line, quadratic = EquationMethod("a line"), EquationMethod("a quadratic", is_quadratic=True)
     if isinstance(equation := METHODS[method], EquationMethod):
@@ -149,7 +149,7 @@ def _folds(method: str, trials: Trials, settings: np.ndarray, groups: np.ndarray
         folds = leave_groups_out(groups)
     kept = np.flatnonzero(is_kept[groups])
     folds = [(np.union1d(training, kept), np.setdiff1d(testing, kept)) for training, testing in folds]
-    return [fold for fold in folds if len(fold[1])], bool(by_run.any())
+    return [fold for fold in folds if len(fold[1])], by_run
 
 
 def _is_centre(trials: Trials, distinct: np.ndarray) -> np.ndarray:
@@ -158,22 +158,3 @@ def _is_centre(trials: Trials, distinct: np.ndarray) -> np.ndarray:
     pairs = [(column, levels) for column in numeric if len(levels := np.unique(column)) > 1]
     middles = [(column == np.median(levels)) & (len(levels) in (3, 5)) for column, levels in pairs]
     return np.all(middles, axis=0) if middles else np.zeros(len(distinct), bool)
-
-
-def far_off(trials: Trials, output: int, held_out: np.ndarray) -> np.ndarray:
-    """The places, among the measured rows, of results that lie far from what the other rows predict, worst first."""
-    rows = trials.measured(output)
-    values, sides = trials.values[rows, output], trials.censoring[rows, output]
-    if values.min() > 0 and np.nanmin(held_out) > 0:  # a tenth of the right value is as far off as ten times it
-        values, held_out = np.log(values), np.log(held_out)
-    predicted, low, high = held_out
-    errors = np.nan_to_num(np.where(sides * (predicted - values) > 0, 0, values - predicted))
-    half_widths = np.where(errors > 0, high - predicted, predicted - low)
-    found = []
-    for place in np.flatnonzero(np.abs(errors) > _FAR_IN_HALF_WIDTHS * half_widths + 1e-9 * np.abs(values).max()):
-        is_other = np.arange(len(rows)) != place
-        repeats = values[is_other & (trials.settings[rows] == trials.settings[rows[place]]).all(axis=1)]
-        is_confirmed = (np.abs(repeats - values[place]) < abs(errors[place]) / 3).any()
-        if abs(errors[place]) > _FAR_IN_DEVIATIONS * values[is_other].std() and not is_confirmed:
-            found.append(place)
-    return np.array(sorted(found, key=lambda place: -abs(errors[place])), np.int64)
