@@ -16,7 +16,7 @@ from measuring import print_header, print_row, timed
 import cutwise
 from cutwise.response.problem import parse_factor_values
 
-SEEDS = range(200, 220)
+SEEDS = range(300, 340)
 FIRST_RUNS, ROUNDS, RUNS_IN_A_ROUND, SCATTER = 12, 2, 3, 0.2
 EDGE_COSTS = {"cheap": (3, 10), "dear": (15, 40)}  # in minutes of machine time; a dear edge should outlive the tests
 FACTORS = ["vc=120:320:5", "f=0.1:0.35:0.01", "ap=1:3:0.1"]

@@ -32,6 +32,7 @@ _MAX_SOLVER_RUNS, _MAX_NOISY_RUNS = 80, 300  # the surrogates are fitted to this
 _SOLVER_DRAWS, _NOISY_DRAWS = 8, 16  # of the hyperparameters
 _STARTS, _START_SCALES = 24, (0.2, 0.05, 0.01, 0.002)  # the search's random starts at each scale, in the unit box
 _MIN_DISTANCE = 1e-4  # from an earlier run, in the unit box
+_SPACING, _SPACING_POWER = 0.15, 6  # a noisy trial loses worth within this distance of one that is under way
 _MIN_DEVIATION = 1e-6  # the least predictive standard deviation, relative to a quantity's scale
 _SAMPLES = 16  # of a measurement, under each draw
 _WORST_LOSS = 1e30
@@ -176,6 +177,9 @@ class _Acquisition:
                 log_value = log_value + _log_mean(log_ndtr(_z_scores(limit.violation, means, used, floor)[0]))
             else:
                 violations.append(np.broadcast_to(limit.violation(inputs), len(settings)))
+        if self._is_noisy:  # trials that lie close together show a slope that is mostly noise
+            nearest = distances.min(axis=1, where=self._history.is_under_way, initial=_SPACING)
+            log_value = log_value + _SPACING_POWER * np.log(nearest / _SPACING)
         is_taken = self._is_inside & (self._history.has_failed | (not self._is_noisy))
         is_free = distances.min(axis=1, where=is_taken, initial=1) > _MIN_DISTANCE
         # Far from any improvement the logarithm falls quadratically. Without arcsinh, that would dominate the search.

@@ -33,6 +33,10 @@ class RunHistory:
         return ~np.isnan(self.values).any(axis=1)
 
     @property
+    def is_under_way(self) -> np.ndarray:
+        return ~self.is_solved & ~self.has_failed
+
+    @property
     def scores(self) -> np.ndarray:
         """A row for each run: its loss, then its violation of each constraint."""
         outputs = dict(zip(self.problem.needed_outputs, self.values.T, strict=True))

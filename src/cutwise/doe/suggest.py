@@ -102,7 +102,7 @@ def suggest_runs(
     ]
     every = np.vstack([history.settings, settings])
     is_repeat = [bool((every[:k] == every[k]).all(axis=1).any()) for k in range(len(history.settings), len(every))]
-    under_way = cells.rows[~history.is_solved & ~history.has_failed].tolist()
+    under_way = cells.rows[history.is_under_way].tolist()
     return Suggestion(settings_table(problem.factors, settings), pl.DataFrame(predicted), is_repeat, under_way)
 
 
