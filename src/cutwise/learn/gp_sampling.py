@@ -123,10 +123,11 @@ class _DrawPrior(Prior):
             KernelTerm("rbf", 1.0, np.sqrt(np.concatenate([inverse_lengths, none], axis=-1))),
             KernelTerm("linear", 1.0, np.sqrt(np.concatenate([none, squares], axis=-1))),
         )
-        return cls(CONSTANT_VARIANCE, terms, inputs, draws.T[LINEAR:SQUARES, ..., None, None])
+        return cls(CONSTANT_VARIANCE, terms if squares.any() else terms[:2], inputs, draws.T[LINEAR:SQUARES, ..., None, None])
 
     def add_kernel(self, total: np.ndarray, parts: Iterable[np.ndarray | float]) -> np.ndarray:
-        total += kernel(self.constant, *parts, *self.variances)
+        dot, rbf, *squares = parts
+        total += kernel(self.constant, dot, rbf, squares[0] if squares else 0.0, *self.variances)
         return total
 
 
