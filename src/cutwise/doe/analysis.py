@@ -17,8 +17,8 @@ from cutwise.doe.terms import BLOCK, Coding, estimable, pair_counts, separates_l
 from cutwise.errors import CutwiseError, listing
 from cutwise.io.columns import Texts, as_tuple
 from cutwise.learn.scaling import LARGEST_LOG
+from cutwise.response.far_off import far_off
 from cutwise.response.trials import Cells, Trials, parse_trials, stack_repeats
-from cutwise.response.validation import far_off
 
 _FEWEST_ERROR_DF = 3  # to judge one row by the others
 _MOST_CORRELATION = 0.3  # between the residuals of two rows that are both named as far off
