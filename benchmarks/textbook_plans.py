@@ -9,7 +9,7 @@ from measuring import print_header, print_row
 
 import cutwise
 
-SEEDS = range(300, 316)
+SEEDS = range(400, 416)
 NOISES = (0.02, 0.05, 0.1, 0.2)  # over the standard deviation of the true values in the plan
 LIFE_RANGES = {"vc": (150, 300), "f": (0.1, 0.35), "ap": (1, 3)}
 

@@ -76,6 +76,7 @@ class Hyperpriors:
     relevance_coupling: float = 0.7  # an input with a large weight tends to have a short length scale
     sweeps: int = 256  # at most; a chain with fewer free hyperparameters needs fewer
     log_odds: float = 0.0  # the weight of these priors among several alternatives, before any data
+    plan_log_odds: float = 0.0  # added if a centre is repeated, as in the plans that are made for an equation
 
 
 KRIGING_HYPERPRIORS = Hyperpriors(
@@ -91,13 +92,16 @@ _LINE = replace(
     relevance=0,
     relevance_coupling=0,
     sweeps=128,
+    plan_log_odds=2.5,
     log_odds=-3.0,  # measurements seldom follow an equation exactly
 )
 _POWER_LAW = replace(
     _LINE, target_power=(0, 0), input_power=(0, 0), noise=(-3.0, 2.5), linear=(0.3, 1.0), relevance=1.2, log_odds=-2.0
 )
 _QUADRATIC = replace(_LINE, linear=(-0.5, 1.5), quadratic=(-2.0, 2.5), squares=(-1.5, 2.0), log_odds=-0.5)
-_TRANSFORMED_QUADRATIC = replace(_QUADRATIC, target_power=(0.1, 0.5), input_power=(0.6, 1.0), log_odds=-3.5)
+_TRANSFORMED_QUADRATIC = replace(
+    _QUADRATIC, target_power=(0.1, 0.5), input_power=(0.6, 1.0), log_odds=-3.5, plan_log_odds=0.5
+)
 # The quadratics have chains of their own, so the broadest priors can favour a simple trend with local detail.
 _BROADEST = Hyperpriors(quadratic=(-6.0, 2.0), inverse_length=(1.5, 1.2), inverse_length_per_input=2.0, relevance=1.6)
 DEFAULT_HYPERPRIORS = (_BROADEST, _LINE, _POWER_LAW, _QUADRATIC, _TRANSFORMED_QUADRATIC)
@@ -123,7 +127,9 @@ class _DrawPrior(Prior):
             KernelTerm("rbf", 1.0, np.sqrt(np.concatenate([inverse_lengths, none], axis=-1))),
             KernelTerm("linear", 1.0, np.sqrt(np.concatenate([none, squares], axis=-1))),
         )
-        return cls(CONSTANT_VARIANCE, terms if squares.any() else terms[:2], inputs, draws.T[LINEAR:SQUARES, ..., None, None])
+        return cls(
+            CONSTANT_VARIANCE, terms if squares.any() else terms[:2], inputs, draws.T[LINEAR:SQUARES, ..., None, None]
+        )
 
     def add_kernel(self, total: np.ndarray, parts: Iterable[np.ndarray | float]) -> np.ndarray:
         dot, rbf, *squares = parts
@@ -243,7 +249,11 @@ def sample_gaussian_process(
 
     kept = int(np.clip(_KEPT_VALUES / count**2, _FEWEST_DRAWS, _MOST_DRAWS))
     evidences = np.array([sample.log_evidence() for sample in samples] if len(samples) > 1 else [0.0])
-    evidences += [priors.log_odds for priors in alternatives]
+    repeats, most = all_rows.repeats, settings[all_rows.repeats.argmax()]
+    is_plan = (
+        repeats.max() > np.median(repeats) and ((settings.min(axis=0) < most) & (most < settings.max(axis=0))).all()
+    )
+    evidences += [priors.log_odds + is_plan * priors.plan_log_odds for priors in alternatives]
     shares = np.cumsum(np.exp(evidences - evidences.max()))
     counts = np.diff(np.rint(kept * shares / shares[-1]).astype(int), prepend=0)
     draws = np.vstack([sample.thinned(own) for sample, own in zip(samples, counts, strict=True)])
