@@ -17,6 +17,8 @@ import numpy as np
 import polars as pl
 
 from cutwise.errors import CutwiseError
+from cutwise.learn.validation import COVERAGE
+from cutwise.response.defined import predict_with_defined
 from cutwise.response.fitted import FittedResponse
 from cutwise.response.problem import (
     OptimizationProblem,
@@ -37,6 +39,7 @@ _MOST_STARTS, _RANDOM_POINTS, _MOST_CORNERS, _MOST_ENUMERATED = 500, 512, 1024, 
 _GENERATIONS, _PARETO_POPULATION, _PARETO_GENERATIONS = 40, 60, 80
 _MOST_ROUNDS, _MOST_POLISHED_NEIGHBOURS = 8, 12
 _ROUGH_POLISH, _FINE_POLISH = {"maxiter": 20, "ftol": 1e-4}, {"maxiter": 30, "ftol": 1e-8}
+_MOST_NEAR_STEPS, _MOST_OTHER_STEPS = 4096, 20
 _DIFFERENCE_STEP = 1e-4
 _POLISH_MARGIN = 1e-6  # SLSQP stays this far inside a limit, relative to the limit's scale
 _ROUNDING_MARGIN = 1e-7  # the last digits of a prediction depend on its batch, and must not take it over a limit
@@ -50,6 +53,7 @@ class PredictedProblem:
     fitted: FittedResponse
     problem: OptimizationProblem
     is_cautious: bool  # whether each limit must hold at the worse end of the prediction intervals
+    level: float = COVERAGE  # of those intervals
 
     @property
     def cautious_outputs(self) -> list[str]:
@@ -63,7 +67,9 @@ class PredictedProblem:
         """
         problem, values, limited, ends = self.problem, self.problem.inputs_at(settings), self.cautious_outputs, {}
         for header in problem.needed_outputs:
-            results = self.fitted.surfaces[problem.outputs.index(header)](settings, with_interval=header in limited)
+            results = self.fitted.surfaces[problem.outputs.index(header)](
+                settings, with_interval=header in limited, level=self.level
+            )
             values[header], low, high = results[0], results.min(axis=0), results.max(axis=0)
             ends[header] = low - margin * np.abs(low), high + margin * np.abs(high)
         scores = problem.scores(values, len(settings))
@@ -76,9 +82,7 @@ class PredictedProblem:
     def table(self, settings: np.ndarray) -> pl.DataFrame:
         """The inputs, the defined quantities, and the columns of `response predict`."""
         given = settings_table(self.problem.factors, settings)
-        predicted = dict(zip(self.problem.outputs, self.fitted.predict(settings)[0].T, strict=True))
-        defined = self.problem.defined_columns(self.problem.inputs_at(settings) | predicted, len(settings))
-        return self.fitted.predict_table(whole_table(given.hstack(defined), "the result"))
+        return predict_with_defined(self.fitted, whole_table(given, "the result"), self.problem.defined, self.level)
 
 
 @dataclass(frozen=True)
@@ -108,12 +112,14 @@ class Optimum:
 
 
 @single_threaded_blas()
-def optimize(fitted: FittedResponse, request: OptimizationRequest, *, is_cautious: bool, seed: int) -> Optimum:
+def optimize(
+    fitted: FittedResponse, request: OptimizationRequest, *, is_cautious: bool, seed: int, level: float = COVERAGE
+) -> Optimum:
     """Find the best settings. `ResponseModel.optimize` and `cutwise response optimize` both call this."""
     trials = fitted.trials
     problem = parse_problem(request, trials.factors, trials.outputs)
     space = parse_search_space(request, trials.factors, trials.settings)
-    predicted, goals = PredictedProblem(fitted, problem, is_cautious), len(problem.goals)
+    predicted, goals = PredictedProblem(fitted, problem, is_cautious, level), len(problem.goals)
     score = partial(predicted.scores, margin=_ROUNDING_MARGIN)
     starts = space.points_at(trials.settings[:: 1 + len(trials.rows) // _MOST_STARTS])
 
@@ -144,6 +150,11 @@ def find_minimum(
 
     `starts` are promising points. A rough search skips the evolution, and polishes only once.
     """
+    if space.stepped and space.size > _MOST_ENUMERATED:
+        # The best steps lie near the continuous optimum, but often not at the nearest step of each input.
+        smooth = space.without_steps()
+        point = find_minimum(score, smooth, smooth.points_at(space.settings_at(starts)), seed=seed, is_rough=is_rough)
+        starts = np.vstack([starts, _steps_around(space, space.points_at(smooth.settings_at(point[None]))[0], seed)])
     search = _OneGoalSearch(score, space, np.vstack([starts, _scan_points(space, seed)]))
     if space.size > _MOST_ENUMERATED and is_rough:
         search.improve_locally(1, _ROUGH_POLISH)
@@ -175,6 +186,17 @@ def _scan_points(space: SearchSpace, seed: int) -> np.ndarray:
     if space.size <= _MOST_ENUMERATED:
         return space.corners(_MOST_ENUMERATED, random)
     return np.vstack([space.corners(_MOST_CORNERS, random), random.random((_RANDOM_POINTS, len(space.levels)))])
+
+
+def _steps_around(space: SearchSpace, point: np.ndarray, seed: int) -> np.ndarray:
+    """The point, and the points that are a few steps away from it in the inputs that have steps."""
+    stepped = list(space.stepped)
+    reach = int(np.clip((_MOST_NEAR_STEPS ** (1 / len(stepped)) - 1) / 2, 1, _MOST_OTHER_STEPS))
+    offsets = SearchSpace((np.arange(-reach, reach + 1.0),) * len(stepped), np.zeros(len(stepped), bool))
+    moves = offsets.settings_at(offsets.corners(_MOST_NEAR_STEPS, np.random.default_rng(seed)))
+    points = np.tile(point, (1 + len(moves), 1))
+    points[1:, stepped] += moves / space.counts[stepped]
+    return points.clip(0, 1)
 
 
 class _OneGoalSearch:
@@ -225,7 +247,10 @@ class _OneGoalSearch:
         points, is_level = [], []
         for k, (count, is_range) in enumerate(zip(self._space.counts, self._space.is_range, strict=True)):
             current = min(int(self.best[k] * count), count - 1)
-            for coordinate in [0, 1] if is_range else (np.delete(np.arange(count), current) + 0.5) / count:
+            others = np.delete(np.arange(count), current)
+            if k in self._space.stepped:
+                others = others[np.abs(others - current) <= _MOST_OTHER_STEPS]
+            for coordinate in [0, 1] if is_range else (others + 0.5) / count:
                 points.append(np.where(np.arange(len(self.best)) == k, coordinate, self.best))
                 is_level.append(not is_range)
         return np.array(points), np.array(is_level)
