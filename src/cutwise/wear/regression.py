@@ -130,10 +130,6 @@ def _calibrated(
     return _Regressions(fitted.inputs, fitted.baseline_inputs, *calibrated), held_out[1, 0]
 
 
-def _curve(cuts: Sequence[Cut]) -> WearCurve:
-    return WearCurve(*map(np.array, zip(*((cut.age, cut.wear, cut.conditions) for cut in cuts), strict=True)))
-
-
 def _measured_curves(examples: TrainingSet) -> list[WearCurve]:
     wear = np.where(examples.is_measured, examples.wear, np.nan)
     return [WearCurve(examples.ages[rows], wear[rows], examples.conditions[rows]) for rows in examples.tool_rows]
@@ -215,7 +211,7 @@ def fit_regressor(
 ) -> WearRegressor:
     """Every tool needs at least one measurement. `learn_checks` is given cuts, and the tool of each."""
     tools = [tools[tool] for tool in evenly(_MOST_TOOLS, len(tools))]
-    curves = list(map(_curve, tools))
+    curves = list(map(WearCurve.of, tools))
     rate = fit_wear_rate(curves, conditions)
     # The checks look at every cut of a tool, so of a huge study they take fewer tools.
     share = _MOST_CHECKED_VALUES / max(sum(len(cuts) * len(cuts[0].features) for cuts in tools), 1)

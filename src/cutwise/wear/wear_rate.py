@@ -10,12 +10,13 @@ Taylor (1907), On the art of cutting metals.
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from cutwise.units import base_name
+from cutwise.wear.cut import Cut
 
 # Typical exponents of the wear rate. The prior's mean is these, half of them, or no effect at all.
 _TYPICAL_EXPONENTS = {r"speed|rpm|^vc?$": 2.5, r"feed|^(f|fz|fn|vf)$": 1.0, r"depth|width|^(ap|ae|doc)$": 0.5}
@@ -36,6 +37,10 @@ class WearCurve(NamedTuple):
     ages: np.ndarray
     wear: np.ndarray  # mm, or NaN
     conditions: np.ndarray  # (cuts, conditions)
+
+    @classmethod
+    def of(cls, cuts: Sequence[Cut]) -> "WearCurve":
+        return cls(*map(np.array, zip(*((cut.age, cut.wear, cut.conditions) for cut in cuts), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -60,25 +65,40 @@ class WearRate:
     def equivalent_ages(self, curve: WearCurve) -> np.ndarray:
         return np.cumsum(np.diff(curve.ages, prepend=0) * self(curve.conditions))
 
+    def mean_deviations(self, curve: WearCurve) -> np.ndarray:
+        """(cuts, conditions): over the tool's life up to each cut, weighted by the wear that each cut caused."""
+        ages = self.equivalent_ages(curve)[:, None]
+        sums = np.cumsum(np.diff(ages, axis=0, prepend=0) * self.deviations(curve.conditions), axis=0)
+        return np.divide(sums, ages, out=self.deviations(curve.conditions), where=ages > 0)
 
-def fit_wear_rate(curves: Sequence[WearCurve], names: Sequence[str]) -> WearRate:
-    """Regress each tool's log rate of wear on its conditions, which have these `names`."""
+    def prior(self, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """For conditions with these names: the typical exponent of each, and the scale of its uncertainty."""
+        typical = np.array(list(map(_typical_exponent, names))) * (self.is_logged & (self.width > 0))
+        logged = np.sqrt(np.where(typical > 0, typical, 1.0))
+        return typical, np.where(self.is_logged, logged, _UNLOGGED_SCALE / self.width.clip(1e-9)) * (self.width > 0)
+
+    def iterations(self, curves: Sequence[WearCurve]) -> int:
+        """The Gauss-Newton steps that a fit needs. One is exact if no tool's conditions change during its life."""
+        changing = (curve for curve in curves if len(curve.ages) > 1)
+        return _ITERATIONS if any(np.ptp(self.deviations(own.conditions), axis=0).any() for own in changing) else 1
+
+
+def constant_rate(curves: Sequence[WearCurve]) -> WearRate:
+    """The rate for these tools' range of conditions, before any effect of them is known."""
     conditions = np.concatenate([curve.conditions for curve in curves])
     is_logged = np.fmin.reduce(conditions, axis=0) > 0
     logs = _logs(conditions, is_logged)
     lowest, highest = np.nan_to_num([np.fmin.reduce(logs, axis=0), np.fmax.reduce(logs, axis=0)])
-    rate = WearRate(is_logged, (lowest + highest) / 2, highest - lowest, np.zeros(len(names)))
-    late = [(curve, rows) for curve in curves if len(rows := _late_rows(curve))]
+    return WearRate(is_logged, (lowest + highest) / 2, highest - lowest, np.zeros(len(lowest)))
+
+
+def fit_wear_rate(curves: Sequence[WearCurve], names: Sequence[str]) -> WearRate:
+    """Regress each tool's log rate of wear on its conditions, which have these `names`."""
+    rate, late = constant_rate(curves), [(curve, rows) for curve in curves if len(rows := _late_rows(curve))]
     if len(late) < 2 or not rate.width.any():
         return rate
-
-    typical = np.array(list(map(_typical_exponent, names))) * (is_logged & (rate.width > 0))
-    scales = np.where(is_logged, np.sqrt(np.where(typical > 0, typical, 1.0)), _UNLOGGED_SCALE / rate.width.clip(1e-9))
-    # Gauss-Newton steps. One is exact if no tool's conditions change during its life.
-    is_linear = not any(np.ptp(rate.deviations(curve.conditions), axis=0).any() for curve in curves)
-    for _ in range(1 if is_linear else _ITERATIONS):
-        exponents = _ridge(*_linearised(rate, late), typical, scales * (rate.width > 0))
-        rate = WearRate(is_logged, rate.centre, rate.width, exponents)
+    for _ in range(rate.iterations(curves)):
+        rate = replace(rate, exponents=_ridge(*_linearised(rate, late), *rate.prior(names)))
     return rate
 
 
@@ -91,11 +111,9 @@ def _linearised(rate: WearRate, late: Sequence[tuple[WearCurve, np.ndarray]]) ->
     """Each tool's mean conditions and log rate, if wear is a common power of equivalent age; and the usual scatter."""
     log_ages, log_wear, means = [], [], []
     for curve, rows in late:
-        ages = rate.equivalent_ages(curve)
-        sums = np.cumsum(np.diff(ages, prepend=0)[:, None] * rate.deviations(curve.conditions), axis=0)
-        log_ages.append(np.log(ages[rows]))
+        log_ages.append(np.log(rate.equivalent_ages(curve)[rows]))
         log_wear.append(np.log(curve.wear[rows]))
-        means.append((sums[rows] / ages[rows, None]).mean(axis=0))
+        means.append(rate.mean_deviations(curve)[rows].mean(axis=0))
     pairs = list(zip(log_ages, log_wear, strict=True))
     covariance, variance = sum(np.mean((x - x.mean()) * y) for x, y in pairs), sum(map(np.var, log_ages))
     slope = np.clip((covariance + _SLOPE_WEIGHT * _USUAL_SLOPE) / (variance + _SLOPE_WEIGHT), *_SLOPE_RANGE)
