@@ -8,9 +8,10 @@ from common import DATA, LIMITS, STUDIES, geometric_mean
 from measuring import print_header, print_row
 
 import cutwise
-from cutwise.wear.flank import cuts_by_tool
+from cutwise.wear.decision import DEFAULT_RISK
+from cutwise.wear.measured import cuts_by_tool
 from cutwise.wear.regression import fit_regressor
-from cutwise.wear.tracker import DEFAULT_RISK, WearTracker
+from cutwise.wear.tracker import WearTracker
 
 READ_EVERY = {"NUAA": 4, "PHM 2010": 50, "Vicomtech": 30, "NASA": 3}  # cuts
 LOADS = {

@@ -66,7 +66,30 @@ Risk = Annotated[
         "[default: 0.1, or as given to `wear fit`]",
     ),
 ]
-Tool = Annotated[str | None, Option(metavar="COLUMN", help="The study's column of tool names, if it is not 'tool'.")]
+Tool = Annotated[
+    str | None,
+    Option(metavar="A,B", help="The study's column of tool names if it is not 'tool', or several that name a tool."),
+]
+Limit = Annotated[
+    float | None,
+    Option(metavar="MM", help="Flank wear in mm at which a tool must be changed.  [default: 0.3, or the last edge]"),
+]
+End = Annotated[
+    str | None,
+    Option(
+        metavar="COLUMN", help="The column that says how each tool ended (worn, broken or early), if it is not 'end'."
+    ),
+]
+Wear = Annotated[
+    Repeated, Option(metavar="A,B", help="The columns of measured flank wear. The largest value in a row is used.")
+]
+WearUnit = Annotated[
+    str | None, Option(metavar="mm|um", help="The unit of the wear columns, if their headers do not give one.")
+]
+Ignore = Annotated[Repeated, Option(metavar="A,B", help="Do not use these columns as inputs of the model.")]
+AsCondition = Annotated[
+    Repeated, Option(metavar="A,B", help="Use these columns as cutting conditions, which someone set.")
+]
 At = Annotated[
     Repeated, Option(metavar="ap=3,fz=0.05", help="Values of the conditions or inputs, by name, in the model's units.")
 ]
@@ -148,12 +171,7 @@ def reading(
 
 
 def wear_model(
-    limit: Annotated[
-        float | None,
-        Option(
-            metavar="MM", help="Flank wear in mm at which a tool must be changed.  [default: 0.3, or the last edge]"
-        ),
-    ] = None,
+    limit: Limit = None,
     edges: Annotated[
         str | None,
         Option(
@@ -167,29 +185,23 @@ def wear_model(
         Repeated, Option(metavar="A,B", help="The names in the study's 'state' column, from least to most worn.")
     ] = None,
     tool: Tool = None,
-    wear: Annotated[
-        Repeated, Option(metavar="A,B", help="The columns of measured flank wear. The largest value in a row is used.")
-    ] = None,
-    wear_unit: Annotated[
-        str | None, Option(metavar="mm|um", help="The unit of the wear columns, if their headers do not give one.")
-    ] = None,
-    ignore: Annotated[Repeated, Option(metavar="A,B", help="Do not use these columns as inputs of the model.")] = None,
+    wear: Wear = None,
+    wear_unit: WearUnit = None,
+    ignore: Ignore = None,
     as_feature: Annotated[
         Repeated,
         Option(
             metavar="A,B", help="Use these columns as measured features, also beside a 'file' column of recordings."
         ),
     ] = None,
-    as_condition: Annotated[
-        Repeated, Option(metavar="A,B", help="Use these columns as cutting conditions, which someone set.")
-    ] = None,
+    as_condition: AsCondition = None,
     window: Window = DEFAULT_WINDOW,
     hop: Hop = None,
     whole: Whole = False,
 ) -> "WearModel":
     """The options that define a wear model. Returns the model, not yet fitted."""
+    from cutwise.wear.decision import DEFAULT_RISK
     from cutwise.wear.model import WearModel
-    from cutwise.wear.tracker import DEFAULT_RISK
 
     try:
         edges_mm = None if edges is None else tuple(float(edge) for edge in edges.split(","))

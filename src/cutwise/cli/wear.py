@@ -1,4 +1,4 @@
-"""The `cutwise wear` commands: fit, predict, monitor and export."""
+"""The `cutwise wear` commands: fit, predict, lives, monitor and export."""
 
 import gc
 import json
@@ -40,7 +40,9 @@ app = Typer(no_args_is_help=True, help="Estimate tool wear and remaining useful 
 @app.command()
 @o.option_groups(model=o.wear_model, reading=o.reading)
 def fit(
-    study: Annotated[Path, Argument(help="A table with a row for each cut: its tool, its signals and any wear.")],
+    study: Annotated[
+        Path, Argument(help="A table with a row for each cut: its tool, its signals, and any wear or end.")
+    ],
     out: o.ModelOut,
     method: Annotated[
         str,
@@ -52,6 +54,14 @@ def fit(
     ] = "auto",
     *,
     model: "WearModel",
+    end: o.End = None,
+    change_cost: Annotated[
+        float | None, Option(metavar="COST", help="With ends and no wear: the cost of a planned tool change.")
+    ] = None,
+    failure_cost: Annotated[
+        float | None,
+        Option(metavar="COST", help="The whole cost of a tool that wears out or breaks in use, with its change."),
+    ] = None,
     where: o.Where = None,
     windows_per_cut: Annotated[
         int | None,
@@ -64,22 +74,21 @@ def fit(
     cluster: o.Cluster = None,
     as_json: o.Json = False,
 ) -> None:
-    """Train a wear model on tools whose wear was measured.
+    """Train a model on tools whose wear was measured, or whose ends are listed.
 
     The printed errors come from cross-validation: each tool is predicted by a model that was trained without it.
     """
-    from cutwise.io.columns import as_tuple
     from cutwise.io.output import check_outputs
     from cutwise.report.wear import model_document, model_summary
     from cutwise.report.wear_pages import fit_page
     from cutwise.runtime.cluster import use_cluster
     from cutwise.store.models import model_bytes
-    from cutwise.wear.study import read_study
 
     model = replace(
         model, method=method, reading=reading, windows_per_cut=windows_per_cut, n_jobs=jobs, random_state=seed
     )
-    cuts = read_study(study, tool=model.tool, wear=as_tuple(model.wear), where=where or (), dialect=reading.dialect)
+    model = replace(model, end=end, change_cost=change_cost, failure_cost=failure_cost)
+    cuts = model.read_study(study, where or ())
     check_outputs(others=[out, report], inputs=[study, *cuts.named_files])
     with use_cluster(cluster):
         measured = model.measure(cuts)
@@ -146,6 +155,44 @@ def predict(
         print(predictions.write_json())
     else:
         print(render_table(summary.sections[0].tables[0] if out else wear_table(predictions)))
+
+
+@app.command()
+@o.option_groups(reading=o.reading)
+def lives(
+    study: Annotated[Path, Argument(help="A table of wear curves, or of how each tool ended.")],
+    out: o.Out = None,
+    limit: o.Limit = None,
+    tool: o.Tool = None,
+    wear: o.Wear = None,
+    wear_unit: o.WearUnit = None,
+    end: o.End = None,
+    ignore: o.Ignore = None,
+    as_condition: o.AsCondition = None,
+    where: o.Where = None,
+    *,
+    reading: "Reading",
+    as_json: o.Json = False,
+) -> None:
+    """Make a table of tool lives, with a row for each tool and its conditions.
+
+    A life is the age at which the tool reached the wear limit, or ended. A tool that had life left gets a life such as
+    >30. `cutwise response fit` turns the table into Taylor's equation.
+    """
+    from cutwise.io.output import check_outputs, table_bytes
+    from cutwise.report.blocks import Table
+    from cutwise.report.render import render_table
+    from cutwise.wear.model import WearModel
+
+    model = WearModel(
+        limit=limit, tool=tool, wear=o.split_items(wear), wear_unit=wear_unit, end=end,
+        ignore=o.split_items(ignore), as_condition=o.split_items(as_condition), reading=reading,
+    )  # fmt: skip
+    cuts = model.read_study(study, where or ())
+    check_outputs(tables=[out], inputs=[study, *cuts.named_files])
+    table = model.lives(cuts)
+    write({out: table_bytes(table, out)} if out else {})
+    print(table.write_json() if as_json else render_table(Table.from_records(table.to_dicts())))
 
 
 @app.command()
@@ -313,7 +360,9 @@ def export(
     write({out: table_bytes(study, out)})
     cuts, tools, measured = study.height, study["tool"].n_unique(), study["wear [mm]"].count()
     words = f"The study has {counted(cuts, 'cut')} of {counted(tools, 'tool')}, {measured} with measured wear."
-    print(json.dumps({"cuts": cuts, "tools": tools, "measured": measured}) if as_json else words)
+    ended = int(study["end"].is_in(["worn", "broken"]).sum()) if "end" in study.columns else 0
+    words += f" The life of {counted(ended, 'tool')} has ended." * bool(ended)
+    print(json.dumps({"cuts": cuts, "tools": tools, "measured": measured, "ended": ended}) if as_json else words)
 
 
 @contextmanager

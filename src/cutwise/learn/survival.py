@@ -58,7 +58,9 @@ class LifeDistribution:
         """For each draw, the log of the age by which this share of the units has failed."""
         from scipy.special import ndtri
 
-        return self._locations(inputs) + np.where(self.is_weibull, np.log(-np.log1p(-share)), ndtri(share)) / self.shapes
+        return (
+            self._locations(inputs) + np.where(self.is_weibull, np.log(-np.log1p(-share)), ndtri(share)) / self.shapes
+        )
 
     def bounds(self, values: np.ndarray, shares: list[float]) -> np.ndarray:
         """Quantiles over the posterior of `values`, which have a row for each draw."""
@@ -159,7 +161,9 @@ def fit_distribution(lives: Lives, typical: np.ndarray, scales: np.ndarray) -> L
     weights = np.minimum(weights, np.sqrt(_DRAWS) * weights.mean())  # so that no one draw decides
     kept = weights > 1e-6 * weights.max()
     coefficients = points[kept, :-1] / points[kept, -1:] + np.eye(1 + count)[0] * centre
-    return LifeDistribution(is_weibull[models[kept]], points[kept, -1], coefficients, weights[kept] / weights[kept].sum())
+    return LifeDistribution(
+        is_weibull[models[kept]], points[kept, -1], coefficients, weights[kept] / weights[kept].sum()
+    )
 
 
 def kaplan_meier(ages: np.ndarray, is_failure: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -108,6 +108,9 @@ def describe_result(row: Row) -> str:
     """A cut's result in a sentence."""
     if row.get("wear_predicted [mm]") is not None:
         result = f"flank wear is {row['wear_predicted [mm]']:.3f} mm (upper bound {row['wear_high [mm]']:.3f} mm)"
+    elif row.get("life_left") is not None:
+        result = f"the remaining life is {row['life_left']:.3g} {row['life_unit'] or ''}".strip()
+        result += f", and the risk is {row['risk']:.0%}"
     elif row.get("level") is not None:
         result = f"the load is {row['level']:.0%} of its baseline"
     else:

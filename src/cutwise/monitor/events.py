@@ -46,6 +46,7 @@ class NewTool(Message):
     event: Literal["new_tool"] = "new_tool"
     tool: Name | None = None  # by default, the name of the tool in use
     already_cut_min: Annotated[Number, Field(ge=0, le=_MAX_MINUTES)] = 0.0
+    end: Literal["worn", "broken", "early"] | None = None  # why the old edge came out
 
 
 class ConditionsEvent(Message):

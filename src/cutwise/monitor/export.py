@@ -23,6 +23,7 @@ from cutwise.monitor.tools import cuts_of
 from cutwise.runtime import progress
 from cutwise.wear.cut import Row
 from cutwise.wear.decision import GAP, untrusted
+from cutwise.wear.ends import EARLY
 from cutwise.wear.study import tool_key, whole_if_possible
 
 _BATCH = 5000  # cuts, so that only the table itself grows with the journal
@@ -115,7 +116,7 @@ def export_study(journal: PathLike, *, machine: str | None = None) -> pl.DataFra
     -------
     polars.DataFrame
         A row for each cut: `tool`, `cut`, `time [min]`, the `wear [mm]` that was measured after it, its cutting
-        conditions and its features.
+        conditions and its features. If any tool change gave a reason, `end` has it on each tool's last row.
 
     Examples
     --------
@@ -134,12 +135,17 @@ def export_study(journal: PathLike, *, machine: str | None = None) -> pl.DataFra
             raise CutwiseError(
                 f"{journal}: it has no cuts" + (f" of '{machine}', only of: {names}." if tools else " yet.")
             )
+        has_ends = any(tool.get("ended") for tool in chosen)  # a journal of format 1 has no such column
+        latest = {(own["machine"], own["key"]): own["id"] for own in record.rows("SELECT * FROM tools ORDER BY id")}
         lives, parts = Counter[tuple[str, str]](), []
         for tool in (tool for tool in chosen if tool["already_cut_min"] is not None):
             lives[tool["machine"], tool["key"]] += 1
             place = "" if tool["machine"] == ONE_MACHINE else f" on {tool['machine']}"
             name = f"{tool['name']} #{lives[tool['machine'], tool['key']]}{place}"
             rows = [_study_row(name, number, cut) for number, cut in enumerate(cuts_of(record, tool), start=1)]
+            if has_ends:
+                is_in_use = latest[tool["machine"], tool["key"]] == tool["id"]
+                rows[-1]["end"] = tool.get("ended") or (EARLY if is_in_use else None)
             parts.append(pl.DataFrame(rows, infer_schema_length=None, strict=False))
     if not parts:
         raise CutwiseError(
@@ -148,6 +154,8 @@ def export_study(journal: PathLike, *, machine: str | None = None) -> pl.DataFra
     if len(parts) < len(chosen):
         progress.note(f"{len(chosen) - len(parts)} of the {len(chosen)} tools are left out: their age was never given.")
     table = pl.concat(parts, how="diagonal_relaxed")
+    if "end" in table.columns:
+        table = table.drop("end").insert_column(4, table["end"])
     return table.drop("time [min]") if table["time [min]"].count() == 0 else table
 
 

@@ -68,6 +68,7 @@ class StudyRow:
     already_cut: float | None  # min that the tool had cut before the study; None if unknown
     name: int | str  # of the cut
     cut: Cut
+    end: str = ""  # on a tool's last row, if the study says how it ended
 
 
 class Machine:
@@ -249,7 +250,7 @@ class Machine:
             case events.NewTool():  # another tool has been put in since
                 with self._recording(event, mark_taken):
                     if tool_key(name := event.tool or then.name) != tool_key(self.tool.name):
-                        self._tools.start(name, event.already_cut_min)
+                        self._replace(name, event, then)
             case events.ToolInUse():
                 mark_taken()
             case events.ConditionsEvent() if event.event in since:
@@ -297,7 +298,7 @@ class Machine:
                 self.state.tool = (self._tools.find(event.tool) or self._tools.start(event.tool, None)).id
                 return f"Tool {self.tool.name} is in use."
             case events.NewTool():
-                self.state.tool = self._tools.start(event.tool or self.tool.name, event.already_cut_min).id
+                self.state.tool = self._replace(event.tool or self.tool.name, event, self.tool).id
                 return f"Tool {self.tool.name} starts at {event.already_cut_min:g} minutes of cutting time."
             case events.ConditionsEvent():
                 self.conditions, self.state.conditions = self._checked(event.conditions), dict(event.conditions)
@@ -315,6 +316,12 @@ class Machine:
                 return "Acknowledged."
         self.state.is_open = False
         return "The cut has ended."
+
+    def _replace(self, name: str, event: events.NewTool, in_use: Tool) -> Tool:
+        """The old edge is the latest of this name. If the name is new, it is the tool that was in use."""
+        if event.end:
+            self._tools.end(self._tools.find(name) or in_use, event.end)
+        return self._tools.start(name, event.already_cut_min)
 
     def _measure(self, tool: Tool, wear: float, cut: int) -> None:
         self._tools.measure(tool, wear, min(cut, tool.cuts))
@@ -386,6 +393,8 @@ class Machine:
         row = {"tool": tool.name, "cut": name, **found.row(self._setup.assessor.judge.columns)}
         with self._journal.transaction():
             number = self._tools.record(tool, cut, row, study_row.number if study_row else None)
+            if study_row and study_row.end:
+                self._tools.end(tool, study_row.end)
             if origin:
                 self._journal.add("inputs", cut=number, **asdict(origin))
             self.alarms.after_cut(tool, row, is_announced)

@@ -5,7 +5,7 @@ dataclasses here are stored as JSON keys, so renaming one needs a migration too.
 """
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, TypeAdapter
 
@@ -41,6 +41,7 @@ PRAGMA application_id = {APPLICATION_ID};
 """
 _VERSION_2 = """
 ALTER TABLE tools ADD COLUMN unjudged_s REAL NOT NULL DEFAULT 0;
+ALTER TABLE tools ADD COLUMN ended TEXT;
 CREATE TABLE receipts (id INTEGER PRIMARY KEY, packets BLOB NOT NULL);
 UPDATE machines SET state = json_set(state, '$.sequences', json_array(json_object(
     'run', json_extract(state, '$.run'), 'first', 0, 'last', json_extract(state, '$.seq')
@@ -133,6 +134,7 @@ PLAIN_CELLS: dict[str, TypeAdapter[Any]] = {
     **dict.fromkeys(("study_row", "size", "modified", "cut"), TypeAdapter(int | None)),
     **dict.fromkeys(("already_cut_min", "age_s"), TypeAdapter(Duration | None)),
     "acknowledged": TypeAdapter(str | None),
+    "ended": TypeAdapter(Literal["worn", "broken", "early"] | None),
     "packets": TypeAdapter(bytes),
     "cuts": TypeAdapter(Count),
     "unjudged_s": TypeAdapter(Duration),

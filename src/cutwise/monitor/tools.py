@@ -85,6 +85,10 @@ class ToolStore:
         cells = {"machine": self._machine, "name": name, "key": tool_key(name), "already_cut_min": already_cut}
         return self.get(self._journal.add("tools", started=now(), **cells))
 
+    def end(self, tool: Tool, end: str) -> None:
+        """Record why the edge came out."""
+        self._journal.rows("UPDATE tools SET ended = ? WHERE id = ?", end, tool.id)
+
     def record(self, tool: Tool, cut: Cut, row: Row, study_row: int | None) -> int:
         """Write an assessed cut to the journal, and return its id."""
         tool.latest, tool.unjudged, tool.measured = row, 0.0, None if isnan(cut.wear) else cut.wear

@@ -11,20 +11,25 @@ import polars as pl
 
 from cutwise.errors import listing
 from cutwise.report.blocks import Section, Summary, Table, counted, percent
+from cutwise.report.life import LifeReport
 from cutwise.units import base_name, join_header
 from cutwise.wear.classifier import FittedClassifier, assess_state
-from cutwise.wear.decision import CONTINUE
-from cutwise.wear.flank import LIFE_COLUMNS, WEAR_COLUMNS, FittedWear
+from cutwise.wear.decision import CONTINUE, LIFE_COLUMNS
+from cutwise.wear.flank import WEAR_COLUMNS, FittedWear
+from cutwise.wear.model import Fitted
 from cutwise.wear.own_features import SensorsWithOwnFeatures
+from cutwise.wear.regression import WearRegressor
 from cutwise.wear.sensors import Sensors
 from cutwise.wear.study import Study
+from cutwise.wear.tool_life import FittedLife
 from cutwise.wear.validation import LifeErrors, Policy
+from cutwise.wear.wear_rate import WearRate
 
 _SHOWN_CHANNELS, _SHOWN_FEATURES, _LEAST_SHARE = 8, 3, 0.005
 _CLOCKS = {"time": "the study's time column", "recordings": "the cutting in the recordings", "cuts": "a count of cuts"}
 
 
-def model_document(fitted: FittedWear | FittedClassifier) -> dict[str, Any]:
+def model_document(fitted: Fitted) -> dict[str, Any]:
     """What `--json` shows of a model."""
     origin, names = fitted.origin, fitted.inputs.feature_names
     shared = {
@@ -35,10 +40,23 @@ def model_document(fitted: FittedWear | FittedClassifier) -> dict[str, Any]:
         "tools": origin.tools,
         "cuts": origin.cuts,
         "unmeasured_cuts": origin.unmeasured_cuts,
-        "edges_mm": fitted.edges,
         "inputs": asdict(fitted.inputs, dict_factory=lambda items: {k: v for k, v in items if k != "given_alike"}),
         "validation": asdict(fitted.validation),
     }
+    if isinstance(fitted, FittedLife):
+        report, signals = LifeReport(fitted), fitted.predictor.signals
+        return {
+            "model": "life model",
+            "method": "auto",
+            "risk": fitted.risk,
+            "recommendation": report.recommendation(),
+            "life_unit": fitted.clock.unit,
+            **shared,
+            **report.document(),
+            "wear_rate_exponents": _exponents(fitted, fitted.predictor.lifetime.rate),
+            "channel_weights": _channel_shares(signals.regressor) if signals else {},
+        }
+    shared["edges_mm"] = fitted.edges
     if isinstance(fitted, FittedWear):
         return {
             "model": "wear model",
@@ -50,8 +68,8 @@ def model_document(fitted: FittedWear | FittedClassifier) -> dict[str, Any]:
             **shared,
             "training_ranges": _ranges(names, *fitted.regressor.envelope.features),
             "conditions": _ranges(fitted.conditions.feature_names, *fitted.regressor.envelope.conditions),
-            "wear_rate_exponents": _exponents(fitted),
-            "channel_weights": _channel_shares(fitted),
+            "wear_rate_exponents": _exponents(fitted, fitted.regressor.rate),
+            "channel_weights": _channel_shares(fitted.regressor),
         }
     return {
         "model": "wear classifier",
@@ -65,21 +83,27 @@ def model_document(fitted: FittedWear | FittedClassifier) -> dict[str, Any]:
     }
 
 
-def model_summary(fitted: FittedWear | FittedClassifier) -> Summary:
+def model_summary(fitted: Fitted) -> Summary:
     origin, validation = fitted.origin, fitted.validation
-    if isinstance(fitted, FittedWear):
+    if isinstance(fitted, FittedLife):
+        report, signals = LifeReport(fitted), fitted.predictor.signals
+        subject, sections, advice = "Tool life", report.sections(), report.recommendation()
+        sections += _channels(fitted, signals.regressor, "the share of life used") if signals else []
+        facts = report.facts() | _age_facts(fitted, fitted.predictor.lifetime.rate, fitted.tools.conditions)
+        facts["age"] += f"; up to {fitted.tools.ages.max():.4g} {fitted.clock.unit or ''} in training"
+    elif isinstance(fitted, FittedWear):
         subject, sections, facts = "Flank wear", _flank_sections(fitted), _flank_facts(fitted)
+        advice = f"{fitted.validation.decisions()} {fitted.validation.recommendation()}"
     else:
         subject, sections, facts = "Wear states", _classifier_sections(fitted), _classifier_facts(fitted)
+        advice = fitted.validation.decisions()
     rows = [(name, fact) for name, fact in (_input_facts(fitted) | facts).items() if fact]
     sections.append(Section("The model", tables=[Table((), rows)]))
-    conclusion = f"{validation.conclusion()} {validation.decisions()}".strip()
-    if isinstance(fitted, FittedWear):
-        conclusion = f"{conclusion} {fitted.validation.recommendation()}".strip()
+    conclusion = f"{validation.conclusion()} {advice.strip()}".strip()
     return Summary(f"{subject} from {origin.study}", conclusion, validation.is_sound, origin.is_simulated, sections)
 
 
-def prediction_summary(fitted: FittedWear | FittedClassifier, study: Study, predictions: pl.DataFrame) -> Summary:
+def prediction_summary(fitted: Fitted, study: Study, predictions: pl.DataFrame) -> Summary:
     latest = predictions[[int(rows[-1]) for rows in study.tool_rows]]
     actions = "; ".join(
         f"'{action}' for {listing(tools['tool'])}"
@@ -100,9 +124,13 @@ def wear_table(predictions: pl.DataFrame) -> Table:
     longest = max(row["life_left_high"] for row in rows)
     digits = 0 if longest >= 100 else 3 if 0 < longest < 3 else 1
     for row in rows:
-        wear, life = [row.pop(name) for name in WEAR_COLUMNS], [row.pop(name) for name in LIFE_COLUMNS]
-        row["wear [mm]"] = _with_interval(*wear, digits=3)
-        row[join_header("remaining life", row.pop("life_unit"))] = _with_interval(*life, digits=digits)
+        if WEAR_COLUMNS[0] in row:
+            row["wear [mm]"] = _with_interval(*map(row.pop, WEAR_COLUMNS), digits=3)
+        unit = row.pop("life_unit")
+        row[join_header("remaining life", unit)] = _with_interval(*map(row.pop, LIFE_COLUMNS), digits=digits)
+        if "life_left_by_age" in row:
+            del row["state"]
+            row[join_header("by age alone", unit)] = f"{row.pop('life_left_by_age'):.{digits}f}"
         row["risk"] = percent(row.pop("risk"))
         row |= {name: row.pop(name) for name in last}
     return Table.from_records(rows)
@@ -117,10 +145,11 @@ def _ranges(names: list[str], lowest: np.ndarray, highest: np.ndarray) -> dict[s
     return {name: None if np.isnan(low) else [low, high] for name, low, high in pairs}
 
 
-def _input_facts(fitted: FittedWear | FittedClassifier) -> dict[str, str]:
+def _input_facts(fitted: Fitted) -> dict[str, str]:
     origin, inputs = fitted.origin, fitted.inputs
     unmeasured = f", {origin.unmeasured_cuts} unmeasured" if origin.unmeasured_cuts else ""
     study = f"{origin.study}: {counted(origin.tools, 'tool')}, {counted(origin.cuts, 'cut')} measured{unmeasured}"
+    study = study if origin.cuts else f"{origin.study}: {counted(origin.tools, 'tool')}"
     if not isinstance(inputs, Sensors):
         return {"study": study, "features": listing(column.header for column in inputs.columns)}
     scales = [f"{channel.name} x {channel.gain:g}" for channel in inputs.channels if channel.gain != 1]
@@ -163,9 +192,7 @@ def _flank_sections(fitted: FittedWear) -> list[Section]:
     sections = [Section("Each held-out tool", tables=[Table.from_records(rows)])] if rows else []
     if validation.life:
         sections.append(_when_to_change(validation.life, validation.policies))
-    if fitted.regressor.with_fresh.weight and fitted.regressor.inputs.importance.any():
-        sections.append(_channels(fitted))
-    return sections
+    return sections + _channels(fitted, fitted.regressor, "wear")
 
 
 def _when_to_change(life: LifeErrors, policies: Sequence[Policy]) -> Section:
@@ -180,7 +207,7 @@ def _when_to_change(life: LifeErrors, policies: Sequence[Policy]) -> Section:
     ]
     verdict = "" if life.mean_error < life.baseline_mean_error else ", so age is the better guide"
     text = (
-        f"On the {life.tools} tools that were measured up to the wear limit, the mean error of the remaining useful "
+        f"On the {life.tools} tools that reached the wear limit or ended, the mean error of the remaining useful "
         f"life was {life.mean_error:.0%} of a tool's life. From the tool's age alone it was "
         f"{life.baseline_mean_error:.0%}{verdict}. The 90% interval was {life.interval_width:.0%} of a life wide, and "
         f"contained the true remaining life for {life.coverage:.0%} of cuts. The shortest life so far is scored with "
@@ -189,28 +216,29 @@ def _when_to_change(life: LifeErrors, policies: Sequence[Policy]) -> Section:
     return Section("When to change the tool", text, [Table.from_records(rows)])
 
 
-def _channels(fitted: FittedWear) -> Section:
-    regressor, names, rows = fitted.regressor, fitted.inputs.feature_names, []
+def _channels(fitted: Fitted, regressor: WearRegressor, target: str) -> list[Section]:
+    if not (regressor.with_fresh.weight and regressor.inputs.importance.any()):
+        return []
+    names, rows = fitted.inputs.feature_names, []
     correlations, order = regressor.inputs.correlations, np.argsort(-regressor.inputs.importance, kind="stable")
-    for channel, share in list(_channel_shares(fitted).items())[:_SHOWN_CHANNELS]:
+    for channel, share in list(_channel_shares(regressor).items())[:_SHOWN_CHANNELS]:
         best = [k for k in order if regressor.checks.channels[k] == channel][:_SHOWN_FEATURES]
         if share >= _LEAST_SHARE or channel == regressor.checks.channels[order[0]]:
             rows.append((channel, percent(share), ", ".join(f"{names[k]} {correlations[k]:+.2f}" for k in best)))
-    headers = ("channel", "weight", "features, and their correlation with wear within a tool")
-    return Section("The most important channels and features", tables=[Table(headers, rows)])
+    headers = ("channel", "weight", f"features, and their correlation with {target} within a tool")
+    return [Section("The most important channels and features", tables=[Table(headers, rows)])]
 
 
-def _channel_shares(fitted: FittedWear) -> dict[str, float]:
+def _channel_shares(regressor: WearRegressor) -> dict[str, float]:
     """Each channel's share of the weight, largest first."""
-    regressor, shares = fitted.regressor, defaultdict[str, float](float)
+    shares = defaultdict[str, float](float)
     for channel, share in zip(regressor.checks.channels, regressor.inputs.importance.tolist(), strict=True):
         shares[channel] += share * (regressor.with_fresh.weight > 0)
     return dict(sorted(shares.items(), key=lambda item: -item[1]))
 
 
-def _exponents(fitted: FittedWear) -> dict[str, float]:
+def _exponents(fitted: Fitted, rate: WearRate) -> dict[str, float]:
     """The rate of wear goes with this power of each condition that is a positive number, and that varied."""
-    rate = fitted.regressor.rate
     rows = zip(fitted.conditions.feature_names, rate.exponents.tolist(), rate.is_logged, strict=True)
     return {name: exponent for name, exponent, is_logged in rows if is_logged and exponent}
 
@@ -219,21 +247,30 @@ def _span(ends: list[float] | None) -> str:
     return " to ".join(dict.fromkeys(f"{end:g}" for end in ends or ()))
 
 
+def _age_facts(fitted: FittedWear | FittedLife, rate: WearRate, conditions: np.ndarray) -> dict[str, str]:
+    """`conditions` has rows that span those of training."""
+    spans = _ranges(fitted.conditions.feature_names, np.fmin.reduce(conditions), np.fmax.reduce(conditions))
+    columns, exponents = fitted.conditions.columns, _exponents(fitted, rate)
+    clock = f"column '{fitted.clock.counter}'" if fitted.clock.counter else _CLOCKS[fitted.clock.source]
+    return {
+        "conditions": "; ".join(
+            f"{own.header}: {listing(own.categories) or _span(spans[own.header])}" for own in columns
+        ),
+        "wear rate": " x ".join(f"{base_name(name)}^{power:.2f}" for name, power in exponents.items()),
+        "age": f"from {clock}",
+    }
+
+
 def _flank_facts(fitted: FittedWear) -> dict[str, str]:
     regressor, unit = fitted.regressor, fitted.clock.unit or ""
-    spans = _ranges(fitted.conditions.feature_names, *regressor.envelope.conditions)
-    conditions = [
-        f"{column.header}: {listing(column.categories) or _span(spans[column.header])}"
-        for column in fitted.conditions.columns
-    ]
-    clock = f"column '{fitted.clock.counter}'" if fitted.clock.counter else _CLOCKS[fitted.clock.source]
+    facts = _age_facts(fitted, regressor.rate, regressor.envelope.conditions)
     unfinished = regressor.tools - regressor.life_model.reached
     extended = f"; {unfinished} of {regressor.tools} wear curves were extrapolated to the limit" if unfinished else ""
     where = " at the middle of the conditions' ranges" if regressor.rate.exponents.any() else ""
-    return {
-        "conditions": "; ".join(conditions),
-        "wear rate": " x ".join(f"{base_name(name)}^{power:.2f}" for name, power in _exponents(fitted).items()),
-        "age": f"from {clock}; up to {regressor.envelope.oldest:.4g} {unit} in training",
+    return facts | {
+        "age": f"{facts['age']}; up to {regressor.envelope.oldest:.4g} {unit} in training",
+        "early ends": "Some tools ended under the limit, which shortens the remaining life."
+        * bool(regressor.early_ends),
         "wear": f"limit {regressor.limit:g} mm; up to {regressor.envelope.most_wear:.3g} mm in training",
         "change at": f"a risk of {fitted.risk * 100:g}% that the next cut passes the limit",
         "median life": f"{regressor.life_model.usual:.4g} {unit}{where}{extended}",

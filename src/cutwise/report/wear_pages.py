@@ -1,6 +1,7 @@
 """The report pages of the wear commands."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -8,17 +9,20 @@ import polars as pl
 from cutwise.errors import collecting_warnings
 from cutwise.io.recordings import Reading
 from cutwise.report.blocks import Figure, Section, Summary
+from cutwise.report.life import LifeReport, life_axis
 from cutwise.report.plots import axis, band_plot, bar_plot, confusion_plot, overlaid, search_plot, series_plot
 from cutwise.report.render import render_page
 from cutwise.report.wear import model_summary
 from cutwise.units import join_header
-from cutwise.wear.classifier import ClassifierValidation, FittedClassifier
-from cutwise.wear.decision import CHANGE, CONTINUE, INSPECT, UNKNOWN
-from cutwise.wear.flank import FittedWear
+from cutwise.wear.classifier import ClassifierValidation
+from cutwise.wear.decision import CHANGE, CONTINUE, INSPECT, LIFE_COLUMNS, UNKNOWN
+from cutwise.wear.flank import WEAR_COLUMNS, FittedWear
+from cutwise.wear.life_validation import HeldOutLife
 from cutwise.wear.measured import MeasuredCuts
-from cutwise.wear.model import WearModel
+from cutwise.wear.model import Fitted, WearModel
 from cutwise.wear.sensors import Sensors
 from cutwise.wear.study import Study
+from cutwise.wear.tool_life import FittedLife
 from cutwise.wear.validation import HeldOutTool
 
 _SHOWN_SAMPLES, _SHOWN_CHANNELS, _SHOWN_FEATURES = 500, 8, 4
@@ -99,9 +103,17 @@ def _search_section(history: pl.DataFrame) -> Section:
 
 
 def fit_page(model: WearModel, measured: MeasuredCuts, *more: Section) -> bytes:
-    fitted, known = model.fitted_, measured.only_measured()
+    fitted, summary = model.fitted_, model_summary(model.fitted_)
+    *results, facts = summary.sections
+    if isinstance(fitted, FittedLife):
+        report, lives = LifeReport(fitted), cast(list[HeldOutLife], model.held_out_)
+        plots = [report.survival_section(), *report.held_out_sections(measured.study.tool_names, lives)]
+        return render_page(replace(summary, sections=[*results[:1], plots[0], *results[1:], *plots[1:], facts]))
+    known = measured.only_measured()
     if isinstance(fitted, FittedWear):
-        held_out = _held_out_sections(fitted, model.held_out_) if fitted.validation.tools else []
+        held_out = (
+            _held_out_sections(fitted, cast(list[HeldOutTool], model.held_out_)) if fitted.validation.tools else []
+        )
         correlations, closing = fitted.regressor.inputs.correlations, []
     else:
         held_out = [_held_out_section(fitted.validation, fitted.states)] if fitted.validation.tools else []
@@ -109,24 +121,23 @@ def fit_page(model: WearModel, measured: MeasuredCuts, *more: Section) -> bytes:
     study = [_features_section(known, correlations)] if len(correlations) else []
     if isinstance(known.inputs, Sensors) and known.study.files:
         study.append(_signals_section(known, known.inputs))
-    summary = model_summary(fitted)
-    *results, facts = summary.sections
     return render_page(replace(summary, sections=[*results, *more, *held_out, *study, *closing, facts]))
 
 
-def prediction_page(
-    summary: Summary, fitted: FittedWear | FittedClassifier, study: Study, predictions: pl.DataFrame
-) -> bytes:
+def prediction_page(summary: Summary, fitted: Fitted, study: Study, predictions: pl.DataFrame) -> bytes:
     figures = []
     for rows in study.tool_rows[:_SHOWN_TOOLS]:
         cuts = predictions[rows]
         x = cuts["cut"].to_numpy() if cuts["cut"].dtype.is_numeric() else np.arange(1, len(cuts) + 1)
         x_axis = axis(f"cut of {cuts['tool'][0]}")
-        if isinstance(fitted, FittedWear):
-            wear, life = (cuts.select(f"^{name}.*$").to_numpy() for name in ("wear_", "life_left"))
-            band = band_plot(x, wear, x_axis, _WEAR_AXIS, limit=fitted.limit)
-            life_axis = _life_axis(cuts["life_unit"][0])
-            figures += [overlaid(band, _by_action(cuts, x, wear[:, 0], {}, {})), band_plot(x, life, x_axis, life_axis)]
+        if "life_left" in cuts.columns:
+            life = cuts.select(LIFE_COLUMNS).to_numpy()
+            bands = [(life, band_plot(x, life, x_axis, life_axis(cuts["life_unit"][0])))]
+            if fitted.limit:
+                wear = cuts.select(WEAR_COLUMNS).to_numpy()
+                bands.insert(0, (wear, band_plot(x, wear, x_axis, _WEAR_AXIS, limit=fitted.limit)))
+            (values, first), *others = bands
+            figures += [overlaid(first, _by_action(cuts, x, values[:, 0], {}, {})), *(band for _, band in others)]
         else:
             y = np.array([0 if state is None else fitted.states.index(state) + 1 for state in cuts["state"]])
             figures.append(_by_action(cuts, x, y, x_axis, axis("", names=("no state", *fitted.states))))
@@ -151,7 +162,7 @@ def _held_out_sections(fitted: FittedWear, held_out: list[HeldOutTool]) -> list[
         wear.append(overlaid(band, line, series_plot(measured, {}, {}, mode="markers", colours=[_MEASURED], size=4)))
         if tool.life is not None:
             left = {"measured": (ages, (tool.life - ages).clip(0))}
-            band = band_plot(ages, trace.life_left, x_axis, _life_axis(unit))
+            band = band_plot(ages, trace.life_left, x_axis, life_axis(unit))
             lives.append(overlaid(band, series_plot(left, {}, {}, mode="lines", colours=[_MEASURED])))
     text = (
         "Each tool was tracked, cut by cut, by a model that was weighted, trained and calibrated without it, and that "
@@ -160,9 +171,5 @@ def _held_out_sections(fitted: FittedWear, held_out: list[HeldOutTool]) -> list[
     text += f" These are the first {_SHOWN_TOOLS} tools." if len(held_out) > _SHOWN_TOOLS else ""
     sections = [Section("Wear of each held-out tool", text, figures=wear)]
     if lives:
-        sections.append(Section("Remaining useful life of the tools that were measured up to the limit", figures=lives))
+        sections.append(Section("Remaining useful life of the tools that reached the limit or ended", figures=lives))
     return sections
-
-
-def _life_axis(unit: str | None) -> dict[str, object]:
-    return axis(join_header("remaining life", unit), rangemode="tozero")

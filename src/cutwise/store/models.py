@@ -10,12 +10,15 @@ from cutwise.io.output import write_files
 from cutwise.io.paths import PathLike
 from cutwise.store.archive import pack, unpacked
 from cutwise.store.schema import from_content, plain, to_content
-from cutwise.store.wear_schema import WEAR_CLASSIFIER, WEAR_MODEL
+from cutwise.store.wear_schema import LIFE_MODEL, WEAR_CLASSIFIER, WEAR_MODEL
+from cutwise.wear.classifier import FittedClassifier
 from cutwise.wear.flank import FittedWear
 from cutwise.wear.model import WearModel
+from cutwise.wear.tool_life import FittedLife
 
-_WEAR, _CLASSIFIER, _SVM, _NETWORK = "wear model", "wear classifier", "svm", "network"
-_WEAR_SCHEMAS = {_WEAR: WEAR_MODEL, _CLASSIFIER: WEAR_CLASSIFIER}
+_WEAR_KINDS = {FittedWear: "wear model", FittedLife: "life model", FittedClassifier: "wear classifier"}
+_SVM, _NETWORK = "svm", "network"
+_WEAR_SCHEMAS = dict(zip(_WEAR_KINDS.values(), (WEAR_MODEL, LIFE_MODEL, WEAR_CLASSIFIER), strict=True))
 
 
 def save(model: Any, path: PathLike) -> None:
@@ -85,7 +88,7 @@ def load_wear_model(path: PathLike) -> WearModel:
 def model_bytes(model: Any) -> bytes:
     """The content of the file that `save` writes."""
     if isinstance(model, WearModel) and hasattr(model, "fitted_"):
-        kind = _WEAR if isinstance(model.fitted_, FittedWear) else _CLASSIFIER
+        kind = _WEAR_KINDS[type(model.fitted_)]
         return pack(kind, _WEAR_SCHEMAS[kind], {"settings": _parameters(model), "fitted": model.fitted_})
     from cutwise.response.model import ResponseModel
     from cutwise.store import estimators, response_schema

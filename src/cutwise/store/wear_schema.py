@@ -1,4 +1,4 @@
-"""What the file of a wear model or a wear classifier holds."""
+"""What the file of a wear model, a model of tool life or a wear classifier holds."""
 
 from typing import Annotated, Literal, NotRequired, get_args
 
@@ -7,6 +7,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from cutwise.learn.gp import GaussianProcess, KernelTerm, Prior
+from cutwise.learn.survival import LifeDistribution
 from cutwise.learn.validation import SqrtInterval
 from cutwise.store.schema import SCALING, SUPPORT_VECTOR_MACHINE, Array, Number, finite_array, held_as, record
 from cutwise.store.sensor_schema import READING, SENSOR_CHECKS, SENSORS
@@ -18,11 +19,17 @@ from cutwise.wear.error_process import ErrorProcess
 from cutwise.wear.flank import FittedWear
 from cutwise.wear.fresh_check import FreshCheck
 from cutwise.wear.life import LifeModel
+from cutwise.wear.life_share import ShareRegressor
+from cutwise.wear.life_tracker import LifePredictor
+from cutwise.wear.life_validation import ChangeRule, LifeValidation
+from cutwise.wear.lifetime import Lifetime
 from cutwise.wear.measured import StudyFacts
 from cutwise.wear.own_features import SensorsWithOwnFeatures
 from cutwise.wear.ready_features import InputColumn, ReadyFeatures
 from cutwise.wear.regression import CalibratedEnsemble, WearRegressor
 from cutwise.wear.regression_inputs import InputMap, Levels, Preprocessor
+from cutwise.wear.replacement import Costs
+from cutwise.wear.tool_life import FittedLife, ToolEnds
 from cutwise.wear.validation import LifeErrors, Policy, ToolErrors, WearValidation
 from cutwise.wear.wear_rate import WearRate
 
@@ -37,7 +44,10 @@ class _Parameters(TypedDict, total=False):
     edges: list[Number]
     risk: Number
     states: list[str] | str
-    tool: str
+    change_cost: Number
+    failure_cost: Number
+    tool: list[str] | str
+    end: str
     wear: list[str] | str
     wear_unit: str
     ignore: list[str] | str
@@ -107,12 +117,15 @@ _ENVELOPE = record(
     highest_start=finite_array(lambda limit: limit[limit != np.inf]),
 )
 _LIFE_MODEL = record(LifeModel, wear=Array, left=Array, usual=Number, exponents=Array, slowest=Array, reached=int)
+_RATE = record(WearRate, **dict.fromkeys(("is_logged", "centre", "width", "exponents"), Array))
+_DISTRIBUTION = record(LifeDistribution, **dict.fromkeys(("is_weibull", "shapes", "coefficients", "weights"), Array))
+_LIFETIME = record(Lifetime, rate=_RATE, distribution=_DISTRIBUTION)
 _REGRESSOR = record(
     WearRegressor,
     **dict.fromkeys(("limit", "mean_wear", "fresh_age"), Number),
     tools=int,
     health=held_as("checks", SENSOR_CHECKS),
-    rate=record(WearRate, **dict.fromkeys(("is_logged", "centre", "width", "exponents"), Array)),
+    rate=_RATE,
     errors=record(ErrorProcess, variances=Array, age_scale=Number, wear_scale=Number),
     inputs=_INPUTS,
     full=held_as("with_fresh", _CALIBRATED),
@@ -122,6 +135,7 @@ _REGRESSOR = record(
     envelope=_ENVELOPE,
     lives=held_as("life_model", _LIFE_MODEL),
     life_band=_BAND,
+    early_ends=NotRequired[_LIFETIME | None],
 )
 
 _SCORES = {
@@ -169,6 +183,41 @@ _FITTED_WEAR = record(
     risk=Number,
 )
 
+_SHARE_REGRESSOR = record(
+    ShareRegressor, regressor=_REGRESSOR, line=Array, **dict.fromkeys(("variance", "growth", "usual_life"), Number)
+)
+_LIFE_VALIDATION = record(
+    LifeValidation,
+    **_SCORES,
+    **dict.fromkeys(("mean_error", "age_mean_error", "baseline_mean_error"), Number | None),
+    **dict.fromkeys(("coverage", "interval_width", "ended_before_interval"), Number | None),
+    ended_tools=Annotated[int, Field(ge=0)],
+    risk=Number,
+    wears_out=bool,
+    has_signals=bool,
+    policies=tuple[record(ChangeRule, rule=str, tools_ended_first=int, life_thrown_away=Number), ...],
+)
+_FITTED_LIFE = record(
+    FittedLife,
+    origin=_ORIGIN,
+    inputs=_SIGNALS,
+    conditions=_COLUMNS,
+    clock=_CLOCK,
+    predictor=record(
+        LifePredictor, lifetime=_LIFETIME, signals=_SHARE_REGRESSOR | None, oldest=Number, usual_step=Number
+    ),
+    tools=record(
+        ToolEnds,
+        ages=Array,
+        equivalent_ages=Array,
+        ends=_Texts,
+        conditions=finite_array(lambda own: own[~np.isnan(own)]),
+    ),
+    validation=_LIFE_VALIDATION,
+    risk=Number,
+    costs=record(Costs, change=Number, failure=Number) | None,
+)
+
 _CLASSIFIER = record(
     StateClassifier,
     machine=SUPPORT_VECTOR_MACHINE | None,
@@ -203,6 +252,11 @@ _FITTED_CLASSIFIER = record(
 class WEAR_MODEL(TypedDict):
     settings: _Parameters
     fitted: _FITTED_WEAR
+
+
+class LIFE_MODEL(TypedDict):
+    settings: _Parameters
+    fitted: _FITTED_LIFE
 
 
 class WEAR_CLASSIFIER(TypedDict):

@@ -1,5 +1,6 @@
 """A tool's age: from the study's times or a counter, else from its recordings, else by counting its cuts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import inf, isnan, nan
 from typing import Literal
@@ -53,6 +54,12 @@ class Clock:
         if time_header is None or self.source == "cuts":
             return None
         return unit_factor(split_header(time_header)[1], self.unit)
+
+    def shown(self, lives: Sequence[float], time_header: str | None) -> tuple[list[float], str | None]:
+        """Times in this clock's unit, rounded and in the unit of a cut's own time if it has one; and that unit."""
+        scale = self.scale_of(time_header)
+        unit = split_header(time_header or "")[1] if scale else self.unit
+        return [float(f"{life / (scale or 1):.4g}") for life in lives], unit
 
     def times_in(self, study: Study, *, has_recordings: bool) -> np.ndarray:
         """A study's times in its own unit, if they can serve this clock; NaN if the clock does without them."""

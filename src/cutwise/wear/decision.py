@@ -12,7 +12,10 @@ STATES = ("new", "small", "middle", "severe")
 OUTSIDE, STEP, NOT_ZEROED, GAP = "outside_training", "step_change", "not_zeroed", "gap"
 AGE_UNKNOWN, NO_FRESH_LEVEL, DEAD_CHANNEL = "age_unknown", "no_fresh_level", "dead_channel"
 BREAKAGE, BAD_RECORDING, NO_CUTTING = "breakage", "bad_recording", "no_cutting"
+EARLY_STEP = "early_step"
 
+LIFE_COLUMNS = ("life_left", "life_left_low", "life_left_high")
+DEFAULT_RISK, INSPECTION_RISK = 0.1, 0.05
 DEFAULT_LIMIT = 0.3  # mm of flank wear
 MOST_WEAR = 10.0  # mm; a larger value must be in another unit
 WEAR_DIGITS = 9  # so that 0.29999999999999993 counts as being at a limit of 0.3
@@ -66,6 +69,11 @@ class Assessment(NamedTuple):
 def untrusted(*warnings: str) -> Assessment:
     """The assessment of a cut about which nothing can be said."""
     return Assessment(tuple(dict.fromkeys(warnings)), is_untrusted=True)
+
+
+def check_risk(risk: float) -> None:
+    if not 0 < risk < 1:
+        raise CutwiseError(f"--risk is a probability between 0 and 1, such as 0.1 for 10%, and cannot be {risk:g}.")
 
 
 def state_edges(limit: float | None, edges: Sequence[float] | None) -> tuple[float, ...]:

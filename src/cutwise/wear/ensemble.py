@@ -26,6 +26,7 @@ class _Hyperparameters(NamedTuple):
 
 _BY_SENSORS = _Hyperparameters(1.4, (0.5, 0.25, 0.4, 0.3), 0.5, 0.3, 1.0)
 _BY_AGE = _Hyperparameters(0.4, (0.7, 0.5, 0.3, 0.7), 0.1, 0.3, 0.7)
+_WITHOUT_AGE = _BY_SENSORS._replace(time_weights=(0, 0, 0, 0), age_scale=0)
 _WEAR_POWER = 0.65
 # A few tools cannot say how much of a fresh level is offset: one process takes most of it off, the other little.
 _SHARE_POWERS = (1.5, 8.0)
@@ -67,18 +68,24 @@ def fit_baseline(examples: TrainingSet, inputs: Preprocessor) -> tuple[ProcessEn
 
 
 def fit_ensemble(
-    examples: TrainingSet, inputs: Preprocessor, baseline_evidence: float, *, with_fresh: bool
+    examples: TrainingSet, inputs: Preprocessor, baseline_evidence: float | None, *, with_fresh: bool
 ) -> tuple[ProcessEnsemble | None, float]:
-    """The regression with sensors, and its weight beside the baseline. It is None if the sensors add nothing."""
+    """The regression with sensors, and its weight beside the baseline. It is None if the sensors add nothing.
+
+    With no baseline to weigh it against, it does not use the age.
+    """
     if not inputs.weights.any():
         return None, 0.0
     (wear, scaling), covariates = standard_wear(examples), inputs(examples)
-    baseline_evidence -= _SENSOR_LOG_ODDS
     shares = [np.zeros(len(inputs.used))]
     if with_fresh:
         offsets = offset_shares(covariates.levels, covariates.fresh, wear, examples)
         shares = [offsets**power for power in _SHARE_POWERS]
     views = [fit_input_map(inputs, covariates, share) for share in shares]
+    if baseline_evidence is None:
+        processes = [_fit_process(examples, inputs, covariates, view, _WITHOUT_AGE)[0] for view in views]
+        return ProcessEnsemble(views, processes, np.full(len(views), 1 / len(views)), _WEAR_POWER, scaling), 1.0
+    baseline_evidence -= _SENSOR_LOG_ODDS
     groups = [[_fit_process(examples, inputs, covariates, view, _BY_SENSORS) for view in views]]
     if groups[0][0][1] < baseline_evidence + _DECISIVE:
         groups.append([_fit_process(examples, inputs, covariates, view, _BY_AGE) for view in views])

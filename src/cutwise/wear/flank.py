@@ -2,27 +2,25 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 
 import numpy as np
 
-from cutwise.errors import CutwiseError
 from cutwise.runtime import progress
 from cutwise.runtime.parallel import single_threaded_blas
-from cutwise.units import split_header
-from cutwise.wear.age import Clock, ToolAge, learn_clock
+from cutwise.wear.age import Clock
 from cutwise.wear.cut import Cut
-from cutwise.wear.decision import STATES, Assessment
+from cutwise.wear.decision import LIFE_COLUMNS, STATES, Assessment, check_risk
+from cutwise.wear.early_ends import fit_early_ends, with_implied_wear
 from cutwise.wear.judge import Tracker
-from cutwise.wear.measured import FittedOnStudy, MeasuredCuts, completed
+from cutwise.wear.measured import FittedOnStudy, MeasuredCuts, cuts_by_tool
 from cutwise.wear.ready_features import ReadyFeatures
 from cutwise.wear.regression import WearRegressor, fit_regressor
 from cutwise.wear.tracker import WearTracker
 from cutwise.wear.validation import HeldOutTool, WearValidation, score, track_held_out
 
 WEAR_COLUMNS = ("wear_predicted [mm]", "wear_low [mm]", "wear_high [mm]")
-LIFE_COLUMNS = ("life_left", "life_left_low", "life_left_high")
 
 
 @dataclass(frozen=True)
@@ -77,9 +75,7 @@ class _FlankTracker(WearTracker):
 
     def _completed(self, found: Assessment, cut: Cut) -> Assessment:
         wear, clock = found.figures[:3], self._fitted.clock
-        scale = clock.scale_of(cut.time_header)
-        lives = [float(f"{life / (scale or 1):.4g}") for life in found.figures[3:6]]
-        unit = split_header(cut.time_header or "")[1] if scale else clock.unit
+        lives, unit = clock.shown(found.figures[3:6], cut.time_header)
         return found._replace(
             state=STATES[bisect_right(self._fitted.edges, wear[0])],
             needs_inspection=found.needs_inspection or cut.age + clock.per_cut > self._safe_age,
@@ -87,36 +83,24 @@ class _FlankTracker(WearTracker):
         )
 
 
-def check_risk(risk: float) -> None:
-    if not 0 < risk < 1:
-        raise CutwiseError(f"--risk is a probability between 0 and 1, such as 0.1 for 10%, and cannot be {risk:g}.")
-
-
 def fit_wear(
     measured: MeasuredCuts, limit: float, risk: float, *, jobs: int | None
 ) -> tuple[FittedWear, list[HeldOutTool]]:
     """The model, and each tool as it was tracked in cross-validation. `limit` is flank wear in mm."""
     study, labels, inputs, conditions = measured.study, measured.labels, measured.inputs, measured.conditions
-    clock, tools = cuts_by_tool(measured)
+    (clock, tools), ends, names = cuts_by_tool(measured), measured.ends, conditions.feature_names
+    measured_tools = np.unique(study.tool_numbers[labels.states >= 0])
 
-    def fit(some: list[list[Cut]]) -> WearRegressor:
-        return fit_regressor(some, inputs.learn_checks, conditions.feature_names, limit)
+    def fit(some: np.ndarray) -> WearRegressor:
+        own = [tools[tool] for tool in some], [ends[tool] for tool in some], names, limit
+        regressor = fit_regressor(with_implied_wear(*own), inputs.learn_checks, names, limit)
+        return replace(regressor, early_ends=fit_early_ends(*own))
 
     with single_threaded_blas():
-        held_out = track_held_out(tools, fit, risk, jobs=jobs)
+        held_out = track_held_out(tools, measured_tools, ends, fit, risk, jobs=jobs)
         advance = progress.stage("Training on all the tools", 1)
-        regressor = fit(tools)
+        regressor = fit(np.arange(len(tools)))
         advance()
-    validation = score(held_out, study.tool_names, regressor, labels.edges, clock.unit)
+    tested = [study.tool_names[tool] for tool in measured_tools]
+    validation = score(held_out, tested, regressor, labels.edges, clock.unit)
     return FittedWear(measured.origin, inputs, validation, conditions, clock, labels.edges, regressor, risk), held_out
-
-
-def cuts_by_tool(measured: MeasuredCuts) -> tuple[Clock, list[list[Cut]]]:
-    """The study's clock, and each tool's cuts in order, with their wear, conditions and age."""
-    study, tools = measured.study, []
-    clock = learn_clock(study, np.array([cut.seconds for cut in measured.cuts]))
-    cuts = completed(measured.cuts, study, measured.labels.wear.tolist(), measured.conditions, clock)
-    for rows in study.tool_rows:
-        age = ToolAge(clock)
-        tools.append([age.advance(cuts[row]) for row in rows])
-    return clock, tools

@@ -1,4 +1,4 @@
-"""What a model learns to predict: the flank wear that was measured after a cut, or a state that the study names."""
+"""What a model learns to predict: measured flank wear, a state that the study names, or how each tool ended."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,13 +7,16 @@ import numpy as np
 
 from cutwise.errors import CutwiseError, listing
 from cutwise.io.columns import as_text, find_column, require_column
+from cutwise.runtime import progress
 from cutwise.units import split_header, unit_factor
 from cutwise.wear.decision import MOST_WEAR, STATES, WEAR_DIGITS
+from cutwise.wear.ends import WORN, end_header, read_ends
 from cutwise.wear.study import Study
 
 # Wear in the wrong unit is a thousand times off. These bounds lie between that and what an honest study can hold.
 _MOST_OF_LIMIT, _ALWAYS_POSSIBLE = 20, 2.0  # a factor, and mm
 _LEAST_OF_MANY, _LEAST_OF_FEW = 1 / 100, 1 / 500  # of the limit, for the largest reading: a few may all be early ones
+_FEWEST_TOOLS, _FEWEST_READINGS = 2, 3  # measured; with fewer, a model of the ends knows more than one of wear
 _MANY, _SEVERAL = 5, 3  # readings above 0; with several, a tool is also checked by itself
 
 
@@ -26,15 +29,55 @@ class Labels:
     states: np.ndarray  # an index into `names`, or -1 where not measured
     wear: np.ndarray  # mm, or NaN
     headers: tuple[str, ...]  # the columns read
+    ends: np.ndarray  # how the tool's use ended, on its last row; else ""
+
+    @property
+    def has_ends(self) -> bool:
+        return bool(self.ends.astype(bool).any())
+
+    @property
+    def has_only_ends(self) -> bool:
+        return not self.names
 
     def keep(self, chosen: np.ndarray) -> "Labels":
-        return replace(self, states=self.states[chosen], wear=self.wear[chosen])
+        return replace(self, states=self.states[chosen], wear=self.wear[chosen], ends=self.ends[chosen])
 
 
 def read_labels(
-    study: Study, *, wear: Sequence[str], wear_unit: str | None, edges: tuple[float, ...], states: Sequence[str]
+    study: Study,
+    *,
+    wear: Sequence[str],
+    wear_unit: str | None,
+    edges: tuple[float, ...],
+    states: Sequence[str],
+    end: str | None,
+    limit: float,
 ) -> Labels:
-    """States from the worst of the wear columns; failing those, from the `state` column."""
+    """States from the worst of the wear columns; failing those, from the `state` column; failing that, only ends."""
+    header = end_header(study, end)
+    if header is None:
+        return _measurements(study, wear, wear_unit, edges, states)
+    ends, found = read_ends(study, header), _wear_headers(study, wear)
+    has_states = bool(states) or (not found and find_column(study.others, "state", source=study.source))
+    if not (found or has_states or ends.any()):
+        raise CutwiseError(f"{study.source}: column '{header}' is empty. Write 'worn', 'broken' or 'early' in it.")
+    is_measured = has_states or not ends.any() or any(as_text(study.column(own)).count() for own in found)
+    if is_measured:
+        labels = _measurements(study, wear, wear_unit, edges, states)
+        tools = study.tool_numbers[labels.states >= 0]
+        is_few = len(set(tools)) < min(_FEWEST_TOOLS, len(study.tool_rows)) or len(tools) < _FEWEST_READINGS
+        if has_states or not (ends.any() and is_few):
+            return replace(labels, headers=(*labels.headers, header), ends=ends)
+        progress.note("Too little wear is measured to learn from, so the model learns from how the tools ended.")
+        for rows in study.tool_rows:
+            if (labels.wear[rows] >= limit).any():
+                ends[rows[-1]] = WORN
+    return Labels((), (), np.full(len(study), -1), np.full(len(study), np.nan), (*found, header), ends)
+
+
+def _measurements(
+    study: Study, wear: Sequence[str], wear_unit: str | None, edges: tuple[float, ...], states: Sequence[str]
+) -> Labels:
     headers, source = list(study.others), study.source
     found = _wear_headers(study, wear)
     state = find_column(headers, "state", source=source)
@@ -44,12 +87,12 @@ def read_labels(
         raise CutwiseError(f"{source}: --states orders the names in a 'state' column, and there is none. Leave it out.")
     if not found:
         raise CutwiseError(
-            f"{source}: there is no 'wear [mm]' or 'state' column among: {listing(headers)}. "
-            "Add one, or name it with --wear."
+            f"{source}: there is no 'wear [mm]', 'end' or 'state' column among: {listing(headers)}. "
+            "Add one, or name it with --wear or --end."
         )
     worst = read_wear(study, wear, wear_unit, edges[-1])
     state_of_cut = np.where(np.isnan(worst), -1, np.searchsorted(edges, worst, side="right"))
-    return Labels(STATES, edges, state_of_cut, worst, tuple(found))
+    return Labels(STATES, edges, state_of_cut, worst, tuple(found), np.full(len(study), "", object))
 
 
 def read_wear(study: Study, wear: Sequence[str], wear_unit: str | None, limit: float) -> np.ndarray:
@@ -114,4 +157,4 @@ def _named_states(study: Study, header: str, order: Sequence[str]) -> Labels:
                 "List the study's states with --states, from least worn to most."
             )
     states = np.array([-1 if cell is None else index[cell.casefold()] for cell in cells])
-    return Labels(names, (), states, np.full(len(cells), np.nan), (header,))
+    return Labels(names, (), states, np.full(len(cells), np.nan), (header,), np.full(len(study), "", object))

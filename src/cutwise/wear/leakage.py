@@ -68,7 +68,7 @@ class LeakageCheck:
     """Compares a study's columns with its wear, its tools' ages and their ends. `limit` is flank wear in mm."""
 
     def __init__(self, study: Study, labels: Labels, limit: float) -> None:
-        self._study = study
+        self._study, self._is_list = study, labels.has_only_ends and len(study) == len(study.tool_rows)
         self._order = order = np.concatenate(study.tool_rows)  # the arrays below have each tool's cuts in order
         self._tools, self._limit, self._wear = study.tool_numbers[order], limit, labels.wear[order]
         self._states = np.where(labels.states < 0, np.nan, labels.states)[order]
@@ -94,7 +94,7 @@ class LeakageCheck:
         if not np.fmin.reduce(values) < np.fmax.reduce(values):
             return None
         steps, is_sensor = _steps(values, self._tools), has_sensor_name(header)
-        if len(steps) and not steps.any():
+        if not steps.any() and (len(steps) or (self._is_list and not has_counter_name(header))):
             return TOTAL if self._is_total(values) or self._is_from_wear(values, may_be_rescaled=False) else None
         line = self._line_reason(values, steps, is_sensor)
         if has_counter_name(header) and (steps >= 0).all():

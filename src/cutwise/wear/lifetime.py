@@ -21,13 +21,23 @@ class SurvivalCurve:
     ages: np.ndarray
     shares: np.ndarray
 
+    @cached_property
+    def lives(self) -> np.ndarray:
+        """The middle of each step between the ages."""
+        return (self.ages[1:] + self.ages[:-1]) / 2
+
+    def weighted(self, factors: np.ndarray) -> "SurvivalCurve":
+        """With the probability of each of `lives` multiplied by its factor."""
+        shares = np.cumsum(((self.shares[:-1] - self.shares[1:]) * factors)[::-1])[::-1]
+        return SurvivalCurve(self.ages, np.append(shares / shares[0], 0))
+
     def at(self, ages: np.ndarray | float) -> np.ndarray:
         return np.interp(ages, self.ages, self.shares)
 
     def age_at(self, shares: np.ndarray | float) -> np.ndarray:
         return np.interp(np.negative(shares), -self.shares, self.ages)
 
-    def life_left(self, age: float, shares: np.ndarray) -> np.ndarray:
+    def life_left(self, age: float, shares: np.ndarray | float) -> np.ndarray:
         """The further time that these shares of the tools will last, of those that have reached `age`."""
         return np.maximum(self.age_at(shares * self.at(age)) - age, 0)
 
@@ -42,6 +52,15 @@ class Lifetime:
     def __post_init__(self) -> None:
         if self.distribution.coefficients.shape[1:] != (1 + len(self.rate.exponents),):
             raise ValueError("the distribution of lives does not fit its conditions")
+
+    @property
+    def wears_out(self) -> bool:
+        """Whether old tools probably fail more often than new ones."""
+        return bool(self.distribution.weights @ (self.distribution.shapes > 1) > 0.5)
+
+    def last_ages(self, curves: Sequence[WearCurve]) -> np.ndarray:
+        """Each tool's equivalent age at its last cut."""
+        return _exposures(self.rate, curves)[1]
 
     def curve(self, conditions: np.ndarray) -> SurvivalCurve:
         """For a new tool that cuts at these conditions, with the uncertainty of the fit included."""

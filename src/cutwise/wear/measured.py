@@ -13,12 +13,19 @@ from cutwise.errors import CutwiseError, listing
 from cutwise.io.recordings import Reading
 from cutwise.runtime import progress
 from cutwise.signals.features import Windowing
-from cutwise.wear.age import Clock
+from cutwise.wear.age import Clock, ToolAge, learn_clock
 from cutwise.wear.cut import Cut, evenly
 from cutwise.wear.decision import OUTSIDE
 from cutwise.wear.labels import Labels
 from cutwise.wear.own_features import SensorsWithOwnFeatures
-from cutwise.wear.ready_features import ReadyFeatures, split_conditions, usable_columns
+from cutwise.wear.ready_features import (
+    InputColumn,
+    ReadyFeatures,
+    has_condition_name,
+    has_sensor_name,
+    split_conditions,
+    usable_columns,
+)
 from cutwise.wear.regression_inputs import wear_correlations
 from cutwise.wear.roles import chosen_roles, screened
 from cutwise.wear.sensors import Sensors, exported_headers, is_exported, learn_sensors
@@ -96,6 +103,11 @@ class MeasuredCuts:
     def tools(self) -> np.ndarray:
         return self.study.tool_numbers
 
+    @property
+    def ends(self) -> list[str]:
+        """How each tool's use ended, or "" for all of them if the study does not say."""
+        return [self.labels.ends[rows[-1]] for rows in self.study.tool_rows]
+
     @cached_property
     def features(self) -> np.ndarray:
         """(cuts, features)."""
@@ -141,7 +153,11 @@ def measure_cuts(
 ) -> MeasuredCuts:
     """Choose the cuts and the inputs that a model can learn from, and compute each cut's features."""
     is_measured = labels.states >= 0
-    _check_enough(study, labels, is_classified)
+    if is_classified or not labels.has_only_ends:
+        _check_enough(study, labels, is_classified)
+    is_list = labels.has_only_ends and len(study) == len(study.tool_rows)
+    if is_list:  # signals from the last cut alone cannot show how they change with use
+        study = study.without_recordings()
     is_recorded = bool(study.files) or (is_exported(study) and not is_classified)
     taken = [*labels.headers, *(exported_headers(study.headers) if is_recorded else ())]
     roles = chosen_roles(study, as_feature, as_condition, taken)
@@ -154,12 +170,15 @@ def measure_cuts(
         study = study.with_age_from(roles.counter)
 
     chosen = is_measured if is_classified else np.isin(study.tool_numbers, study.tool_numbers[is_measured])
+    chosen = chosen | (labels.has_ends and not is_classified)
     if not is_classified and not chosen.all():
         names = dict.fromkeys(compress(study.tools, ~chosen))
         progress.note(f"These tools are left out, because their wear was never measured: {listing(names)}.")
     study, labels = study.keep(chosen), labels.keep(chosen)
 
     columns = usable_columns(study, leave_out={*taken, *roles.left_out}, chosen=roles.chosen)
+    if is_list:
+        columns = _conditions_of_list(study, columns, roles.conditions)
     if not columns and not is_recorded and (is_classified or not (study.has_ages or len(study) > len(study.tool_rows))):
         lacking = "a 'file' column, or columns of features" if is_classified else "a 'cut' or 'time' column"
         raise CutwiseError(f"{study.source}: there is nothing to learn from. Add {lacking}.")
@@ -167,7 +186,7 @@ def measure_cuts(
         features, conditions = ReadyFeatures(tuple(columns)), ReadyFeatures(())
     else:
         features, conditions = split_conditions(
-            study, columns, is_recorded=is_recorded, as_feature=roles.features, as_condition=roles.conditions
+            study, columns, is_recorded=is_recorded or is_list, as_feature=roles.features, as_condition=roles.conditions
         )
     inputs: Sensors | ReadyFeatures = features
     if not is_recorded:
@@ -180,6 +199,21 @@ def measure_cuts(
     counts = len(study.tool_names), int(is_measured.sum()), int(np.sum(~is_measured))
     origin = StudyFacts(Path(study.source).name, study.is_simulated, *counts)
     return MeasuredCuts(study, labels, inputs, conditions, cuts, origin, is_classified)
+
+
+def _conditions_of_list(study: Study, columns: list[InputColumn], chosen: Sequence[str]) -> list[InputColumn]:
+    if not study.has_ages:
+        raise CutwiseError(
+            f"{study.source}: it does not say how long each tool was used. Put that in a column named 'cut' for a "
+            "count of parts or holes, or 'time [min]'."
+        )
+    signals = [own.header for own in columns if has_sensor_name(own.header) and own.header not in chosen]
+    if signals := [header for header in signals if not has_condition_name(header)]:
+        progress.note(
+            f"With one row for each tool, signals cannot be used, so these are left out: {listing(signals)}. "
+            "If one is a cutting condition, give --as-condition."
+        )
+    return [column for column in columns if column.header not in signals]
 
 
 def completed(
@@ -202,6 +236,17 @@ def completed(
         )
         for cut, unseen, own, number, time, measured in rows
     ]
+
+
+def cuts_by_tool(measured: MeasuredCuts) -> tuple[Clock, list[list[Cut]]]:
+    """The study's clock, and each tool's cuts in order, with their wear, conditions and age."""
+    study, tools = measured.study, []
+    clock = learn_clock(study, np.array([cut.seconds for cut in measured.cuts]))
+    cuts = completed(measured.cuts, study, measured.labels.wear.tolist(), measured.conditions, clock)
+    for rows in study.tool_rows:
+        age = ToolAge(clock)
+        tools.append([age.advance(cuts[row]) for row in rows])
+    return clock, tools
 
 
 def _check_enough(study: Study, labels: Labels, is_classified: bool) -> None:

@@ -15,18 +15,22 @@ from cutwise.io.recordings import Reading
 from cutwise.runtime import progress
 from cutwise.signals.features import DEFAULT_WINDOW, Windowing
 from cutwise.wear.classifier import ClassifierValidation, FittedClassifier, fit_classifier
-from cutwise.wear.decision import state_edges
-from cutwise.wear.flank import FittedWear, check_risk, fit_wear
+from cutwise.wear.decision import DEFAULT_RISK, check_risk, state_edges
+from cutwise.wear.flank import FittedWear, fit_wear
 from cutwise.wear.labels import read_labels
+from cutwise.wear.life_validation import HeldOutLife, LifeValidation
+from cutwise.wear.lives import lives_table
 from cutwise.wear.measured import MeasuredCuts, measure_cuts
 from cutwise.wear.ready_features import Conditions, ReadyFeatures
+from cutwise.wear.replacement import Costs
 from cutwise.wear.stream import WearStream
 from cutwise.wear.study import Study, is_study, read_study, study_of_recordings
-from cutwise.wear.tracker import DEFAULT_RISK
-from cutwise.wear.validation import WearValidation
+from cutwise.wear.tool_life import FittedLife, fit_life
+from cutwise.wear.validation import HeldOutTool, WearValidation
 
 METHODS = ("auto", "paper")
 StudyLike = PathLike | pl.DataFrame | Study
+Fitted = FittedWear | FittedLife | FittedClassifier
 
 
 @dataclass(kw_only=True, eq=False)
@@ -38,16 +42,21 @@ class WearModel:
     method : {"auto", "paper"}, default "auto"
         "auto" is a Gaussian-process regression of flank wear. "paper" is the SVM classifier that differential
         evolution tunes; it gives only a state and an action. A study with states and no wear always gets the latter.
+        With "auto", a study that only says how each tool ended gets a model of tool life, which estimates no wear.
     limit : float, optional
         The flank wear in mm at which a tool is worn out. By default it is the last of `edges`, else 0.3.
     edges : sequence of three floats, optional
         The flank wear in mm at which the states small, middle and severe begin. By default 0.25, 0.55 and 1 of `limit`.
     risk : float, default 0.1
         The action is "change" once the chance of passing the limit before the next cut ends is at least this.
+    change_cost, failure_cost : float, optional
+        For a model of tool life: the cost of a planned tool change, and of a tool that wears out or breaks in use.
     states : sequence of str, optional
         The names in the study's `state` column, from least worn to most.
-    tool : str, optional
-        The column that names each cut's tool, if it is not `tool`.
+    tool : str or sequence of str, optional
+        The column that names each cut's tool, if it is not `tool`; or several columns that do so together.
+    end : str, optional
+        The column that says how each tool ended ("worn", "broken" or "early"), if it is not `end`.
     wear : str or sequence of str, optional
         The columns of measured flank wear, if they are not `wear` or `VB`. The largest value in a row counts.
     wear_unit : {"mm", "um"}, optional
@@ -95,8 +104,11 @@ class WearModel:
     limit: float | None = None
     edges: Sequence[float] | None = None
     risk: float = DEFAULT_RISK
+    change_cost: float | None = None
+    failure_cost: float | None = None
     states: Sequence[str] = ()
-    tool: str | None = None
+    tool: Sequence[str] | str | None = None
+    end: str | None = None
     wear: Sequence[str] | str = ()
     wear_unit: str | None = None
     ignore: Sequence[str] | str = ()
@@ -111,7 +123,7 @@ class WearModel:
     random_state: int = 0
 
     @property
-    def validation_(self) -> WearValidation | ClassifierValidation:
+    def validation_(self) -> WearValidation | LifeValidation | ClassifierValidation:
         return self.fitted_.validation
 
     def fit(self, study: StudyLike) -> Self:
@@ -132,16 +144,25 @@ class WearModel:
         if self.windows_per_cut is not None and self.windows_per_cut < 1:
             raise CutwiseError("--windows-per-cut must be at least 1.")
         check_risk(self.risk)
+        costs = self._costs()
         edges, windowing = state_edges(self.limit, self.edges), Windowing(self.window, self.hop, self.whole)
         if not isinstance(study, Study):
-            study = read_study(study, tool=self.tool, wear=as_tuple(self.wear), dialect=self.reading.dialect)
+            study = self.read_study(study)
         fix = "Correct --ignore."
         study = study.without(
             [require_column(study.headers, name, source=study.source, fix=fix) for name in as_tuple(self.ignore)]
         )
         states = () if self.states is None else as_tuple(self.states)
-        labels = read_labels(study, wear=as_tuple(self.wear), wear_unit=self.wear_unit, edges=edges, states=states)
-        is_classified = self.method == "paper" or not labels.edges
+        wear, limit = as_tuple(self.wear), self.limit or edges[-1]
+        labels = read_labels(
+            study, wear=wear, wear_unit=self.wear_unit, edges=edges, states=states, end=self.end, limit=limit
+        )
+        is_classified = self.method == "paper" or not (labels.edges or labels.has_only_ends)
+        if costs and (is_classified or not labels.has_only_ends):
+            raise CutwiseError(
+                "Costs are for a study that says how each tool ended, and has no wear. Leave them out, or give "
+                "--ignore for the wear column."
+            )
         return measure_cuts(
             study,
             labels,
@@ -149,22 +170,57 @@ class WearModel:
             windowing,
             as_feature=as_tuple(self.as_feature),
             as_condition=as_tuple(self.as_condition),
-            limit=self.limit or edges[-1],
+            limit=limit,
             is_classified=is_classified,
             jobs=self.n_jobs,
         )
 
     def fit_measured(self, measured: MeasuredCuts) -> Self:
         """The second half of `fit`: train and cross-validate."""
-        self.fitted_: FittedWear | FittedClassifier
+        self.fitted_: Fitted
+        self.held_out_: list[HeldOutTool] | list[HeldOutLife]
         if measured.is_classified:
             self.fitted_, self.history_ = fit_classifier(
                 measured, windows_per_cut=self.windows_per_cut, seed=self.random_state, jobs=self.n_jobs
             )
+        elif measured.labels.has_only_ends:
+            self.fitted_, self.held_out_ = fit_life(measured, self.risk, self._costs(), jobs=self.n_jobs)
         else:
             limit = self.limit or measured.labels.edges[-1]
             self.fitted_, self.held_out_ = fit_wear(measured, limit, self.risk, jobs=self.n_jobs)
         return self
+
+    def lives(self, study: StudyLike) -> pl.DataFrame:
+        """Each tool's life, from its wear curve or its end. The model does not have to be fitted.
+
+        Parameters
+        ----------
+        study : str, Path or polars.DataFrame
+            As for `fit`.
+
+        Returns
+        -------
+        polars.DataFrame
+            A row for each tool: `tool`, its conditions and `life [unit]`, which is the age at which it reached `limit`
+            or ended. If some tools had life left, the lives are text, and theirs are written as in ">30".
+        """
+        study = study if isinstance(study, Study) else self.read_study(study)
+        measured = self.measure(study.without_recordings() if study.time_header else study)
+        if measured.is_classified:
+            raise CutwiseError(f"{study.source}: lives need a 'wear [mm]' or an 'end' column. Add one.")
+        return lives_table(measured, self.limit or state_edges(self.limit, self.edges)[-1])
+
+    def read_study(self, study: PathLike | pl.DataFrame, where: Sequence[str] = ()) -> Study:
+        """Read a study to fit on, with this model's options."""
+        wear, dialect = as_tuple(self.wear), self.reading.dialect
+        return read_study(study, tool=self.tool, wear=wear, wear_unit=self.wear_unit, where=where, dialect=dialect)
+
+    def _costs(self) -> Costs | None:
+        if self.change_cost is None and self.failure_cost is None:
+            return None
+        if self.change_cost is None or self.failure_cost is None:
+            raise CutwiseError("Give both --change-cost and --failure-cost, or neither.")
+        return Costs(self.change_cost, self.failure_cost)
 
     def with_risk(self, risk: float | None) -> Self:
         """A copy of the fitted model that advises "change" at another risk. Its validation stays that of the fit.
@@ -178,7 +234,7 @@ class WearModel:
             raise CutwiseError("This model is not fitted yet. Call `fit` with a study first.")
         if risk is None:
             return self
-        if not isinstance(self.fitted_, FittedWear):
+        if isinstance(self.fitted_, FittedClassifier):
             raise CutwiseError("A classifier gives no risk. Leave --risk out.")
         other = copy(self)
         other.risk, other.fitted_ = risk, replace(self.fitted_, risk=risk)
@@ -193,9 +249,9 @@ class WearModel:
         dialect: Dialect | None = None,
     ) -> Study:
         """The study to predict on, from one table's file or from one tool's recordings in cutting order."""
-        tool, dialect, paths = tool or self.tool, dialect or Dialect(), expand_paths(paths)
-        if len(paths) == 1 and (isinstance(self.fitted_.inputs, ReadyFeatures) or is_study(paths[0], tool, dialect)):
-            return read_study(paths[0], tool=tool, wear=as_tuple(self.wear), where=where, dialect=dialect)
+        tools, dialect, paths = tool or self.tool, dialect or Dialect(), expand_paths(paths)
+        if len(paths) == 1 and (isinstance(self.fitted_.inputs, ReadyFeatures) or is_study(paths[0], tools, dialect)):
+            return replace(self, tool=tools, reading=Reading(dialect=dialect)).read_study(paths[0], where)
         if where:
             raise CutwiseError("--where chooses a study's rows, but these are recordings. Leave it out.")
         return study_of_recordings(paths)
@@ -247,11 +303,12 @@ class WearModel:
         polars.DataFrame
             A row for each cut, with `tool`, `cut`, `state`, `action` and `warning`. A model of wear adds
             `wear_predicted [mm]` and `life_left` (in `life_unit`), each with the ends of its 90 % interval, and
-            `risk`: the chance that the tool passes the limit before the next cut ends.
+            `risk`: the chance that the tool passes the limit before the next cut ends. A model of tool life has no
+            columns of wear, and adds `life_left_by_age`, which does not use the signals.
         """
         stream = self.stream(use_measured=use_measured, risk=risk, reading=reading)
         if isinstance(study, pl.DataFrame):
-            study = read_study(study, tool=self.tool, wear=as_tuple(self.wear))
+            study = self.read_study(study)
         elif not isinstance(study, Study):
             paths = study if isinstance(study, Sequence) and not isinstance(study, str) else [study]
             study = self.read(paths, dialect=reading.dialect if reading else None)

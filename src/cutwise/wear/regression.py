@@ -17,6 +17,7 @@ from cutwise.wear.error_process import ErrorProcess, HeldOutErrors, fit_error_pr
 from cutwise.wear.fresh_level import ToolMemory
 from cutwise.wear.health import SensorChecks
 from cutwise.wear.life import LifeModel, first_passage_times, fit_life_model, wear_curves
+from cutwise.wear.lifetime import Lifetime
 from cutwise.wear.regression_inputs import Covariates, Preprocessor, fit_preprocessor
 from cutwise.wear.wear_rate import WearCurve, WearRate, fit_wear_rate
 
@@ -96,26 +97,29 @@ class _Regressions(NamedTuple):
         return np.array([[baseline] * len(trials), *by_sensors])
 
 
-def _fit_regressions(examples: TrainingSet) -> _Regressions:
+def _fit_regressions(examples: TrainingSet, uses_age: bool) -> _Regressions:
     """They are not yet calibrated."""
     every, wear = np.arange(examples.features.shape[1]), standard_wear(examples)[0]
     inputs, baseline_inputs = fit_preprocessor(examples, every, wear), fit_preprocessor(examples, every[:0], wear)
     baseline, evidence = fit_baseline(examples, baseline_inputs)
-    fits = (baseline, 1.0), *(fit_ensemble(examples, inputs, evidence, with_fresh=way) for way in (True, False))
+    rival = evidence if uses_age else None
+    fits = (baseline, 1.0), *(fit_ensemble(examples, inputs, rival, with_fresh=way) for way in (True, False))
     return _Regressions(inputs, baseline_inputs, *(CalibratedEnsemble(*fit, np.nan, np.empty(0)) for fit in fits))
 
 
 def _calibrated(
-    fitted: _Regressions, examples: TrainingSet, channels: Sequence[str], conditions: Sequence[str]
+    fitted: _Regressions, examples: TrainingSet, channels: Sequence[str], conditions: Sequence[str], uses_age: bool
 ) -> tuple[_Regressions, np.ndarray]:
     """The regressions with their errors; and each training cut's cross-validated estimate, or NaN with one tool."""
     names, importance = np.array(channels), fitted.inputs.importance * (fitted.with_fresh.weight > 0)
     masks = [names == name for name in dict.fromkeys(names) if importance[names == name].sum() > _TRIED_SHARE]
     held_out, curves = np.full((3, 1 + len(masks), len(examples)), np.nan), _measured_curves(examples)
     for training, testing in _folds(examples):
-        rate = fit_wear_rate([curves[tool] for tool in np.unique(examples.tools[training])], conditions)
-        aged = replace(examples, equivalent_ages=np.concatenate(list(map(rate.equivalent_ages, curves))))
-        held_out[..., testing] = _fit_regressions(aged[training]).estimates(aged[testing], masks)
+        aged = examples
+        if uses_age:
+            rate = fit_wear_rate([curves[tool] for tool in np.unique(examples.tools[training])], conditions)
+            aged = replace(examples, equivalent_ages=np.concatenate(list(map(rate.equivalent_ages, curves))))
+        held_out[..., testing] = _fit_regressions(aged[training], uses_age).estimates(aged[testing], masks)
 
     calibrated = []
     for own, estimates, needs_fresh in zip(fitted[2:], held_out, (False, True, False), strict=True):
@@ -195,6 +199,7 @@ class WearRegressor:
     envelope: Envelope
     life_model: LifeModel
     life_band: SqrtInterval
+    early_ends: Lifetime | None = None  # of the tools whose life ended under the limit
 
     def memory(self) -> ToolMemory:
         return ToolMemory(self.checks, self.rate, self.fresh_age)
@@ -210,9 +215,23 @@ def fit_regressor(
     limit: float,
 ) -> WearRegressor:
     """Every tool needs at least one measurement. `learn_checks` is given cuts, and the tool of each."""
+    return cross_validated_regressor(tools, learn_checks, conditions, limit, None)[0]
+
+
+def cross_validated_regressor(
+    tools: Sequence[Sequence[Cut]],
+    learn_checks: Callable[[list[Cut], np.ndarray], SensorChecks],
+    conditions: Sequence[str],
+    limit: float,
+    known_rate: WearRate | None,
+) -> tuple[WearRegressor, TrainingSet, np.ndarray]:
+    """The regressor, its training cuts, and the estimate of each by a regression that was fitted without its tool.
+
+    With a `known_rate`, another model accounts for the tools' age, and the regressions with sensors leave it out.
+    """
     tools = [tools[tool] for tool in evenly(_MOST_TOOLS, len(tools))]
     curves = list(map(WearCurve.of, tools))
-    rate = fit_wear_rate(curves, conditions)
+    rate, uses_age = known_rate or fit_wear_rate(curves, conditions), known_rate is None
     # The checks look at every cut of a tool, so of a huge study they take fewer tools.
     share = _MOST_CHECKED_VALUES / max(sum(len(cuts) * len(cuts[0].features) for cuts in tools), 1)
     checked = [tools[tool] for tool in evenly(max(int(share * len(tools)), _FEWEST_CHECKED), len(tools))]
@@ -225,7 +244,9 @@ def fit_regressor(
 
     checked_cuts = list(map(check, checked))
     examples = choose_training_set(checked_cuts if len(checked) == len(tools) else map(check, tools), len(tools))
-    fitted, held_out = _calibrated(_fit_regressions(examples), examples, checks.channels, conditions)
+    fitted, held_out = _calibrated(
+        _fit_regressions(examples, uses_age), examples, checks.channels, conditions, uses_age
+    )
     standard_conditions = fitted.inputs.standard_conditions(examples.conditions)
     wear = wear_curves(examples, fitted.estimates(examples)[1, 0])
     lives = fit_life_model(examples, wear, standard_conditions, limit)
@@ -235,7 +256,7 @@ def fit_regressor(
         *np.maximum(np.median(ends, axis=0), ends.max(axis=0) / 10).clip(1e-3).tolist(),
         assumed_error=_assumed_error(examples, has_sensors=fitted.with_fresh.weight > 0),
     )
-    return WearRegressor(
+    regressor = WearRegressor(
         limit=limit,
         tools=len(tools),
         mean_wear=float(examples.wear[examples.is_measured].mean()),
@@ -248,3 +269,4 @@ def fit_regressor(
         life_model=lives,
         life_band=_life_band(examples, wear, standard_conditions, held_out, lives),
     )
+    return regressor, examples, held_out

@@ -28,7 +28,7 @@ class WearStream:
 
     def __init__(self, model: "WearModel", reading: Reading, *, use_measured: bool) -> None:
         if use_measured and model.fitted_.limit is None:
-            raise CutwiseError("A classifier cannot be corrected by measurements. Leave --use-measured out.")
+            raise CutwiseError("This model estimates no wear for measurements to correct. Leave --use-measured out.")
         self._model, self._judge, self._reading, self._use_measured = model, model.fitted_, reading, use_measured
         self._tools: dict[str, TrackedTool] = {}
 

@@ -14,7 +14,9 @@ import polars as pl
 
 from cutwise.errors import CutwiseError
 from cutwise.io.columns import (
+    Texts,
     as_text,
+    as_tuple,
     category_keys,
     check_spelling,
     find_column,
@@ -29,8 +31,8 @@ from cutwise.io.formats import Dialect
 from cutwise.io.paths import PathLike
 from cutwise.io.readers import column_names
 from cutwise.io.tables import read_cells
-from cutwise.runtime import progress
 from cutwise.units import base_name, join_header, split_header, unit_factor
+from cutwise.wear.layouts import by_tool, row_with_one_tool_column, tool_columns, with_one_tool_column
 
 SIMULATED = "simulated"  # a study in which every tool's name starts with this is labelled as simulated
 ONE_TOOL = "tool"  # the name of the tool when none is given
@@ -149,6 +151,9 @@ class Study:
         times = (self.numbers(counter) * scale).tolist()
         return replace(self.without([counter]), time_header=header, time=times, counter=counter)
 
+    def without_recordings(self) -> "Study":
+        return replace(self, files=None, rates=None)
+
     def without(self, headers: Collection[str]) -> "Study":
         """The study as if it did not have these columns."""
         if not headers:
@@ -175,25 +180,31 @@ class Study:
 def read_study(
     study: PathLike | pl.DataFrame,
     *,
-    tool: str | None = None,
+    tool: Texts | None = None,
     wear: Sequence[str] = (),
+    wear_unit: str | None = None,
     where: Sequence[str] | str = (),
     dialect: Dialect | None = None,
 ) -> Study:
     """Read a study from a file, or from a table whose `file` paths start at the working folder.
 
-    `wear` names the columns of wear. In a table with no column of tools, there is one of them for each tool.
+    `wear` names the columns of wear. A table with no column of tools has a column of wear, or a block, for each tool.
     """
     if isinstance(study, pl.DataFrame):
         source, folder, cells = "the study", Path(), study
     else:
         source, folder, cells = str(study), Path(study).parent, read_cells(study, dialect or Dialect())
     table, rows = select_rows(cells, where, source=source)
-    if not tool and _is_wide(table.columns, wear, source):
-        table, rows = _by_tool(table, rows, wear, source)
-        cells, where = table, ()
+    columns = tool_columns(table.columns, tool, source)
+    if not (tool or columns) and (found := by_tool(table, rows, wear, wear_unit, source)):
+        (table, rows), columns = found, ["tool"]
+        cells, where = cells if "block" in cells.columns else table, ()
+    elif len(columns) > 1:
+        table, cells, columns = *(with_one_tool_column(own, columns) for own in (table, cells)), ["tool"]
     fix = "Name the tools' column with --tool or, if each tool has a column of wear, name those with --wear."
-    tool = require_column(table.columns, tool or "tool", "tool", source=source, fix=fix)
+    for name in [] if columns else ",".join(as_tuple(tool or "tool")).split(","):
+        require_column(table.columns, name.strip(), source=source, fix=fix)
+    tool = columns[0]
     read = _study(table.to_dict(), _tool_names(table[tool], source, rows), tool, source, rows, folder)
 
     _, cut, time, file, _ = _special_columns(tuple(table.columns), tool, source)
@@ -206,9 +217,12 @@ def read_study(
     return read
 
 
-def study_of_row(row: Mapping[str, Any], tool: str = ONE_TOOL, tool_header: str | None = None) -> Study:
+def study_of_row(row: Mapping[str, Any], tool: str = ONE_TOOL, tool_header: Texts | None = None) -> Study:
     """One cut, from its cells by header. `tool` is its tool if the row names none."""
-    header = _special_columns(tuple(row), tool_header or "tool", "the row")[0]
+    headers = _tool_columns(tuple(row), as_tuple(tool_header or "tool"), "the row")
+    if len(headers) > 1:
+        row, headers = row_with_one_tool_column(row, headers), ["tool"]
+    header = next(iter(headers), None)
     name = _tool_name(header or "tool", row[header] if header else tool)
     columns = {own: [cell] for own, cell in row.items()}
     return _study(columns, [name], header or "tool", "the row", np.ones(1, int), Path())
@@ -221,8 +235,9 @@ def study_of_recordings(files: Sequence[PathLike], tool: str = ONE_TOOL) -> Stud
     return Study("the recordings", [], counts, tools, [], counts * np.nan, files=paths, named_files=paths)
 
 
-def is_study(path: PathLike, tool: str | None, dialect: Dialect) -> bool:
-    return find_column(column_names(path, dialect), tool or "tool", "tool", "file", source=str(path)) is not None
+def is_study(path: PathLike, tool: Texts | None, dialect: Dialect) -> bool:
+    headers = list(column_names(path, dialect))
+    return bool(tool_columns(headers, tool, str(path)) or find_column(headers, "tool", "file", source=str(path)))
 
 
 def is_simulated(tool: str) -> bool:
@@ -266,6 +281,9 @@ def _study(
     rates = _rates(pl.Series(rate, columns[rate]), source, rows) if rate and file else None
     others = {header: columns[header] for header in _other_columns(headers, tool_header, source)}
     return Study(source, headers, rows, tools, cuts, cut_numbers, others, time, columns.get(time or ""), files, rates)
+
+
+_tool_columns = lru_cache(maxsize=64)(tool_columns)
 
 
 @lru_cache(maxsize=64)
@@ -331,27 +349,3 @@ def _rates(column: pl.Series, source: str, rows: np.ndarray) -> np.ndarray:
     if (rates <= 0).any():
         raise CutwiseError(f"{source}, data row {rows[np.argmax(rates <= 0)]}: the rate is not positive. Correct it.")
     return rates
-
-
-def _is_wide(headers: list[str], wear: Sequence[str], source: str) -> bool:
-    """Whether each column of wear is a tool of its own. Any other column may then only give the age.
-
-    In a table with signals, the columns of wear are the flutes of one tool.
-    """
-    is_alone = len(wear) > 1 and len(headers) <= len(wear) + 2
-    ages = sum(find_column(headers, name, source=source) is not None for name in ("time", "cut")) if is_alone else 0
-    return is_alone and len(headers) - len(wear) <= max(1, ages) and not {"tool", "file"} & set(map(tool_key, headers))
-
-
-def _by_tool(
-    table: pl.DataFrame, rows: np.ndarray, wear: Sequence[str], source: str
-) -> tuple[pl.DataFrame, np.ndarray]:
-    """A row for each cut of each tool, up to its last measurement. Its own column holds its wear."""
-    headers = dict.fromkeys(require_column(table.columns, name, source=source, fix="Correct --wear.") for name in wear)
-    parts = []
-    for header in headers:
-        measured = np.flatnonzero(~np.isnan(require_numbers(table[header], source=source, rows=rows)))
-        own = pl.DataFrame([column for column in table if column.name == header or column.name not in headers])
-        parts.append(own.head(measured.max(initial=0) + 1).with_columns(tool=pl.lit(split_header(header)[0])))
-    progress.note(f"{source} has no 'tool' column, so each of the {len(headers)} columns of wear is taken as one tool.")
-    return pl.concat(parts, how="diagonal"), np.concatenate([rows[: part.height] for part in parts])

@@ -13,14 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from cutwise.wear.cut import Cut
-from cutwise.wear.decision import OUTSIDE, STEP, Assessment
+from cutwise.wear.decision import EARLY_STEP, INSPECTION_RISK, OUTSIDE, STEP, Assessment
+from cutwise.wear.early_ends import EarlyEndTracker
 from cutwise.wear.envelope import is_leap
 from cutwise.wear.error_process import INTERVAL_DEVIATIONS, ErrorFilter
 from cutwise.wear.estimates import Estimate, estimate_cuts
 from cutwise.wear.regression import WearRegressor
 
-DEFAULT_RISK, INSPECTION_RISK = 0.1, 0.05
-EARLY_STEP, DOUBTFUL_READING, SLOW_WEAR = "early_step", "doubtful_reading", "slow_wear"
+DOUBTFUL_READING, SLOW_WEAR = "doubtful_reading", "slow_wear"
 
 _DIGITS, _RISK_DIGITS = 5, 4
 _BLOCK = 1024  # cuts computed at once
@@ -48,6 +48,7 @@ class WearTracker:
     def __init__(self, regressor: WearRegressor, risk: float) -> None:
         self._regressor, self._risk, self._life = regressor, risk, regressor.life_model
         self._memory, self._filter = regressor.memory(), ErrorFilter(regressor.errors)
+        self._early_ends = regressor.early_ends and EarlyEndTracker(regressor.early_ends)
         time_scale = self._life.time_scales(np.zeros(1), np.zeros((1, len(self._life.exponents))))[0]
         self._own = Estimate(0.0, 0.0, 1.0, float(time_scale), ignores_signals=True)  # of the latest cut
         self._now: _Belief | None = None  # after the latest cut
@@ -107,6 +108,10 @@ class WearTracker:
         wears, risks, spreads, rates = table[:, :3].round(_DIGITS), table[:, 3:4].round(_RISK_DIGITS), *table.T[4:]
         left = self._life.time_left(wears, np.array([[own.time_scale] for own in estimates]))
         lives = self._remaining_life(left, steps * rates, spreads) / rates[:, None]
+        if self._early_ends:
+            for k, by_wear in enumerate(zip(checked.ages, checked.conditions, steps, lives, risks[:, 0], strict=True)):
+                lives[k], risk = self._early_ends.combine(*by_wear)
+                risks[k] = round(risk, _RISK_DIGITS)
         return list(map(self._assessment, estimates, warnings, np.hstack([wears, lives, risks]).tolist()))
 
     def _assessment(self, own: Estimate, warnings: list[str], figures: list[float]) -> Assessment:

@@ -8,11 +8,12 @@ import numpy as np
 from cutwise.learn.validation import held_out_predictions, is_significant, leave_groups_out
 from cutwise.runtime.parallel import count_jobs
 from cutwise.wear.cut import Cut
-from cutwise.wear.decision import CHANGE, CONTINUE
-from cutwise.wear.life import ages_at
+from cutwise.wear.decision import CHANGE, CONTINUE, INSPECTION_RISK
+from cutwise.wear.lives import life_of
 from cutwise.wear.measured import UNVALIDATED, ToolValidation
 from cutwise.wear.regression import WearRegressor
-from cutwise.wear.tracker import INSPECTION_RISK, WearTracker
+from cutwise.wear.tracker import WearTracker
+from cutwise.wear.wear_rate import WearCurve
 
 _SOUND_COVERAGE, _SOUND_MISSES = 0.8, 0.03
 _WORTH_HAVING = 0.95  # of the error without sensors
@@ -143,7 +144,7 @@ class HeldOutTool:
     risks: np.ndarray
     without_sensors: np.ndarray  # wear from time and conditions alone
     training_mean: float
-    life: float  # to the limit, between measurements by a straight line; NaN if it was never measured there
+    life: float  # to the limit, between measurements by a straight line, or to its end; NaN if it had life left
 
     @property
     def is_measured(self) -> np.ndarray:
@@ -155,24 +156,33 @@ class HeldOutTool:
 
 
 def track_held_out(
-    tools: Sequence[list[Cut]], fit: Callable[[list[list[Cut]]], WearRegressor], risk: float, *, jobs: int | None
+    tools: Sequence[list[Cut]],
+    tested: np.ndarray,
+    ends: Sequence[str],
+    fit: Callable[[np.ndarray], WearRegressor],
+    risk: float,
+    *,
+    jobs: int | None,
 ) -> list[HeldOutTool]:
-    """`fit` gets the tools that it may learn from, and does its own scaling, weighting and calibration."""
+    """`fit` gets the numbers of the tools that it may learn from, and does its own scaling, weighting and calibration.
+
+    Only the `tested` tools, whose wear was measured, are held out.
+    """
 
     def fit_and_predict(training: np.ndarray, testing: np.ndarray) -> list[HeldOutTool]:
-        regressor = fit([tools[tool] for tool in training])
-        return [_track(regressor, risk, tools[tool]) for tool in testing]
+        regressor = fit(np.setdiff1d(np.arange(len(tools)), tested[testing]))
+        return [_track(regressor, risk, tools[tool], ends[tool]) for tool in tested[testing]]
 
-    folds = leave_groups_out(np.arange(len(tools)))
+    folds = leave_groups_out(tested)
     if sum(map(len, tools)) > _MANY_CUTS:
         jobs = min(count_jobs(jobs), _MOST_AT_ONCE)
     return held_out_predictions("Cross-validating on held-out tools", folds, fit_and_predict, jobs=jobs)
 
 
-def _track(regressor: WearRegressor, risk: float, tool: list[Cut]) -> HeldOutTool:
+def _track(regressor: WearRegressor, risk: float, tool: list[Cut], end: str) -> HeldOutTool:
     rows = WearTracker(regressor, risk).advance([cut._replace(wear=np.nan) for cut in tool])
     cuts = regressor.memory().check(tool)
-    known = ~np.isnan(cuts.wear)
+    life, has_ended = life_of(WearCurve.of(tool), end, regressor.limit)
     return HeldOutTool(
         ages=cuts.ages,
         measured=cuts.wear,
@@ -182,7 +192,8 @@ def _track(regressor: WearRegressor, risk: float, tool: list[Cut]) -> HeldOutToo
         risks=np.array([row.figures[6] for row in rows]),
         without_sensors=regressor.without_sensors(cuts),
         training_mean=regressor.mean_wear,
-        life=float(ages_at(np.array([regressor.limit]), cuts.ages[known], cuts.wear[known])[0]),
+        # A tool that ended in its last cut had to be changed before that cut.
+        life=np.nan if not has_ended else life if (cuts.wear >= regressor.limit).any() else life * (1 - 1e-6),
     )
 
 

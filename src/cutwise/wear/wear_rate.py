@@ -62,6 +62,11 @@ class WearRate:
         deviations = (_logs(conditions, self.is_logged) - self.centre).clip(-1.5 * self.width, 1.5 * self.width)
         return np.where(np.isnan(deviations), 0.0, deviations)
 
+    def is_novel(self, conditions: np.ndarray) -> bool:
+        """Whether one cut's conditions are outside the training range."""
+        distances = np.abs(_logs(conditions, self.is_logged) - self.centre)
+        return bool((distances > self.width / 2 + 1e-6 * (1 + np.abs(self.centre))).any())
+
     def equivalent_ages(self, curve: WearCurve) -> np.ndarray:
         return np.cumsum(np.diff(curve.ages, prepend=0) * self(curve.conditions))
 

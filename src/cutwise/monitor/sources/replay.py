@@ -5,7 +5,8 @@ import json
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from cutwise.errors import CutwiseError
-from cutwise.io.columns import as_text, as_tuple, parse_numbers
+from cutwise.io.columns import as_text, as_tuple, find_column, parse_numbers
 from cutwise.io.paths import file_digest
 from cutwise.monitor.assessor import live_cut
 from cutwise.monitor.baseline import sizes_of
@@ -24,6 +25,7 @@ from cutwise.signals.passes import DamagedRecording
 from cutwise.units import split_header, unit_factor
 from cutwise.wear.age import ToolAge, learn_clock
 from cutwise.wear.cut import Cut, Row
+from cutwise.wear.ends import end_header, read_ends
 from cutwise.wear.ready_features import split_conditions, usable_columns
 from cutwise.wear.sensors import Sensors, cut_file, exported_headers, is_exported
 from cutwise.wear.study import Study, is_about_wear, read_study, study_of_recordings, tool_key
@@ -94,6 +96,10 @@ class StudyReplay(_Replay):
         tool = options.tool or (model.tool if model else None)
         study = read_study(self._path, tool=tool, where=options.where, dialect=options.reading.dialect)
         self.files, self.is_simulated = [self._path, *study.named_files], study.is_simulated
+        end = end_header(study, None) or (
+            model and model.end and find_column(study.others, model.end, source=study.source)
+        )
+        self._ends, study = _given_ends(study, end or None), study.without([end] if end else [])
         self._cuts, self._is_fresh = [Cut(seconds=0.0)] * len(study), np.ones(len(study), bool)
         if model:
             stream = model.stream(use_measured=options.use_measured, reading=options.reading)
@@ -135,7 +141,9 @@ class StudyReplay(_Replay):
         conditions = self._time_stamp(cut) | _row(self._conditions, cut)
         already_cut = 0.0 if self._is_fresh[cut] else None  # a model reads the tool's age from the rows
         finished = live_cut(conditions, {} if self._has_recordings else _row(self._features, cut), given.wear, given)
-        row = StudyRow(int(study.rows[cut]), study.tools[cut], already_cut, study.cut_names[cut], finished)
+        row = StudyRow(
+            int(study.rows[cut]), study.tools[cut], already_cut, study.cut_names[cut], finished, self._ends[cut]
+        )
         sink.submit(lambda machine: machine.begin_row(row))
         if self._has_recordings:
             self._play_file(sink, cut, origin, row)
@@ -193,6 +201,14 @@ class StudyReplay(_Replay):
         number, time, header = float(self._study.cut_numbers[cut]), float(self._times[cut]), self._study.time_header
         cells: Row = {} if np.isnan(number) else {"cut": number}
         return cells | ({header: None if np.isnan(time) else time} if header else {})
+
+
+def _given_ends(study: Study, header: str | None) -> Sequence[str]:
+    """They only go into the journal, for `wear export`. Like `wear predict`, the replay is not stopped by them."""
+    with suppress(CutwiseError):
+        if header:
+            return read_ends(study, header).tolist()
+    return [""] * len(study)
 
 
 def _starts_fresh(study: Study) -> np.ndarray:

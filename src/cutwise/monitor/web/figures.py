@@ -9,9 +9,11 @@ from cutwise.monitor.baseline import Baseline
 from cutwise.monitor.journal import Journal
 from cutwise.monitor.scope import Oscilloscope
 from cutwise.report.blocks import Figure
+from cutwise.report.life import life_axis
 from cutwise.report.plots import INK, axis, band_plot, overlaid, series_plot, with_limits
 from cutwise.units import join_header
-from cutwise.wear.flank import LIFE_COLUMNS, WEAR_COLUMNS
+from cutwise.wear.decision import LIFE_COLUMNS
+from cutwise.wear.flank import WEAR_COLUMNS
 
 _SHOWN_CHANNELS, _SHOWN_CUTS = 8, 500
 
@@ -54,20 +56,19 @@ def tool_figures(journal: Journal, tool: int, assessor: Assessor) -> list[Figure
             {"load": (x, 100 * columns("level")[:, 0])}, x_axis, axis("load [% of baseline]"), mode="lines+markers"
         )
         return [with_limits(level, 100 + rise, 100 + 2 * rise, 1e4 / (100 + rise))]
-    if (limit := assessor.judge.limit) is None:
+    if not assessor.judge.clock:
         states = assessor.model.fitted_.states if assessor.model else ()
         y = np.array([states.index(row["state"]) if row["state"] in states else np.nan for row in rows])
         return [series_plot({"state": (x, y)}, x_axis, axis("", names=states), mode="markers")]
-    wear = columns(*WEAR_COLUMNS)
-    life, is_known = columns(*LIFE_COLUMNS), ~np.isnan(wear[:, 0])
+    wear, life = columns(*WEAR_COLUMNS), columns(*LIFE_COLUMNS)
+    is_known = ~np.isnan(life[:, 0])
+    life_plot = band_plot(x[is_known], life[is_known], x_axis, life_axis(rows[-1].get("life_unit") if rows else None))
+    if (limit := assessor.judge.limit) is None:
+        return [life_plot]
     measured = {"measured": (x, np.array([cut["measured_mm"] for cut in cuts], np.float64))}
     top = 1.1 * max(limit, np.nanmax(np.r_[wear.ravel(), measured["measured"][1], 0]))
     band = band_plot(x[is_known], wear[is_known], x_axis, axis("flank wear [mm]", range=[0, top]), limit=limit)
-    life_axis = axis(join_header("remaining life", rows[-1].get("life_unit") if rows else None), rangemode="tozero")
-    return [
-        overlaid(band, series_plot(measured, {}, {}, mode="markers", colours=[INK])),
-        band_plot(x[is_known], life[is_known], x_axis, life_axis),
-    ]
+    return [overlaid(band, series_plot(measured, {}, {}, mode="markers", colours=[INK])), life_plot]
 
 
 def _packed(values: np.ndarray) -> dict[str, str]:

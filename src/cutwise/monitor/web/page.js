@@ -25,10 +25,11 @@ function chosen() {
 }
 
 function figuresOf(row) {
-  if (row?.["wear_predicted [mm]"] != null) {
-    const [wear, low, high] = ["predicted", "low", "high"].map((part) => row[`wear_${part} [mm]`].toFixed(2));
+  if (row?.life_left != null) {
+    const [wear, low, high] = ["predicted", "low", "high"].map((part) => row[`wear_${part} [mm]`]?.toFixed(2));
     const [life, least, most] = ["", "_low", "_high"].map((part) => Number(row[`life_left${part}`].toPrecision(2)));
-    return [`flank wear ${wear} mm (${low} to ${high})`, `remaining life ${life} ${row.life_unit ?? ""} (${least} to ${most})`];
+    const first = wear ? `flank wear ${wear} mm (${low} to ${high})` : `risk ${Math.round(100 * row.risk)}%`;
+    return [first, `remaining life ${life} ${row.life_unit ?? ""} (${least} to ${most})`];
   }
   if (row?.level != null) return [`load ${Math.round(100 * row.level)}% of baseline`, ""];
   return [row?.state ? `state: ${row.state}` : "", ""];
@@ -151,7 +152,7 @@ function conditionsIn(text) {
 }
 
 const EVENTS = {
-  "new-tool": (given) => ({ event: "new_tool", tool: given.tool, already_cut_min: number(given.already_cut_min) }),
+  "new-tool": (given) => ({ event: "new_tool", tool: given.tool, already_cut_min: number(given.already_cut_min), end: given.end || null }),
   "measured-wear": (given) => ({ event: "measured_wear", tool: given.tool, wear_mm: number(given.wear_mm) }),
   "tool-in-use": (given) => ({ event: "tool", tool: given.tool }),
   conditions: (given) => ({ event: "conditions", conditions: conditionsIn(given.conditions) }),
