@@ -21,12 +21,15 @@ if TYPE_CHECKING:
 
 app = Typer(no_args_is_help=True, help="Reproduce a paper's comparison of methods.", rich_markup_mode=None)
 
-_DEMO_MODULES = {"wear": "milling", "forces": "inconel", "bed": "bed.study", "beam": "beam"}  # each has a `run_demo`
-_DemoName = StrEnum("_DemoName", "wear forces bed beam")
+# Each has a `run_demo`.
+_DEMO_MODULES = {"wear": "milling", "life": "tool_life", "forces": "inconel", "bed": "bed.study", "beam": "beam"}
+_DemoName = StrEnum("_DemoName", "wear life forces bed beam")
 
 
 def demo(
-    which: Annotated[_DemoName, Argument(metavar="[wear|forces|bed|beam]", help="The demo to run.")] = _DemoName.wear,
+    which: Annotated[
+        _DemoName, Argument(metavar="[wear|life|forces|bed|beam]", help="The demo to run.")
+    ] = _DemoName.wear,
     out: Annotated[Path, Option("-o", "--out", metavar="DIR", help="Folder for the files.")] = Path("cutwise-demo"),
     seed: o.Seed = 0,
     jobs: o.Jobs = -1,
@@ -36,6 +39,7 @@ def demo(
 
     \b
     wear    Predict tool wear from simulated milling forces.
+    life    Find the change interval from a simulated list of tool changes.
     forces  Model the cutting forces in published turning trials.
     bed     Make a grinder bed lighter, with a finite-element model.
     beam    Run a cantilever in CalculiX, which must be installed.

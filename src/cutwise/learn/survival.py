@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 _DRAWS = 400
-_SHAPE_POWER, _SHAPE_RATE = 1.0, 0.3  # a gamma prior on the shape, worth about one life; its mode is 3.3
-_USUAL_SHAPE = _SHAPE_POWER / _SHAPE_RATE
+_SHAPE_POWER, _SHAPE_RATE = 0.3, 0.3  # a weak gamma prior on the shape
+_USUAL_SHAPE = 3.3  # its median
 _LOCATION_SPREAD = 10.0  # of the prior around the longest life, in units of the scatter; it matters with no failures
 _PRIOR_SCALES = np.array([0.1, 0.3, 1.0, 3.0, 10.0])
 _NEWTON_STEPS, _HALVINGS, _CONVERGED = 60, 30, 1e-7

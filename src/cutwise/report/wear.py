@@ -99,7 +99,9 @@ def model_summary(fitted: Fitted) -> Summary:
         advice = fitted.validation.decisions()
     rows = [(name, fact) for name, fact in (_input_facts(fitted) | facts).items() if fact]
     sections.append(Section("The model", tables=[Table((), rows)]))
-    conclusion = f"{validation.conclusion()} {advice.strip()}".strip()
+    parts = [validation.conclusion(), advice.strip()]
+    is_advice_first = isinstance(fitted, FittedLife) and validation.is_sound
+    conclusion = " ".join(parts[::-1] if is_advice_first else parts).strip()
     return Summary(f"{subject} from {origin.study}", conclusion, validation.is_sound, origin.is_simulated, sections)
 
 

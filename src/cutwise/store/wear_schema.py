@@ -195,6 +195,7 @@ _LIFE_VALIDATION = record(
     risk=Number,
     wears_out=bool,
     has_signals=bool,
+    is_list=bool,
     policies=tuple[record(ChangeRule, rule=str, tools_ended_first=int, life_thrown_away=Number), ...],
 )
 _FITTED_LIFE = record(

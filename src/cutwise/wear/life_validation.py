@@ -42,12 +42,16 @@ class ChangeRule:
 
 @dataclass(frozen=True)
 class LifeValidation(ToolValidation):
-    """Errors and widths are shares of a tool's life, over the cuts of the tools whose life ended."""
+    """Errors and widths are shares of a tool's life, over the cuts of the tools whose life ended.
+
+    In a list with one row for each tool, an error is that of the logarithm of the tool's whole life.
+    """
 
     ended_tools: int = 0
     risk: float = 0.0  # that the rules were tried with
     wears_out: bool = True  # old tools fail more often than new ones
     has_signals: bool = False
+    is_list: bool = False
     mean_error: float | None = None
     age_mean_error: float | None = None  # of the same model without the signals
     baseline_mean_error: float | None = None  # from the median life of the other tools that ended
@@ -80,13 +84,20 @@ class LifeValidation(ToolValidation):
         """Whether the model can be relied on, with its error and the coverage of its interval, in a few sentences."""
         if self.mean_error is None or self.age_mean_error is None or self.ended_tools < FEWEST_ENDS:
             return self.objection() or UNVALIDATED
+        held_out = f"{self.objection()} On the {self.ended_tools} held-out tools whose life ended,".strip()
+        if self.is_list:
+            factor, naive = np.exp([self.mean_error, self.baseline_mean_error or 0])
+            return (
+                f"{held_out} the life was typically {factor:.2f} times longer or shorter than predicted ({naive:.2f} "
+                f"times by the median of those lives). The 90% interval contained {self.coverage:.0%} of them."
+            )
         worth = f", and from age and conditions without the signals {self.age_mean_error:.0%}" * self.has_signals
         return (
-            f"{self.objection()} On the {self.ended_tools} held-out tools whose life ended, the mean error of the "
+            f"{held_out} the mean error of the "
             f"remaining life was {self.mean_error:.0%} of a tool's life. From the median of those lives alone it was "
             f"{self.baseline_mean_error:.0%}{worth}. The 90% interval contained the true value in "
             f"{self.coverage:.0%} of cases."
-        ).strip()
+        )
 
 
 def track_held_out_lives(
@@ -136,18 +147,23 @@ def score_lives(held_out: Sequence[HeldOutLife], ended_tools: int, final: LifePr
     if len(ended) < 2:
         return validation
     lives, scores = np.array([tool.life for tool in ended]), []
+    is_list = all(len(tool.ages) == 1 for tool in held_out)
     order, middle = np.sort(lives), (len(lives) - 2) / 2
     for tool, rank in zip(ended, lives.argsort().argsort(), strict=True):
         others_median = np.mean([order[k + (k >= rank)] for k in (int(middle), int(middle + 0.5))])
         left, (guess, low, high, _, by_age) = tool.life - tool.ages, tool.figures.T
         errors = guess - left, by_age - left, (others_median - tool.ages).clip(0) - left, high - low
-        scores.append([*np.abs(errors).mean(axis=1) / tool.life, np.mean((low <= left) & (left <= high))])
+        relative = np.abs(errors).mean(axis=1) / tool.life
+        if is_list:
+            relative[:3] = np.abs(np.log(np.array([guess[0], by_age[0], others_median]) / tool.life))
+        scores.append([*relative, np.mean((low <= left) & (left <= high))])
     error, by_age, baseline, width, coverage = np.mean(scores, axis=0).tolist()
     shares, survival = kaplan_meier(*map(np.array, zip(*((t.ended_share, t.has_ended) for t in held_out), strict=True)))
     followed = [tool for tool in ended if len(tool.ages) > 1]
     return replace(
         validation,
         is_significant=is_significant(np.array([own[2] - own[0] for own in scores])),
+        is_list=is_list,
         worn_cuts=len(followed),
         worn_told_continue=sum(bool((tool.actions[:-1] == CONTINUE).all()) for tool in followed),
         mean_error=error,

@@ -32,7 +32,11 @@ def lives_table(measured: MeasuredCuts, limit: float) -> pl.DataFrame:
     steps = [np.diff(np.minimum(curve.ages, age), prepend=0) for curve, (age, _) in zip(curves, lives, strict=True)]
     conditions = [_condition(study, column, steps) for column in measured.conditions.columns]
     names = whole_if_possible(pl.Series("tool", study.tool_names))
-    return pl.DataFrame([names, *conditions, cells.cast(pl.Float64) if all(own for _, own in lives) else cells])
+    table, is_unused = pl.DataFrame([names, *conditions, cells]), cells == ">0"
+    if is_unused.any():
+        progress.note(f"These tools are left out, because they never cut: {listing(names.filter(is_unused))}.")
+    table = table.filter(~is_unused)
+    return table if table[cells.name].str.starts_with(">").any() else table.cast({cells.name: pl.Float64})
 
 
 def _condition(study: Study, column: InputColumn, steps: list[np.ndarray]) -> pl.Series:
