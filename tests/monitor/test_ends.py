@@ -11,7 +11,7 @@ import cutwise
 def test_the_reasons_for_tool_changes_become_a_study(run, tmp_path):
     with watching(None, source=tmp_path, journal="j", new_tool=True, settle=0.05) as shop:
         for number, change in enumerate([{"end": "worn"}, {}, {"end": "broken", "tool": "T9"}, None], start=1):
-            (tmp_path / f"{number}.csv").write_text(as_csv(passes([0.1], seed=number)))
+            (tmp_path / f"{number}.csv").write_text(as_csv(passes([0.1], seed=number)[0]))
             shop.cuts(number)
             if change is not None:
                 shop.send({"event": "new_tool", **change})

@@ -12,7 +12,9 @@ LAYOUTS = {
     "rows": "tool,speed [m/min],time [min],VB [mm]\nA,100,2,0.1\nA,100,4,0.2\nB,150,2,0.2\nB,150,4,0.4\n",
     "columns": "time [min],100 m/min [mm],150 m/min [mm]\n2,0.1,0.2\n4,0.2,0.4\n",
     "named columns": "Wear test\n\nTime [min];speed=100 m/min [um];speed=150 m/min [um]\n2;100;200\n4;200;400\n",
-    "blocks": "speed = 100 m/min\ntime [min],VB [mm]\n2,0.1\n4,0.2\n\nspeed = 150 m/min\ntime [min],VB [mm]\n2,0.2\n4,0.4\n",
+    "blocks": "speed = 100 m/min\ntime [min],VB [mm]\n2,0.1\n4,0.2\n\n"
+    "speed = 150 m/min\ntime [min],VB [mm]\n2,0.2\n4,0.4\n",
+    "spaced": "100 m/min,,,150 m/min,\ntime [min],VB [mm],,time [min],VB [mm]\n2,0.1,,2,0.2\n4,0.2,,4,0.4\n",
     "side by side": "100 m/min,,150 m/min,\ntime [min],VB [mm],time [min],VB [mm]\n2,0.1,1,0.1\n4,0.2,2,0.2\n,,4,0.4\n",
 }
 

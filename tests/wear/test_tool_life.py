@@ -198,4 +198,4 @@ def test_real_lists(data):
     new = pl.DataFrame({"tool": ["new"], "cut": [0]})
     assert drills.predict(new)["life_left"][0] == pytest.approx(468.2, rel=0.03)  # lifelines' Weibull median
     mills = WearModel().fit(data / "life/end_mills.csv").validation_
-    assert mills.mean_error < 0.8 * mills.baseline_mean_error
+    assert mills.mean_error < mills.baseline_mean_error

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, pairwise
 from statistics import median, mode
 from typing import NamedTuple
 
@@ -112,6 +112,9 @@ class _Grid:
     def __init__(self, rows: Sequence[Row], is_spaced: bool, source: object) -> None:
         self._rows, self._is_spaced, self._source = rows, is_spaced, source
         self._kinds = kinds = [[_kind(cell) for cell in row] for row in rows]
+        first = next((k for k, row in enumerate(kinds[:-1]) if "number" in row), None)
+        if first is not None and _is_group_titles(rows[first]) and "number" not in kinds[first + 1]:
+            kinds[first] = ["word" if cell else "empty" for cell in rows[first]]
         self._counts = counts = [0 if _is_note(row) else kinds[k].count("number") for k, row in enumerate(rows)]
         most = max(counts)
         body = [k for k, count in enumerate(counts) if count and 2 * count >= most]
@@ -277,6 +280,11 @@ def _without_label(row: Row) -> list[str]:
 
 def _kind(cell: str) -> str:
     return "number" if has_number_first(cell) else "empty" if cell.lower() in EMPTY_WORDS else "word"
+
+
+def _is_group_titles(row: Row) -> bool:
+    """Whether a row is like `100 m/min,,150 m/min,`: it has no plain number, and an empty cell after each title."""
+    return sum(map(bool, row)) > 1 and not any(map(is_number, row)) and not any(map(all, pairwise(row)))
 
 
 def _used_width(row: Row) -> int:

@@ -77,7 +77,8 @@ def _counter_of_age(study: Study, labels: Labels, limit: float) -> str | None:
     check = LeakageCheck(study, labels, limit)
     for header in sorted(study.others, key=lambda header: not has_counter_name(header)):
         is_named, reason = has_counter_name(header), check.reason(header)
-        is_counter = reason == COUNTER or (is_named and reason != SHARE and check.rises_with_wear(header))
+        is_total = len(study) == len(study.tool_rows) and study.holds_numbers(header)  # of a list of tools
+        is_counter = reason == COUNTER or (is_named and reason != SHARE and (is_total or check.rises_with_wear(header)))
         if is_counter and can_give_age(study, header, is_named=is_named):
             return header
     return None
