@@ -9,10 +9,11 @@ from types import MappingProxyType
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import QUICK, clusters, feature_study, write_study
+from samples import QUICK, clusters, feature_study, wear_study, write_study
 from sklearn.model_selection import KFold
 
 import cutwise
@@ -184,7 +185,7 @@ def test_a_model_keeps_its_own_features_when_new_models_get_others(tmp_path, mon
     assert load(tmp_path / "model.cutwise").predict(FORMAT_1 / "study.csv").equals(expected)
 
 
-@pytest.mark.parametrize("file", sorted(FORMAT_1.glob("*.cutwise")), ids=lambda file: file.stem)
+@pytest.mark.parametrize("file", [*sorted(FORMAT_1.glob("*.cutwise")), None], ids=lambda file: file and file.stem)
 def test_the_schema_leaves_out_no_part_of_a_model(tmp_path, file):
     """A field with a default, added to a class and not to the schema, would be lost without any error."""
 
@@ -196,7 +197,12 @@ def test_the_schema_leaves_out_no_part_of_a_model(tmp_path, file):
         ):
             check(own)
 
-    model = saved_and_loaded(load(file), tmp_path)
+    ends = (
+        wear_study(5)
+        .drop("wear [mm]")
+        .with_columns(end=pl.when(pl.col("tool").is_last_distinct()).then(pl.lit("worn")))
+    )
+    model = saved_and_loaded(load(file) if file else cutwise.WearModel().fit(ends), tmp_path)
     check(getattr(model, "fitted_", None) or getattr(model, "network_", None) or model.machine_)
 
 

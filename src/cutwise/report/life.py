@@ -174,11 +174,9 @@ class LifeReport:
         if self._setting_count > len(self._settings):
             text += f" These are the {len(self._settings)} commonest of {self._setting_count} sets of conditions."
         if early:
-            text += (
-                f" The {counted(early, 'tool')} with life left count as having lasted at least that long. The errors "
-                "above are on the tools that ended, which are the shorter-lived ones."
-            )
-        if (share := fitted.validation.ended_before_interval) is not None:
+            text += f" For the {counted(early, 'tool')} with life left, the life counts as longer than the age."
+        if (share := fitted.validation.ended_before_interval) is not None and fitted.validation.shows_errors:
+            text += " The errors above are on the tools that ended, which are the shorter-lived ones." * bool(early)
             text += f" In cross-validation, {share:.0%} of tools ended before their change interval."
         if self._settings[0].figures.median_life[0] * self._first_rate > self._tools.equivalent_ages.max():
             text += (

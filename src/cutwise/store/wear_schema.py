@@ -192,6 +192,7 @@ _LIFE_VALIDATION = record(
     **dict.fromkeys(("mean_error", "age_mean_error", "baseline_mean_error"), Number | None),
     **dict.fromkeys(("coverage", "interval_width", "ended_before_interval"), Number | None),
     ended_tools=Annotated[int, Field(ge=0)],
+    early_share=float,
     risk=Number,
     wears_out=bool,
     has_signals=bool,

@@ -16,6 +16,7 @@ from cutwise.wear.wear_rate import WearCurve
 FEWEST_ENDS = 3  # with fewer lives that ended, their distribution is mostly assumed
 _SOUND_COVERAGE = 0.6
 _UNLUCKY_DEVIATIONS = 2.0
+_FEW_EARLY = 0.2
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class LifeValidation(ToolValidation):
     """
 
     ended_tools: int = 0
+    early_share: float = 0.0  # of the tools had life left
     risk: float = 0.0  # that the rules were tried with
     wears_out: bool = True  # old tools fail more often than new ones
     has_signals: bool = False
@@ -59,6 +61,11 @@ class LifeValidation(ToolValidation):
     interval_width: float | None = None
     ended_before_interval: float | None = None  # the share of all tools, by Kaplan and Meier's estimate
     policies: tuple[ChangeRule, ...] = ()
+
+    @property
+    def shows_errors(self) -> bool:
+        """If many tools in a list had life left, those that ended are the short-lived ones, and no fair test."""
+        return not (self.is_list and self.early_share > _FEW_EARLY)
 
     @property
     def is_sound(self) -> bool:
@@ -85,6 +92,12 @@ class LifeValidation(ToolValidation):
         if self.mean_error is None or self.age_mean_error is None or self.ended_tools < FEWEST_ENDS:
             return self.objection() or UNVALIDATED
         held_out = f"{self.objection()} On the {self.ended_tools} held-out tools whose life ended,".strip()
+        if not self.shows_errors:
+            return (
+                f"{self.objection()} In cross-validation, {self.ended_before_interval:.0%} of tools ended before their "
+                f"change interval, and the 90% interval contained {self.coverage:.0%} of the {self.ended_tools} lives "
+                "that ended."
+            ).strip()
         if self.is_list:
             factor, naive = np.exp([self.mean_error, self.baseline_mean_error or 0])
             return (
@@ -164,6 +177,7 @@ def score_lives(held_out: Sequence[HeldOutLife], ended_tools: int, final: LifePr
         validation,
         is_significant=is_significant(np.array([own[2] - own[0] for own in scores])),
         is_list=is_list,
+        early_share=1 - len(ended) / len(held_out),
         worn_cuts=len(followed),
         worn_told_continue=sum(bool((tool.actions[:-1] == CONTINUE).all()) for tool in followed),
         mean_error=error,
