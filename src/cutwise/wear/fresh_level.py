@@ -36,7 +36,8 @@ class ToolMemory:
         live = np.where(is_dead | is_clipped | is_idle[:, None], np.nan, features)
         conditions = _carried(conditions, self._conditions)
         steps, rates = ages - _before(ages, self._age), self._rate(conditions)
-        equivalent = np.append(self._equivalent_age, np.where(np.isnan(steps), ages, steps) * rates).cumsum()[1:]
+        added = np.where(np.isnan(steps), ages, steps) * rates
+        equivalent = np.add.accumulate(np.append(self._equivalent_age, added))[1:]
         fresh, fresh_conditions = map(np.array, zip(*map(self._fresh_level, equivalent, live, conditions), strict=True))
         checked = CheckedCuts(
             ages=ages,
