@@ -144,3 +144,10 @@ def test_unquoted_ditto_marks_swallow_no_rows(run, tmp_path):
 def test_categories_may_be_nearly_alike(run, tmp_path):
     trials(tmp_path, ["A", "A+", "A-", "T1-1", "T11", "T1.1"])
     assert run("inspect", "t.csv").err == ""
+
+
+def test_underlined_names_may_contain_spaces(tmp_path):
+    lines = ["Run Cutting speed Ra [um]", "--- ------------- -------", "  1         80.00     4.6", "  2  42.00  6.2"]
+    (tmp_path / "printed.txt").write_text("\n".join(lines))
+    table = read_table(tmp_path / "printed.txt")
+    assert (table.columns, table.rows()) == (["Run", "Cutting speed", "Ra [um]"], [(1, 80, 4.6), (2, 42, 6.2)])

@@ -10,7 +10,7 @@ from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate, islice
+from itertools import accumulate, islice, pairwise
 from typing import IO, AnyStr
 
 import numpy as np
@@ -152,13 +152,24 @@ def find_layout(file: TextFile) -> TextLayout:
             separator = _find_separator([_STAMP.sub("", line) for line in lines] if has_stamps else lines)
         if has_stamps := has_stamps and not (separator == SPACES and any(match["bare"] for match in stamps)):
             lines = [_separate_stamps(line, separator) for line in lines]
-        numbered = list(_split_lines(lines, separator))
+        numbered = list(_split_lines(_quote_underlined(lines) if separator == SPACES else lines, separator))
     except csv.Error as failure:
         raise CutwiseError(f"{file.path}: cannot be read as a table ({failure}). Check its quotes.") from None
     header = find_header([row for _, row in numbered], file.path, is_spaced=separator == SPACES)
     labels = frozenset(row[0] for row in header.above if row and row[0].endswith(":"))
     first_line = numbered[header.first_row - 1][0] if header.first_row else 0
     return TextLayout(separator, header, first_line, labels, has_stamps=has_stamps)
+
+
+def _quote_underlined(lines: list[str]) -> list[str]:
+    """Put each name in quotes if it has an underline of its own, since it may then contain spaces."""
+    for k, (above, line) in enumerate(pairwise(lines)):
+        if re.fullmatch(r" *[-=]{2,}( +[-=]+)+ *", line) and '"' not in above:
+            starts = [match.start() for match in re.finditer(r"\S+", line)]
+            names = [above[start:end].strip() for start, end in pairwise([0, *starts[1:], None])]
+            if all(names) and " ".join(names).split() == above.split():
+                return [*lines[:k], " ".join(f'"{name}"' for name in names), *lines[k + 1 :]]
+    return lines
 
 
 def _shorten_sample(lines: list[str]) -> list[str]:
