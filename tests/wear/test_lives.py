@@ -70,3 +70,11 @@ def test_a_life_is_where_the_curve_crosses_the_limit(steps, limit):
         assert life == f">{len(steps)}"
     else:
         assert np.interp(life, np.r_[0, times], np.r_[0, wear]) == pytest.approx(limit, abs=1e-4)
+
+
+@pytest.mark.parametrize("cell", ["", "n/a", "about 58"])
+def test_a_list_names_the_tool_whose_age_is_missing(cell, tmp_path):
+    rows = f"A,{cell},early\nB,50,worn\nC,40,early\nD,61,worn\nE,55,worn\n"
+    (tmp_path / "list.csv").write_text(f"tool,parts,end\n{rows}")
+    with pytest.raises(CutwiseError, match="data row 1, column 'parts'"):
+        WearModel().lives(tmp_path / "list.csv")

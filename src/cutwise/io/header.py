@@ -127,6 +127,7 @@ class _Grid:
         self.width = int(median(_used_width(rows[k]) for k in body)) if body else max(map(_used_width, rows))
         self._has_body = bool(body)
         data = [k for k in body if not self._count_in_numeric(k, "word") and _used_width(rows[k]) >= min(self.width, 3)]
+        self._categories = {(c, cell) for k in data for c, cell in enumerate(rows[k]) if kinds[k][c] == "word"}
         self._start = self._skip_preamble(data) if data else body[0] if body else len(rows)
 
     def _count_in_numeric(self, k: int, kind: str) -> int:
@@ -136,6 +137,10 @@ class _Grid:
     def _is_text_row(self, k: int) -> bool:
         """Whether a row has words, and no numbers, in the numeric columns."""
         return bool(self._count_in_numeric(k, "word")) and not self._count_in_numeric(k, "number")
+
+    def _is_like_data(self, k: int) -> bool:
+        """A row that shares a category with the data is data too, even with a remark in place of its number."""
+        return not self._categories.isdisjoint(enumerate(self._rows[k]))
 
     def _skip_preamble(self, data: list[int]) -> int:
         """The first row of numbers that are data and not metadata."""
@@ -165,6 +170,7 @@ class _Grid:
         pure = [k for k in texts if not self._count_in_numeric(k, "number")]
         names = [k for k in pure if not self._is_units_under_names(k)]
         names += [k for k in texts[-1:] if not _is_note(rows[k])] + [k for k in texts if self._units_under(k)]
+        names = [k for k in names if k not in pure or not self._is_like_data(k)] or names
         top = min(names, key=lambda k: (self._mismatch(k), k not in pure, -k if self._has_body else k), default=None)
         if top is None:
             return None
@@ -249,7 +255,7 @@ class _Grid:
         """The index of the next row that is not empty, if it is a row of units."""
         rows = self._rows
         below = next((j for j in range(k + 1, len(rows)) if any(rows[j])), None)
-        return below if below and _is_units_row(rows[below], rows[k]) else None
+        return below if below and _is_units_row(rows[below], rows[k]) and not self._is_like_data(below) else None
 
     def _is_units_under_names(self, k: int) -> bool:
         """Whether a row holds units. `s,N` under a full row does, but `A,V` under a title is the header."""

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from cutwise.errors import CutwiseError, listing
 from cutwise.io.columns import as_text, require_column
 from cutwise.runtime import progress
@@ -78,6 +80,13 @@ def _counter_of_age(study: Study, labels: Labels, limit: float) -> str | None:
     for header in sorted(study.others, key=lambda header: not has_counter_name(header)):
         is_named, reason = has_counter_name(header), check.reason(header)
         is_total = len(study) == len(study.tool_rows) and study.holds_numbers(header)  # of a list of tools
+        if (
+            is_named
+            and is_total
+            and labels.has_only_ends
+            and len(gaps := np.flatnonzero(np.isnan(study.numbers(header))))
+        ):
+            raise CutwiseError(f"{study.place(gaps[0], header)}: the cell is empty. Fill it in, or delete the row.")
         is_counter = reason == COUNTER or (is_named and reason != SHARE and (is_total or check.rises_with_wear(header)))
         if is_counter and can_give_age(study, header, is_named=is_named):
             return header
