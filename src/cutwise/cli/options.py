@@ -81,6 +81,20 @@ Factors = Annotated[
         help='A factor\'s range, a range in steps as in "A=10:20:0.5", or its levels as in "B=1,2,5". Can be repeated.',
     ),
 ]
+Tolerance = Annotated[
+    Repeated,
+    Option(
+        "--tolerance",
+        metavar='"t=0.1"',
+        help='An input\'s standard deviation in production, in its unit or as in "t=2%". Can be repeated.',
+    ),
+]
+Yield = Annotated[
+    float | None,
+    Option(
+        "--yield", metavar="P", help="With --tolerance, the share of parts that must meet every limit.  [default: 0.99]"
+    ),
+]
 
 
 def split_items(values: Sequence[str] | None) -> tuple[str, ...]:

@@ -138,6 +138,9 @@ def optimize(
     model_file: _ModelFile,
     *,
     request: "OptimizationRequest",
+    tolerances: o.Tolerance = None,
+    required_yield: o.Yield = None,
+    avoid_failures: Annotated[bool, Option(help="Keep out of the region where the table's runs failed.")] = True,
     cautious: Annotated[bool, Option(help="Require each limit to hold at the worse end of the interval.")] = True,
     level: _Level = 0.9,
     out: o.Out = None,
@@ -156,7 +159,16 @@ def optimize(
     from cutwise.store.response_schema import load_response
 
     check_outputs(tables=[out], others=[report], inputs=[model_file])
-    optimum = optimize(load_response(model_file), request, is_cautious=cautious, seed=seed, level=interval_level(level))
+    optimum = optimize(
+        load_response(model_file),
+        request,
+        is_cautious=cautious,
+        seed=seed,
+        level=interval_level(level),
+        tolerances=tolerances or (),
+        required_yield=required_yield,
+        avoids_failures=avoid_failures,
+    )
     summary, contents = optimum_summary(optimum), {out: table_bytes(optimum.best, out)} if out else {}
     if report:
         contents[report] = optimum_page(optimum, summary)

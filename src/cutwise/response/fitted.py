@@ -21,6 +21,7 @@ from cutwise.learn.network import search_name
 from cutwise.learn.validation import COVERAGE
 from cutwise.response.blocks import check_blocks, fit_trials
 from cutwise.response.equation_text import EquationText
+from cutwise.response.failures import FailureModel
 from cutwise.response.far_off import far_off
 from cutwise.response.methods import METHODS, FitOptions, Surface, check_needs, unmet_need
 from cutwise.response.trials import PREDICTION_SUFFIXES, Cells, Factor, Trials
@@ -28,7 +29,7 @@ from cutwise.response.validation import OutputValidation, ValidationScores, vali
 from cutwise.runtime.parallel import parallel_map, single_threaded_blas
 from cutwise.units import join_header, split_header
 
-_OUTSIDE = "outside_training"
+OUTSIDE, MAY_FAIL = "outside_training", "may_fail"  # the codes of the warnings
 _SOBOL_POINTS, _AVERAGED_SETTINGS = 512, 60
 _ELLIPSOID_MARGIN = 1.25  # a factor on the squared Mahalanobis distance of the farthest trial
 _THINNEST = 0.01  # collinear inputs may leave their line by this share of their range
@@ -94,6 +95,10 @@ class FittedResponse:
             ]
         return found
 
+    @cached_property
+    def failures(self) -> FailureModel:
+        return FailureModel(self.trials.factors, self.trials.settings, self.trials.failed_settings)
+
     @single_threaded_blas()
     def validated(self, options: FitOptions, *, jobs: int | None) -> "FittedResponse":
         """A copy with the results of cross-validation. `options` must be those that the model was fitted with."""
@@ -158,8 +163,9 @@ class FittedResponse:
         return self.surfaces[output](settings).reshape(x.shape)
 
     def _warnings(self, settings: np.ndarray) -> list[str]:
-        codes = [*(f"{_OUTSIDE}:{factor.name}" for factor in self.trials.factors), _OUTSIDE]
+        codes = [*(f"{OUTSIDE}:{factor.name}" for factor in self.trials.factors), OUTSIDE, MAY_FAIL]
         flags = np.any([region.flags(settings) for region in self._regions], axis=0)
+        flags = np.column_stack([flags, self.failures.may_fail(settings)])
         return [" ".join(compress(codes, row)) for row in flags.tolist()]
 
     @cached_property

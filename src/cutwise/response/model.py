@@ -82,7 +82,7 @@ class ResponseModel(RegressorMixin, BaseEstimator):
     n_jobs: int | None = -1
     random_state: RandomState = 0
 
-    def fit(self, X: Any, y: Any, *, blocks: Any = None, as_repeats: bool = False) -> Self:
+    def fit(self, X: Any, y: Any, *, blocks: Any = None, failed: Any = None, as_repeats: bool = False) -> Self:
         """Fit a model of each output.
 
         Parameters
@@ -94,6 +94,9 @@ class ResponseModel(RegressorMixin, BaseEstimator):
             bound, as for a test that was stopped.
         blocks : array or series of shape (trials,), optional
             The block of each trial, such as its day or batch. The model predicts for the average block.
+        failed : array or series of bool of shape (trials,), optional
+            Whether each run failed, as in ``table["status"] == "failed"``. The outputs of such a run are not used.
+            The model learns where runs fail, warns there, and keeps the best settings out of that region.
         as_repeats : bool, default False
             Whether the columns of y are repeated measurements of one output.
 
@@ -132,9 +135,17 @@ class ResponseModel(RegressorMixin, BaseEstimator):
             check_consistent_length(inputs, blocks)
             block = "block" if "block" not in table.columns else "block of the trial"
             table = table.hstack([_as_series(np.asarray(blocks).ravel()).alias(block)])
-        cells = whole_table(table, "the data")
+        has_failed = None if failed is None else np.asarray(failed)
+        if has_failed is not None and (has_failed.dtype != bool or has_failed.shape != (table.height,)):
+            raise CutwiseError('failed needs True or False for each row of X, as from table["status"] == "failed".')
         trials = parse_trials(
-            cells, inputs=inputs.columns, outputs=outputs.columns, categorical=labels, block=block, allows_censored=True
+            whole_table(table, "the data"),
+            inputs=inputs.columns,
+            outputs=outputs.columns,
+            categorical=labels,
+            block=block,
+            allows_censored=True,
+            has_failed=has_failed,
         )
         trials, is_flat = (stack_repeats(trials), True) if as_repeats else (trials, is_flat)
         fitted = fit_response(trials, options, jobs=self.n_jobs)
@@ -217,7 +228,7 @@ class ResponseModel(RegressorMixin, BaseEstimator):
         -------
         polars.DataFrame
             The columns of X, then `Y_predicted`, `Y_low` and `Y_high` for each output Y, then `warning`, which
-            marks the settings that are outside the region of the trials.
+            marks the settings that are outside the region of the trials, or where runs fail.
 
         Examples
         --------
@@ -240,6 +251,9 @@ class ResponseModel(RegressorMixin, BaseEstimator):
         define: Texts = (),
         factors: Texts = (),
         fix: Texts = (),
+        tolerances: Texts = (),
+        required_yield: float | None = None,
+        avoid_failures: bool = True,
         cautious: bool = True,
         level: float = COVERAGE,
         seed: int = 0,
@@ -259,6 +273,12 @@ class ResponseModel(RegressorMixin, BaseEstimator):
             default is the tried range.
         fix : str or list of str
             Inputs that are held at one value, such as "ap=2".
+        tolerances : str or list of str
+            The standard deviations of inputs in production, such as "t=0.1" or "t=2%".
+        required_yield : float, default 0.99
+            With `tolerances`, the share of parts that must meet every limit.
+        avoid_failures : bool, default True
+            Whether to keep out of the region where runs failed.
         cautious : bool, default True
             Whether each limit must hold at the worse end of the prediction interval.
         level : float, default 0.9
@@ -282,7 +302,16 @@ class ResponseModel(RegressorMixin, BaseEstimator):
         3.5
         """
         request = OptimizationRequest(minimize, maximize, subject_to, define, factors, fix)
-        return optimize(self._require_fitted(), request, is_cautious=cautious, seed=seed, level=interval_level(level))
+        return optimize(
+            self._require_fitted(),
+            request,
+            is_cautious=cautious,
+            seed=seed,
+            level=interval_level(level),
+            tolerances=tolerances,
+            required_yield=required_yield,
+            avoids_failures=avoid_failures,
+        )
 
     def validated(self) -> FittedResponse:
         """Cross-validate the model, unless that was done before, and return the record that a model file stores."""

@@ -8,15 +8,16 @@ Deb, Pratap, Agarwal and Meyarivan (2002), A fast and elitist multiobjective gen
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import lru_cache, partial
-from itertools import product
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from cutwise.errors import CutwiseError
+from cutwise.io.columns import Texts
 from cutwise.learn.validation import COVERAGE
 from cutwise.response.defined import predict_with_defined
 from cutwise.response.fitted import FittedResponse
@@ -24,9 +25,19 @@ from cutwise.response.problem import (
     OptimizationProblem,
     OptimizationRequest,
     SearchSpace,
+    Tolerances,
     parse_problem,
     parse_search_space,
+    parse_tolerances,
     settings_table,
+)
+from cutwise.response.tolerances import (
+    Production,
+    active_limits,
+    assess_production,
+    failing_shares,
+    meet_yield,
+    robust_violations,
 )
 from cutwise.response.trials import whole_table
 from cutwise.runtime.parallel import single_threaded_blas
@@ -34,6 +45,9 @@ from cutwise.search.evolution import DifferentialEvolution
 from cutwise.search.protocol import run_search
 
 Score = Callable[[np.ndarray], np.ndarray]  # gives a row for each setting: the losses, then each limit's violation
+
+FAILING = "failing_share"  # the column of the share of parts that miss a limit
+YIELD, NO_FAILURE = "the yield", "no failed run"  # the constraints that a search has beside the limits
 
 _MOST_STARTS, _RANDOM_POINTS, _MOST_CORNERS, _MOST_ENUMERATED = 500, 512, 1024, 20_000
 _GENERATIONS, _PARETO_POPULATION, _PARETO_GENERATIONS = 40, 60, 80
@@ -43,6 +57,7 @@ _MOST_NEAR_STEPS, _MOST_OTHER_STEPS = 4096, 20
 _DIFFERENCE_STEP = 1e-4
 _POLISH_MARGIN = 1e-6  # SLSQP stays this far inside a limit, relative to the limit's scale
 _ROUNDING_MARGIN = 1e-7  # the last digits of a prediction depend on its batch, and must not take it over a limit
+_ACTIVE_SHARE = 0.05  # of the permitted failures, from which a limit counts as one that the result sits on
 _INFEASIBLE = 1e3  # above the arcsinh of any float
 
 
@@ -54,6 +69,7 @@ class PredictedProblem:
     problem: OptimizationProblem
     is_cautious: bool  # whether each limit must hold at the worse end of the prediction intervals
     level: float = COVERAGE  # of those intervals
+    avoids_failures: bool = False  # whether a search keeps out of the region where runs fail
 
     @property
     def cautious_outputs(self) -> list[str]:
@@ -79,6 +95,35 @@ class PredictedProblem:
                 np.maximum(worst, limit.violation(values | dict(zip(used, corner, strict=True))), out=worst)
         return scores
 
+    def violations(self, settings: np.ndarray) -> np.ndarray:
+        return self._limits_alone.scores(settings, margin=_ROUNDING_MARGIN)
+
+    def constraints(self, tolerances: Tolerances | None) -> list[str]:
+        """The name of each column of `search_scores` after the goals."""
+        texts = [limit.text for limit in self.problem.limits]
+        return texts + [YIELD] * bool(tolerances) + [NO_FAILURE] * self.avoids_failures
+
+    def search_scores(
+        self, tolerances: Tolerances | None, settings: np.ndarray, *, margin: float = _ROUNDING_MARGIN
+    ) -> np.ndarray:
+        """The loss of each goal, followed by the violation of each of the `constraints`."""
+        if tolerances:
+            violations = partial(self._limits_alone.scores, margin=margin)
+            parts = [self._goals_alone.scores(settings), robust_violations(violations, tolerances, settings)]
+        else:
+            parts = [self.scores(settings, margin=margin)]
+        if self.avoids_failures:
+            parts.append(self.fitted.failures.violation(settings)[:, None] + 1e3 * margin)
+        return np.hstack(parts)
+
+    @cached_property
+    def _goals_alone(self) -> "PredictedProblem":
+        return replace(self, problem=replace(self.problem, limits=()))
+
+    @cached_property
+    def _limits_alone(self) -> "PredictedProblem":
+        return replace(self, problem=replace(self.problem, goals=()))
+
     def table(self, settings: np.ndarray) -> pl.DataFrame:
         """The inputs, the defined quantities, and the columns of `response predict`."""
         given = settings_table(self.problem.factors, settings)
@@ -97,50 +142,128 @@ class Optimum:
         If `best` is empty, the setting that comes closest to meeting the limits. Otherwise it is empty.
     missed : dict of str to float
         The amount by which the nearest miss violates each limit, in the unit of that limit.
+    active_limits : list of str
+        The limits that the best setting sits on, or that some setting of the Pareto set does.
+    production : Production or None
+        With tolerances and one goal: the share of parts that miss a limit (`failing`), what the margin costs
+        (`margin_cost`), and for each goal and limit its standard deviation and each input's share (`scatter`).
     """
 
     best: pl.DataFrame
     nearest_miss: pl.DataFrame
     missed: dict[str, float]
+    production: Production | None
     settings: np.ndarray  # of the table that has rows
     predicted: PredictedProblem
     space: SearchSpace
+    margins: Tolerances | None  # as the search used them
 
     @property
     def is_feasible(self) -> bool:
         return not self.best.is_empty()
 
+    @property
+    def active_limits(self) -> list[str]:
+        texts = [limit.text for limit in self.predicted.problem.limits]
+        return list(dict.fromkeys(compress(texts, self._is_active))) if self.is_feasible else []
+
+    @property
+    def is_held_by_failures(self) -> bool:
+        """Whether a setting lies at the edge of the region where runs fail."""
+        return self.is_feasible and self.predicted.avoids_failures and bool(self._is_active[-1])
+
+    @cached_property
+    def _is_active(self) -> np.ndarray:
+        """For each constraint of the search, whether some setting sits on it."""
+        problem, margins = self.predicted.problem, self.margins
+        is_active = active_limits(
+            partial(self.predicted.search_scores, margins), len(problem.goals), self.space, self.settings
+        )
+        if margins:  # limits that share the permitted failures each keep more margin than they would need alone
+            shares = failing_shares(self.predicted.violations, margins, self.settings)[:, 1:]
+            is_active[:, : len(problem.limits)] |= shares > _ACTIVE_SHARE * (1 - margins.required_yield)
+        return np.asarray(is_active.any(axis=0))
+
 
 @single_threaded_blas()
 def optimize(
-    fitted: FittedResponse, request: OptimizationRequest, *, is_cautious: bool, seed: int, level: float = COVERAGE
+    fitted: FittedResponse,
+    request: OptimizationRequest,
+    *,
+    is_cautious: bool,
+    seed: int,
+    level: float = COVERAGE,
+    tolerances: Texts = (),
+    required_yield: float | None = None,
+    avoids_failures: bool = True,
 ) -> Optimum:
     """Find the best settings. `ResponseModel.optimize` and `cutwise response optimize` both call this."""
     trials = fitted.trials
     problem = parse_problem(request, trials.factors, trials.outputs)
+    problem = replace(problem, tolerances=parse_tolerances(tolerances, required_yield, trials.factors))
     space = parse_search_space(request, trials.factors, trials.settings)
-    predicted, goals = PredictedProblem(fitted, problem, is_cautious, level), len(problem.goals)
-    score = partial(predicted.scores, margin=_ROUNDING_MARGIN)
-    starts = space.points_at(trials.settings[:: 1 + len(trials.rows) // _MOST_STARTS])
+    predicted = PredictedProblem(fitted, problem, is_cautious, level, avoids_failures and fitted.failures.has_failures)
+    nominal, missed = _best_settings(predicted, space, None, seed)
+    if missed and predicted.avoids_failures:  # a setting that may fail, with its warning, is better than none
+        predicted = replace(predicted, avoids_failures=False)
+        nominal, missed = _best_settings(predicted, space, None, seed)
+    settings, margins = nominal, None
+    if problem.tolerances and problem.limits and not missed:
+        settings, margins = meet_yield(
+            lambda own: _best_settings(predicted, space, own, seed, nominal)[0],
+            predicted.violations,
+            problem.tolerances,
+        )
+        missed = _missed(predicted, margins, predicted.search_scores(margins, settings[:1], margin=0)[0])
+    table, production = predicted.table(settings), None
+    if problem.tolerances:
+        expected = replace(predicted, is_cautious=False)
+        if problem.limits:
+            shares = failing_shares(expected.violations, problem.tolerances, settings)[:, 0]
+            table = table.insert_column(len(trials.factors), pl.Series(_free_name(FAILING, table), shares))
+        if len(problem.goals) == 1:
+            production = assess_production(expected.scores, problem, settings[0], None if missed else nominal[0])
+    best, nearest_miss = (table.clear(), table) if missed else (table, table.clear())
+    return Optimum(best, nearest_miss, missed, production, settings, predicted, space, margins)
+
+
+def _best_settings(
+    predicted: PredictedProblem,
+    space: SearchSpace,
+    tolerances: Tolerances | None,
+    seed: int,
+    starts: np.ndarray | None = None,
+) -> tuple[np.ndarray, dict[str, float]]:
+    """The optimum or the Pareto set. If there is none, the nearest miss and its violations."""
+    tried, goals = predicted.fitted.trials.settings, len(predicted.problem.goals)
+    tried = tried[:: 1 + len(tried) // _MOST_STARTS]
+    points = space.points_at(tried if starts is None else np.vstack([starts, tried]))
+    score = partial(predicted.search_scores, tolerances)
 
     def score_one_goal(goal: int, settings: np.ndarray) -> np.ndarray:
-        losses, violations = np.split(score(settings), [goals], axis=1)
-        return np.column_stack([np.where(np.isnan(losses).any(axis=1), np.nan, losses[:, goal]), violations])
+        scores = score(settings)
+        losses = np.where(np.isnan(scores[:, :goals]).any(axis=1), np.nan, scores[:, goal])
+        return np.column_stack([losses, scores[:, goals:]])
 
     goal_scores = (partial(score_one_goal, goal) for goal in range(goals))
-    extremes = np.array([find_minimum(one_goal, space, starts, seed=seed) for one_goal in goal_scores])
-    scores = predicted.scores(settings := space.settings_at(extremes))
+    extremes = np.array([find_minimum(one_goal, space, points, seed=seed) for one_goal in goal_scores])
+    scores = predicted.search_scores(tolerances, settings := space.settings_at(extremes), margin=0)
     nearest = int(total_violations(scores[:, goals:]).argmin())
-    texts = [goal.text for goal in problem.goals] + [limit.text for limit in problem.limits]
-    for text, value in zip(texts, scores[nearest], strict=True):
-        if np.isnan(value):
-            raise CutwiseError(f"'{text[:80]}' is undefined at every setting that was searched. Check the formula.")
-    violations = zip(problem.limits, scores[nearest, goals:].tolist(), strict=True)
-    missed = {limit.text: violation for limit, violation in violations if violation > 0}
-    settings = _pareto_set(score, space, extremes, seed) if goals > 1 and not missed else settings[[nearest]]
-    table = predicted.table(settings)
-    best, nearest_miss = (table.clear(), table) if missed else (table, table.clear())
-    return Optimum(best, nearest_miss, missed, settings, predicted, space)
+    missed = _missed(predicted, tolerances, scores[nearest])
+    return pareto_set(score, space, extremes, seed) if goals > 1 and not missed else settings[[nearest]], missed
+
+
+def _missed(predicted: PredictedProblem, tolerances: Tolerances | None, scores: np.ndarray) -> dict[str, float]:
+    """The violations in one row of `search_scores`."""
+    goals = [goal.text for goal in predicted.problem.goals]
+    named = list(zip([*goals, *predicted.constraints(tolerances)], scores.tolist(), strict=True))
+    for text in (text for text, value in named if np.isnan(value)):
+        raise CutwiseError(f"'{text[:80]}' is undefined at every setting that was searched. Check the formula.")
+    return {text: violation for text, violation in named[len(goals) :] if violation > 0}
+
+
+def _free_name(name: str, table: pl.DataFrame) -> str:
+    return _free_name(f"predicted {name}", table) if name in table.columns else name
 
 
 def find_minimum(
@@ -292,7 +415,7 @@ class _OneGoalSearch:
             )
 
 
-def _pareto_set(score: Score, space: SearchSpace, extremes: np.ndarray, seed: int) -> np.ndarray:
+def pareto_set(score: Score, space: SearchSpace, extremes: np.ndarray, seed: int) -> np.ndarray:
     """The feasible settings at which no goal can improve unless another gets worse. `extremes` has each goal's best."""
     from pymoo.algorithms.moo.nsga2 import NSGA2
     from pymoo.core.problem import Problem as PymooProblem

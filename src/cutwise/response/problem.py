@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import product
+from statistics import NormalDist
 
 import numpy as np
 import polars as pl
@@ -28,6 +29,7 @@ from cutwise.units import split_header
 
 _MOST_GOALS, _MOST_TEXTS, _MOST_OUTPUTS_IN_A_LIMIT = 8, 200, 10
 _MOST_STEPS = 100_000
+_DEFAULT_YIELD, _HIGHEST_YIELD = 0.99, 1 - 1e-9
 _DIGITS = 7  # of a setting, relative to its range
 _BEYOND_BOUNDS = 0.1  # the share of a range by which `search_box` exceeds each end
 
@@ -61,6 +63,27 @@ class Limit:
 
 
 @dataclass(frozen=True)
+class Tolerances:
+    """The independent, normal scatter of some inputs in production, and the share of parts that must be good."""
+
+    inputs: tuple[int, ...]  # the indices of the factors that scatter
+    absolute: tuple[float, ...]  # for each of them, the standard deviation is this plus `relative` times the value
+    relative: tuple[float, ...]
+    required_yield: float  # the share of parts that must meet every limit
+    correction: float = 0.0  # by how much a first-order estimate overstates the reliability index
+
+    @property
+    def index(self) -> float:
+        """The reliability index to reach: the number of standard deviations from the setting to a single limit."""
+        return NormalDist().inv_cdf(self.required_yield) + self.correction
+
+    def parts(self, settings: np.ndarray, normals: np.ndarray) -> np.ndarray:
+        """The parts that are `normals` (rows or 1, parts, inputs) deviations off: (rows, parts, factors)."""
+        deviations = np.add(self.absolute, np.abs(settings[:, self.inputs]) * self.relative)
+        return settings[:, None] + (deviations[:, None] * normals) @ np.eye(settings.shape[1])[list(self.inputs)]
+
+
+@dataclass(frozen=True)
 class OptimizationProblem:
     """The parsed goals, limits and defined quantities."""
 
@@ -69,6 +92,7 @@ class OptimizationProblem:
     defined: dict[str, Formula]
     goals: tuple[Goal, ...]
     limits: tuple[Limit, ...]
+    tolerances: Tolerances | None = None
 
     def outputs_in(self, *formulas: Formula) -> list[str]:
         return [header for header in self.outputs if any(header in formula.uses for formula in formulas)]
@@ -117,6 +141,37 @@ def parse_problem(
             check_limit(len(violation.uses & set(outputs)), _MOST_OUTPUTS_IN_A_LIMIT, "outputs", source, "Split it.")
             limits.append(Limit(text, violation))
     return OptimizationProblem(tuple(factors), tuple(outputs), defined, tuple(goals), tuple(limits))
+
+
+def parse_tolerances(texts: Texts, required_yield: float | None, factors: Sequence[Factor]) -> Tolerances | None:
+    """Parse texts like `t=0.1`, `t [um]=100` or `t=2%`, and a yield as a share or in percent. None means no scatter."""
+    headers, found = [factor.header for factor in factors], dict[int, tuple[float, float]]()
+    for text in (item for typed in as_tuple(texts) for item in re.split(r"[,;](?=\s*[^\d\s,;][^,;]*=)", typed)):
+        header, _, given = (part.strip() for part in text.partition("="))
+        source, (name, unit) = _quoted("--tolerance", text), split_header(header)
+        if not (header and given) or given.startswith(("\u00b1", "+", "-")):
+            raise CutwiseError(
+                f'{source}: give an input and its standard deviation, like "t=0.1" or "t=2%". '
+                "For a drawing's tolerance of plus or minus 0.3, that is usually a third: 0.1."
+            )
+        k = headers.index(require_column(headers, header, name, source=source, fix="These are the inputs."))
+        if factors[k].categories:
+            raise CutwiseError(f"{source}: '{headers[k]}' has categories, which cannot scatter. Leave it out.")
+        if k in found:
+            raise CutwiseError(f"{source}: '{headers[k]}' has two tolerances. Give it one.")
+        number, is_relative = _number(given.removesuffix("%").strip(), source), given.endswith("%")
+        if is_relative and split_header(headers[k])[1] == "%":
+            raise CutwiseError(f"{source}: '{headers[k]}' is itself in %. Give its deviation without the % sign.")
+        scale = factor_to_trained_unit(header, headers[k], source=source) if unit else 1.0
+        found[k] = (0.0, number / 100) if is_relative else (number * scale, 0.0)
+    if required_yield is not None and not found:
+        raise CutwiseError('--yield needs the scatter of at least one input. Give it like --tolerance "t=0.1".')
+    given_yield = _DEFAULT_YIELD if required_yield is None else required_yield
+    if not 0.5 <= (share := given_yield / 100 if given_yield > 1 else given_yield) <= _HIGHEST_YIELD:
+        raise CutwiseError(f"--yield must be at least 0.5 and below 1, such as 0.99 or 99, not {given_yield:g}.")
+    if not (inputs := tuple(k for k in sorted(found) if any(found[k]))):
+        return None
+    return Tolerances(inputs, tuple(found[k][0] for k in inputs), tuple(found[k][1] for k in inputs), share)
 
 
 def parse_definitions(

@@ -20,6 +20,7 @@ from cutwise.io.columns import (
     find_column,
     holds_numbers,
     parse_number,
+    parse_numbers,
     require_column,
     require_numbers,
     select_rows,
@@ -103,12 +104,15 @@ class Factor:
     def name(self) -> str:
         return split_header(self.header)[0]
 
+    def category_indices(self, column: pl.Series) -> np.ndarray:
+        """The index of each cell's category, or NaN if it is not one of this factor's."""
+        keys, known = category_keys(column), category_keys(pl.Series(self.categories))
+        return keys.replace_strict(known, range(len(known)), default=None, return_dtype=pl.Float64).to_numpy()
+
     def read(self, cells: Cells, header: str) -> np.ndarray:
         """This factor's number for each row of the column `header`, converted to the factor's unit."""
         if self.categories:
-            keys = category_keys(cells.table[header])
-            known = category_keys(pl.Series(self.categories))
-            values = keys.replace_strict(known, range(len(known)), default=None, return_dtype=pl.Float64).to_numpy()
+            keys, values = category_keys(cells.table[header]), self.category_indices(cells.table[header])
             for row in np.flatnonzero(np.isnan(values) & keys.is_not_null().to_numpy())[:1]:
                 raise CutwiseError(
                     f"{cells.place(row, header)}: the trials have no category "
@@ -161,6 +165,7 @@ class Trials:
     values: np.ndarray  # (trials, outputs), NaN where not measured
     censoring: np.ndarray  # (trials, outputs): 1 if the true result is above the value, -1 if below, and otherwise 0
     failed_rows: tuple[int, ...]  # left out because their `status` is `failed`
+    failed_settings: np.ndarray  # (runs, factors), of those failed runs whose inputs can be read
     unmeasured_rows: tuple[int, ...]  # left out because they have no output at all
     block: str | None = None  # the header of the column of blocks
     blocks: np.ndarray | None = None  # each trial's block, numbered from 0
@@ -171,6 +176,8 @@ class Trials:
             raise ValueError("the trials do not match their columns")
         if self.censoring.shape != self.values.shape or (self.blocks is not None and self.blocks.shape != (count,)):
             raise ValueError("the trials do not match their censoring or their blocks")
+        if self.failed_settings.shape[1:] != (len(self.factors),):
+            raise ValueError("the failed runs do not match the inputs")
 
     @property
     def output_names(self) -> list[str]:
@@ -230,10 +237,12 @@ def parse_trials(
     categorical: Sequence[str] = (),
     block: str | None = None,
     allows_censored: bool = False,
+    has_failed: np.ndarray | None = None,
 ) -> Trials:
     """Parse and check the named columns. `categorical` names the inputs whose numbers are only labels.
 
     Only a caller that reads `Trials.censoring` may set `allows_censored`. For any other, `>30` is not a number.
+    `has_failed` marks the failed runs of a table that has no column `status`.
     """
     source, headers = cells.source, cells.table.columns
     if not (inputs and outputs):
@@ -251,7 +260,7 @@ def parse_trials(
     check_limit(len(cells.rows), _MOST_ROWS, "rows", source, "Average the repeats, or keep fewer rows.")
 
     status = find_column([name for name in headers if name not in (*inputs, *outputs)], "status", source=source)
-    has_failed = np.zeros(len(cells.rows), bool)
+    has_failed = np.zeros(len(cells.rows), bool) if has_failed is None else has_failed
     if status:
         has_failed = category_keys(cells.table[status]).eq_missing("failed").to_numpy()
     finished = cells.keep(~has_failed)
@@ -274,10 +283,22 @@ def parse_trials(
         values=values[is_measured],
         censoring=censoring[is_measured],
         failed_rows=tuple(cells.rows[has_failed].tolist()),
+        failed_settings=_readable_settings(cells.keep(has_failed), factors),
         unmeasured_rows=tuple(finished.rows[~is_measured].tolist()),
         block=block or None,
         blocks=describe_factor(kept, block, is_categorical=True).read(kept, block).astype(np.int64) if block else None,
     )
+
+
+def _readable_settings(cells: Cells, factors: Sequence[Factor]) -> np.ndarray:
+    """The settings of the rows that have a number or a known category for every factor."""
+    settings = np.column_stack([
+        factor.category_indices(cells.table[factor.header])
+        if factor.categories
+        else parse_numbers(cells.table[factor.header])[0].to_numpy()
+        for factor in factors
+    ]).astype(np.float64)  # fmt: skip
+    return settings[(np.abs(settings) <= LARGEST).all(axis=1)]
 
 
 def stack_repeats(trials: Trials) -> Trials:

@@ -43,8 +43,12 @@ def _from_version_1(kind: str, content: dict[str, Any]) -> None:
 
 
 def _response_from_version_1(fitted: dict[str, Any]) -> None:
-    """Version 1 had no censored results and no blocks, always held out whole settings, and knew only 90 % intervals."""
+    """Version 1 had no censored results and no blocks, always held out whole settings, and knew only 90 % intervals.
+
+    It did not keep the settings of failed runs.
+    """
     trials = fitted["trials"]
+    trials["failed_settings"] = trials["settings"][:0]
     trials |= {"censoring": np.zeros(trials["values"].shape, np.int64), "block": None, "blocks": None}
     for result in fitted["validation"]:
         result["figures"] |= {"held_out_by": "setting", "censored": 0}

@@ -55,6 +55,7 @@ _TRIALS = record(
     block=str | None,
     blocks=Array | None,
     failed_rows=tuple[int, ...],
+    failed_settings=Array,
     unmeasured_rows=tuple[int, ...],
 )
 _INTERVAL = record(
