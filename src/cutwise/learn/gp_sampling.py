@@ -167,6 +167,11 @@ class SampledGaussianProcess:
             [self._predict_block(columns[k : k + block], with_interval, level) for k in starts], axis=1
         )
 
+    def with_few_draws(self) -> "SampledGaussianProcess":
+        """The process with a few evenly spaced draws. They differ less when there are many settings."""
+        count = min(_FEWEST_DRAWS if len(self.settings) <= _FIRST_SUBSET else 2, len(self.draws))
+        return replace(self, draws=self.draws[(2 * np.arange(count) + 1) * len(self.draws) // (2 * count)])
+
     def predict_each_draw(self, columns: np.ndarray) -> np.ndarray:
         """Each draw's prediction, and one standard deviation (without noise) below and above it: (3, draws, rows)."""
         inputs, target, posterior = self._conditioned()

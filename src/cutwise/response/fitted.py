@@ -17,6 +17,7 @@ import polars as pl
 
 from cutwise.errors import CutwiseError
 from cutwise.io.tables import infer_type
+from cutwise.learn.gp_sampling import SampledGaussianProcess
 from cutwise.learn.network import search_name
 from cutwise.learn.validation import COVERAGE
 from cutwise.response.blocks import check_blocks, fit_trials
@@ -94,6 +95,16 @@ class FittedResponse:
                 for row, predicted in zip(rows[places], result.held_out[0, places], strict=True)
             ]
         return found
+
+    @cached_property
+    def sketches(self) -> list[Surface]:
+        """Surfaces that are nearly the same, and faster where that is possible."""
+        return [
+            replace(surface, predictor=own.with_few_draws())
+            if isinstance(own := surface.predictor, SampledGaussianProcess)
+            else surface
+            for surface in self.surfaces
+        ]
 
     @cached_property
     def failures(self) -> FailureModel:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from itertools import product
 from statistics import NormalDist
 
@@ -70,7 +71,7 @@ class Tolerances:
     absolute: tuple[float, ...]  # for each of them, the standard deviation is this plus `relative` times the value
     relative: tuple[float, ...]
     required_yield: float  # the share of parts that must meet every limit
-    correction: float = 0.0  # by how much a first-order estimate overstates the reliability index
+    correction: float = 0.02  # added to the reliability index, which a first-order estimate may overstate
 
     @property
     def index(self) -> float:
@@ -97,7 +98,7 @@ class OptimizationProblem:
     def outputs_in(self, *formulas: Formula) -> list[str]:
         return [header for header in self.outputs if any(header in formula.uses for formula in formulas)]
 
-    @property
+    @cached_property
     def needed_outputs(self) -> list[str]:
         return self.outputs_in(*(goal.formula for goal in self.goals), *(limit.violation for limit in self.limits))
 

@@ -60,10 +60,10 @@ def meet_yield(
         if not (rounds_left and matters.any()) or (estimated < tolerances.index - _INDEX_PRECISION).all():
             break
         # Several settings share one correction, so the least reliable of them decides.
-        if -2 * _INDEX_PRECISION < (wanted - measured[matters]).max() < _INDEX_PRECISION / 2:
+        if 0 <= (measured[matters] - wanted).min() < 2 * _INDEX_PRECISION:
             break
         errors = np.minimum(estimated, _SAFE_INDEX) - measured
-        tolerances = replace(tolerances, correction=max(float(errors[matters].max()), -wanted))
+        tolerances = replace(tolerances, correction=max(float(errors[matters].max()) + _INDEX_PRECISION, -wanted))
     return settings, tolerances
 
 
