@@ -19,6 +19,7 @@ from .learn.estimators import SVMRegressor as SVMRegressor
 from .learn.network import BackPropagation as BackPropagation
 from .monitor.export import export_study as export_study
 from .monitor.monitor import Monitor as Monitor
+from .report.workbook import export_workbook as export_workbook
 from .response.model import ResponseModel as ResponseModel
 from .runtime.cluster import use_cluster as use_cluster
 from .search.evolution import DifferentialEvolution as DifferentialEvolution

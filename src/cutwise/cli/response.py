@@ -1,4 +1,4 @@
-"""The commands `cutwise response fit`, `predict` and `optimize`.
+"""The commands `cutwise response fit`, `predict`, `optimize` and `export`.
 
 They call the same functions as `ResponseModel`, and not that class, because scikit-learn takes a second to import.
 """
@@ -56,7 +56,7 @@ def fit(
     Write >30 for a test that was stopped at 30, and <0.1 for a value below the range of the gauge.
     """
     from cutwise.io.output import check_outputs
-    from cutwise.report.response import response_document, response_page, response_summary
+    from cutwise.report.response import response_document, response_summary
     from cutwise.response.fitted import fit_response
     from cutwise.response.methods import FitOptions
     from cutwise.response.trials import parse_trials, read_rows, stack_repeats
@@ -79,6 +79,8 @@ def fit(
         fitted = fit_response(trials, options, jobs=jobs).validated(options, jobs=jobs)
     summary, contents = response_summary(fitted), {out: response_bytes(fitted)}
     if report:
+        from cutwise.report.response_page import response_page
+
         contents[report] = response_page(fitted, summary)
     write(contents)
     show(summary, response_document(fitted), as_json=as_json)
@@ -105,8 +107,9 @@ def predict(
     Give a table of settings, or one setting with --at.
     """
     from cutwise.io.output import check_outputs, table_bytes
+    from cutwise.report.blocks import SIMULATED_LABEL
     from cutwise.report.render import render_table
-    from cutwise.report.response import extrapolation_warning, prediction_table, skill_warning
+    from cutwise.report.response import prediction_table, setting_warning, skill_warning
     from cutwise.response.defined import predict_with_defined
     from cutwise.response.fitted import interval_level
     from cutwise.response.problem import parse_definitions
@@ -123,7 +126,8 @@ def predict(
     else:
         cells = cells_at(fitted.trials.factors, o.named_values(at))
     predictions = predict_with_defined(fitted, cells, defined, interval_level(level))
-    for warning in filter(None, [extrapolation_warning(predictions), skill_warning(fitted)]):
+    label = SIMULATED_LABEL * fitted.trials.is_simulated
+    for warning in filter(None, [label, setting_warning(predictions), skill_warning(fitted)]):
         say(warning)
     write({out: table_bytes(predictions, out)} if out else {})
     if as_json:
@@ -153,7 +157,8 @@ def optimize(
     With several goals, the result is the Pareto set.
     """
     from cutwise.io.output import check_outputs, table_bytes
-    from cutwise.report.optimum import optimum_document, optimum_page, optimum_summary
+    from cutwise.report.optimum import optimum_document, optimum_summary
+    from cutwise.report.optimum_page import optimum_page
     from cutwise.response.fitted import interval_level
     from cutwise.response.optimize import optimize
     from cutwise.store.response_schema import load_response
@@ -176,3 +181,25 @@ def optimize(
     if as_json and not summary.is_good:
         say(summary.conclusion)
     show(summary, optimum_document(optimum, summary), as_json=as_json)
+
+
+@app.command()
+def export(
+    model_file: _ModelFile,
+    out: Annotated[Path, Option("-o", "--out", metavar="FILE.xlsx", help="Write the workbook to this file.")],
+    level: _Level = 0.9,
+    as_json: o.Json = False,
+) -> None:
+    """Write a model as a workbook of live formulas.
+
+    It gives each prediction and its interval in Excel or LibreOffice, with no macros and without cutwise.
+    """
+    from cutwise.io.output import check_outputs
+    from cutwise.report.workbook import export_summary, export_workbook
+    from cutwise.store.response_schema import load_response
+
+    check_outputs(others=[out], inputs=[model_file])
+    fitted = load_response(model_file)
+    errors = export_workbook(fitted, out, level=level)
+    summary = export_summary(fitted, errors, out)
+    show(summary, {"workbook": str(out), "conclusion": summary.conclusion, "errors": errors}, as_json=as_json)

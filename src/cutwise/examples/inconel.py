@@ -9,7 +9,8 @@ from cutwise.examples.demos import DemoResult, check_results, write_inputs
 from cutwise.io.output import table_bytes
 from cutwise.papers.pso_network import PublishedErrors, TrainTestSplit, split_trials
 from cutwise.report.blocks import Section
-from cutwise.report.response import prediction_table, response_document, response_page, response_summary
+from cutwise.report.response import prediction_table, response_document, response_summary
+from cutwise.report.response_page import response_page
 from cutwise.response.fitted import fit_response
 from cutwise.response.methods import FitOptions
 from cutwise.response.trials import parse_trials, read_rows

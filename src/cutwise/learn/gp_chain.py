@@ -32,7 +32,7 @@ _LEAST_POWER = 1e-9  # a Box-Cox power this small gives the logarithm
 _LEAST_NOISE = 1e-10  # relative to the largest variance, so that the covariance can be factorised
 
 
-def kernel(constant: float, dot: Any, rbf: Any, squares: Any, linear: Any, quadratic: Any, rbf_variance: Any) -> Any:
+def kernel(constant: Any, dot: Any, rbf: Any, squares: Any, linear: Any, quadratic: Any, rbf_variance: Any) -> Any:
     """The covariance, from the weighted dot product of two rows, their RBF correlation and the term of the squares."""
     return constant + dot * (linear + quadratic * dot) + rbf_variance * rbf + squares
 

@@ -174,30 +174,37 @@ class SampledGaussianProcess:
 
     def predict_each_draw(self, columns: np.ndarray) -> np.ndarray:
         """Each draw's prediction, and one standard deviation (without noise) below and above it: (3, draws, rows)."""
-        inputs, target, posterior = self._conditioned()
+        inputs, target, posterior = self.conditioned()
         means, variances = posterior.predict(_with_squares(inputs(columns)), with_variance=True)[..., None]
         return target.inverse(means + np.sqrt(variances) * [0, -1, 1]).transpose(2, 0, 1)
 
     def _predict_block(self, columns: np.ndarray, with_interval: bool, level: float) -> np.ndarray:
-        inputs, target, posterior = self._conditioned()
+        inputs, target, posterior = self.conditioned()
         moments = posterior.predict(_with_squares(inputs(columns)), with_variance=with_interval)[..., None]
         predictions, quarter = np.sort(target.inverse(moments[0])[..., 0], axis=0), len(self.draws) // 4
         middle = predictions[quarter : len(self.draws) - quarter].mean(axis=0)
         if not with_interval:
             return middle[None]
-        deviations = np.sqrt(moments[1] + (self.draws[:, NOISE] + self.draws[:, LACK_OF_FIT])[:, None, None])
-        if len(self.settings) > _FIRST_SUBSET:  # the chain saw only a subset, and the rest may scatter more or less
-            deviations *= np.sqrt(posterior.variance_scale.clip(0.25, 4))[:, None, None]
-        outcomes = target.inverse(moments[0] + deviations * _normal_quantiles(len(self.draws), level))
+        noise, scale = self.noise_and_scale()
+        deviations = np.sqrt((moments[1] + noise[..., None]) * scale[..., None])
+        outcomes = target.inverse(moments[0] + deviations * normal_quantiles(len(self.draws), level))
         ordered = np.sort(outcomes.transpose(1, 0, 2).reshape(len(columns), -1), axis=1)
         tail = int(ordered.shape[1] * (1 - level) / 2)
         return np.array([middle, ordered[:, tail], ordered[:, -1 - tail]])
 
-    def _conditioned(self) -> tuple[BoxCox, BoxCox, Posterior | PosteriorStack]:
+    def noise_and_scale(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each draw, as columns: the variance that a new measurement adds, and a factor on the whole variance."""
+        noise = self.draws[:, [NOISE]] + self.draws[:, [LACK_OF_FIT]]
+        if len(self.settings) <= _FIRST_SUBSET:
+            return noise, np.ones_like(noise)
+        # The chain saw only a subset, and the rest may scatter more or less.
+        return noise, self.conditioned()[2].variance_scale.clip(0.25, 4)[:, None]
+
+    def conditioned(self) -> tuple[BoxCox, BoxCox, Posterior | PosteriorStack]:
         """The transform of the inputs, the transform of the target, and the posterior. They are computed once."""
         # Before Python 3.12, a cached_property would make the threads of all other instances wait.
-        if "conditioned" in vars(self):
-            return vars(self)["conditioned"]
+        if "_conditioned" in vars(self):
+            return vars(self)["_conditioned"]
         inputs = BoxCox(self.settings, self.draws[:, None, SHARED : SHARED + self.settings.shape[1]])
         target = BoxCox(self.targets[:, None], self.draws[:, TARGET_POWER, None, None])
         points, repeats = _with_squares(inputs(self.settings)), np.bincount(self.setting_of)
@@ -212,11 +219,11 @@ class SampledGaussianProcess:
         else:
             priors = map(_DrawPrior.of, draws, points)
             posterior = PosteriorStack(list(map(sparse_posterior, priors, means, noise)))
-        return vars(self).setdefault("conditioned", (inputs, target, posterior))
+        return vars(self).setdefault("_conditioned", (inputs, target, posterior))
 
 
 @cache
-def _normal_quantiles(draws: int, level: float) -> np.ndarray:
+def normal_quantiles(draws: int, level: float) -> np.ndarray:
     """Evenly spaced quantiles, shared among the draws so that each draw's are symmetric: (draws, 1, each)."""
     wanted = _QUANTILES * max(round((1 - COVERAGE) / (1 - level)), 1)  # a thinner tail needs more of them
     count, normal = 2 * draws * (wanted // 2 // draws or 1), NormalDist()

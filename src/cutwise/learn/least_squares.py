@@ -36,10 +36,15 @@ class PredictionInterval:
     def around(self, predicted: np.ndarray, rows: np.ndarray, level: float = COVERAGE) -> np.ndarray:
         """The predictions, the low ends and the high ends, of shape (3, rows)."""
         half_width = np.sqrt(self.base_square + ((self.scaling(rows) @ self.directions) ** 2).sum(axis=1))
-        if level != COVERAGE:
-            wanted, own = (t_quantile(self.degrees_of_freedom, (1 + share) / 2) for share in (level, COVERAGE))
-            half_width *= wanted / own
+        half_width *= self.widening(level)
         return np.array([predicted, predicted - half_width, predicted + half_width])
+
+    def widening(self, level: float) -> float:
+        """The width at this level over the width at 90 %."""
+        if level == COVERAGE:
+            return 1.0
+        wanted, own = (t_quantile(self.degrees_of_freedom, (1 + share) / 2) for share in (level, COVERAGE))
+        return wanted / own
 
 
 class DesignMatrix:

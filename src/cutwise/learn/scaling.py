@@ -69,21 +69,21 @@ class BoxCox:
     """
 
     def __init__(self, training: np.ndarray, powers: np.ndarray) -> None:
-        self._powers, self._floors = powers, log_floors(training)
+        self.powers, self.floors = powers, log_floors(training)
         transformed = self._transform(training)
-        self._scaling = Scaling(transformed.mean(axis=1, keepdims=True), transformed.std(axis=1, keepdims=True))
+        self.scaling = Scaling(transformed.mean(axis=1, keepdims=True), transformed.std(axis=1, keepdims=True))
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        return self._scaling(self._transform(values))
+        return self.scaling(self._transform(values))
 
     def inverse(self, scaled: np.ndarray) -> np.ndarray:
         """Undo the transform of a single column. The last axis of `scaled` may have any length."""
-        values = self._scaling.inverse(scaled)
-        if self._floors[0] < 0:
+        values = self.scaling.inverse(scaled)
+        if self.floors[0] < 0:
             return values
-        return np.exp(np.minimum(np.log1p(np.maximum(self._powers * values, 1e-12 - 1)) / self._powers, LARGEST_LOG))
+        return np.exp(np.minimum(np.log1p(np.maximum(self.powers * values, 1e-12 - 1)) / self.powers, LARGEST_LOG))
 
     def _transform(self, values: np.ndarray) -> np.ndarray:
-        is_positive = self._floors > 0
-        logs = log_where(np.maximum(values, self._floors), is_positive)
-        return np.where(is_positive, box_cox(logs * is_positive, self._powers), values)
+        is_positive = self.floors > 0
+        logs = log_where(np.maximum(values, self.floors), is_positive)
+        return np.where(is_positive, box_cox(logs * is_positive, self.powers), values)

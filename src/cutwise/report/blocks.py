@@ -42,6 +42,7 @@ class Section:
     text: str = ""
     tables: Sequence[Table] = ()
     figures: Sequence[Figure] = ()
+    html: str = ""  # a part that the page takes as it stands, so it comes from a template that escapes users' text
 
 
 @dataclass(frozen=True)

@@ -1,30 +1,17 @@
-"""A response model and its predictions, as a summary, a JSON document and a report page."""
+"""A response model and its predictions, as a summary and a JSON document."""
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
-from itertools import combinations
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from cutwise.errors import listing
-from cutwise.report.blocks import Figure, Section, Summary, Table, counted, percent
-from cutwise.report.plots import (
-    GREY,
-    INK,
-    axis,
-    bar_plot,
-    contour_plot,
-    overlaid,
-    series_plot,
-    with_error_bars,
-    with_hover_text,
-)
-from cutwise.report.render import render_page
+from cutwise.report.blocks import Section, Summary, Table, counted, percent
 from cutwise.response.defined import interval_headers
-from cutwise.response.fitted import FittedResponse
+from cutwise.response.fitted import MAY_FAIL, OUTSIDE, FittedResponse
 from cutwise.response.methods import METHODS
 from cutwise.response.trials import Factor, Trials
 from cutwise.response.validation import ValidationScores
@@ -32,7 +19,6 @@ from cutwise.units import split_header
 
 _LOW_COVERAGE = 0.75
 _MOST_VERDICTS, _MOST_FAR_OFF = 6, 3
-_SHOWN_OUTPUTS, _SHOWN_EFFECTS, _SHOWN_SHARES, _SHOWN_SURFACES, _SHOWN_ROWS = 12, 6, 15, 2, 2000
 
 
 def response_document(fitted: FittedResponse) -> dict[str, Any]:
@@ -59,6 +45,7 @@ def response_document(fitted: FittedResponse) -> dict[str, Any]:
         "coded_equations": fitted.coded_equations,
         "far_off_results": fitted.far_off_results,
         "block": trials.block,
+        "simulated": trials.is_simulated,
     }
 
 
@@ -78,15 +65,7 @@ def response_summary(fitted: FittedResponse) -> Summary:
     sections.append(Section("The model", tables=[Table((), _facts(fitted))]))
     title = f"{listing(trials.output_names, 4)} from {trials.source}"
     is_good = all(score.has_skill for score in scores) and not any(fitted.far_off_results.values())
-    return Summary(title, _conclusion(fitted), is_good, sections=sections)
-
-
-def response_page(fitted: FittedResponse, summary: Summary) -> bytes:
-    (errors, *rest), outputs = summary.sections, range(len(fitted.surfaces))[:_SHOWN_OUTPUTS]
-    plots = [section for output in outputs for section in _plot_sections(fitted, output)]
-    if unshown := fitted.trials.output_names[_SHOWN_OUTPUTS:]:
-        plots.append(Section("Other outputs", f"For plots of {listing(unshown)}, fit them in another model."))
-    return render_page(replace(summary, sections=[errors, *plots, *rest]))
+    return Summary(title, _conclusion(fitted), is_good, trials.is_simulated, sections)
 
 
 def skill_warning(fitted: FittedResponse, outputs: Sequence[str] | None = None) -> str:
@@ -99,11 +78,15 @@ def skill_warning(fitted: FittedResponse, outputs: Sequence[str] | None = None) 
     return f"The model does not predict {listing(names)} significantly better than the mean does." if names else ""
 
 
-def extrapolation_warning(predictions: pl.DataFrame) -> str:
-    """A sentence that counts the predictions that have a warning. It is empty if there are none."""
-    if not (outside := (predictions["warning"] != "").sum()):
-        return ""
-    return f"Settings outside the region of the trials: {outside} of {predictions.height}. See the 'warning' column."
+def setting_warning(predictions: pl.DataFrame) -> str:
+    """Sentences that count the predictions with each kind of warning. They are empty if there are none."""
+    kinds = {
+        f"(?:^| ){OUTSIDE}": "Settings outside the region of the trials",
+        f"(?:^| ){MAY_FAIL}$": "Settings at which a run may fail, as similar runs did",
+    }
+    counts = {words: predictions["warning"].str.contains(code).sum() for code, words in kinds.items()}
+    sentences = [f"{words}: {count} of {predictions.height}." for words, count in counts.items() if count]
+    return " ".join([*sentences, "See the 'warning' column."]) if sentences else ""
 
 
 def prediction_table(fitted: FittedResponse, predictions: pl.DataFrame, defined: Iterable[str] = ()) -> Table:
@@ -229,6 +212,8 @@ def _facts(fitted: FittedResponse) -> list[tuple[str, str]]:
         ("method", f"{fitted.method}: {METHODS[fitted.method].description}{search}"),
         ("table", f"{trials.source}: {len(trials.rows)} rows at {len(np.unique(trials.settings, axis=0))} settings"),
     ]
+    if count := len(trials.failed_settings):
+        facts.append(("failed runs", f"{count}: predictions near them get the warning {MAY_FAIL}"))
     if trials.blocks is not None:
         blocks = counted(len(np.unique(trials.blocks)), "block")
         facts.append(("blocks", f"{trials.block}: {blocks}. Predictions are for the average block."))
@@ -239,87 +224,3 @@ def _facts(fitted: FittedResponse) -> list[tuple[str, str]]:
         numbers = f"{low:g} to {high:g}" if low < high else f"always {low:g}, so its effect is unknown"
         facts.append((factor.header, listing(factor.categories, 12) or numbers))
     return facts
-
-
-def _plot_sections(fitted: FittedResponse, output: int) -> list[Section]:
-    trials, scores, name = fitted.trials, fitted.validation[output].scores, fitted.trials.output_names[output]
-    if scores.r2 is None:
-        return []
-    text = "Each trial is predicted by a model that was fitted without it. Point at a trial to see its row."
-    if scores.censored:
-        text += " A triangle is a bound, and points to the side where the true value lies."
-    sections = [Section(f"{name}: predicted against measured", text, figures=_held_out_plots(fitted, output))]
-
-    first_order, total = fitted.sobol_indices(output)
-    ranked = [factor for factor in np.argsort(-total).tolist() if np.ptp(trials.settings[:, factor])]
-    shown = ranked[:_SHOWN_SHARES]
-    bars = {"alone": 100 * first_order[shown], "with its interactions": 100 * total[shown]}
-    shares = bar_plot([trials.factors[k].name for k in shown], bars, axis("share of the variance [%]"))
-    effects = [_effect_plot(fitted, output, factor) for factor in ranked[:_SHOWN_EFFECTS]]
-    text = (
-        "The bars show how much of the variance each input causes over the tried ranges (Sobol indices). Each line is "
-        "a main effect: the prediction, averaged over the settings of the other inputs."
-    )
-    text += "" if scores.has_skill else f" The model does not predict {name} reliably, so these effects may be noise."
-    sections.append(Section(f"{name}: the effect of each input", text, figures=[shares, *effects]))
-
-    if pairs := list(combinations([k for k in ranked if not trials.factors[k].categories][:3], 2))[:_SHOWN_SURFACES]:
-        typical = ", ".join(setting_words(trials.factors, trials.typical_setting()))
-        text = f"The dots mark all trials. In the contours, the inputs that are not on an axis are held at: {typical}."
-        contours = [_contour_plot(fitted, output, *pair) for pair in pairs]
-        sections.append(Section(f"{name}: response surfaces", text, figures=contours))
-    return sections
-
-
-def _thinned(count: int) -> slice:
-    """Evenly spaced rows, so that a plot of a large table stays small."""
-    return slice(None, None, 1 + count // _SHOWN_ROWS)
-
-
-def _held_out_plots(fitted: FittedResponse, output: int) -> list[Figure]:
-    trials, header = fitted.trials, fitted.trials.outputs[output]
-    held_out = fitted.validation[output].held_out
-    places = np.flatnonzero(~np.isnan(held_out[0]))
-    places = places[_thinned(len(places))]
-    (predicted, low, high), rows = held_out[:, places], trials.measured(output)[places]
-    measured, sides = trials.values[rows, output], trials.censoring[rows, output]
-    labels = [f"data row {row}" for row in trials.rows[rows]]
-
-    def plot(x: np.ndarray, y: np.ndarray, x_title: str, y_title: str, slope: int) -> Figure:
-        points = series_plot({"held out": (x, y)}, axis(f"{x_title} {header}"), axis(y_title), mode="markers")
-        ends = np.array([x.min(), x.max()])
-        guide = series_plot({"no error": (ends, slope * ends)}, {}, {}, mode="lines", colours=[GREY])
-        return with_hover_text(overlaid(_with_bounds(points, sides, is_across=bool(slope)), guide), labels)
-
-    return [
-        with_error_bars(plot(measured, predicted, "measured", "predicted, with its 90% interval", 1), low, high),
-        plot(predicted, measured - predicted, "predicted", "residual: measured minus predicted", 0),
-    ]
-
-
-def _with_bounds(figure: Figure, sides: np.ndarray, *, is_across: bool = False) -> Figure:
-    """The figure with each censored point of its one trace as a triangle that points towards the true value."""
-    if not sides.any():
-        return figure
-    (trace,), (above, below) = figure["data"], ("right", "left") if is_across else ("up", "down")
-    symbols = [("circle", f"triangle-{above}-open", f"triangle-{below}-open")[side] for side in sides.tolist()]
-    sizes = [trace["marker"]["size"] + 6 * abs(side) for side in sides.tolist()]
-    return figure | {"data": [trace | {"marker": trace["marker"] | {"symbol": symbols, "size": sizes, "opacity": 1}}]}
-
-
-def _effect_plot(fitted: FittedResponse, output: int, k: int) -> Figure:
-    trials, factor, rows = fitted.trials, fitted.trials.factors[k], _thinned(len(fitted.trials.rows))
-    effect = {"main effect": (trials.levels(k), fitted.main_effect(output, k))}
-    axes = axis(factor.header, names=factor.categories), axis(trials.outputs[output])
-    tried = {"trials": (trials.settings[rows, k], trials.values[rows, output])}
-    line = series_plot(effect, *axes, mode="markers" if factor.categories else "lines", size=14)
-    dots = series_plot(tried, {}, {}, mode="markers", colours=[GREY], size=5)
-    return overlaid(line | {"data": []}, _with_bounds(dots, trials.censoring[rows, output]), line)
-
-
-def _contour_plot(fitted: FittedResponse, output: int, across: int, up: int) -> Figure:
-    trials, heights = fitted.trials, fitted.grid(output, across, up)
-    x_axis, y_axis = (axis(trials.factors[factor].header, showgrid=False) for factor in (across, up))
-    figure = contour_plot(trials.levels(across), trials.levels(up), heights, x_axis, y_axis, trials.outputs[output])
-    x, y = np.unique(trials.distinct_settings(output)[:, [across, up]], axis=0).T
-    return overlaid(figure, series_plot({"trials": (x, y)}, {}, {}, mode="markers", colours=[INK]))

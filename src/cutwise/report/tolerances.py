@@ -27,8 +27,8 @@ def production_sentences(production: Production) -> list[str]:
     if not limits:
         return [f"With the tolerances, {goal.text} has a standard deviation of {rounded(goal.deviation)}."]
     words = [
-        f"With the tolerances, {share_words(production.failing)} of the parts are predicted to miss a limit, "
-        f"and {100 * (1 - production.required_yield):.6g}% may."
+        f"With the tolerances, {share_words(production.failing)} of the parts are predicted to miss a limit "
+        f"({share_words(1 - production.required_yield, 6)} is allowed)."
     ]
     weakest = max(limits, key=lambda own: own.failing or 0)
     if production.failing >= _SMALLEST_SHARE and weakest.deviation:
@@ -73,9 +73,11 @@ def production_document(production: Production) -> dict[str, Any]:
     }
 
 
-def share_words(share: float) -> str:
-    """A share in percent with two digits, and never in powers of ten."""
-    return f"{float(f'{100 * share:.2g}'):.7f}".rstrip("0").rstrip(".") + "%" if share >= _SMALLEST_SHARE else "0%"
+def share_words(share: float, digits: int = 2) -> str:
+    """A share in percent, and never in powers of ten."""
+    return (
+        f"{float(f'{100 * share:.{digits}g}'):.7f}".rstrip("0").rstrip(".") + "%" if share >= _SMALLEST_SHARE else "0%"
+    )
 
 
 def _shares(scatter: Scatter) -> str | None:

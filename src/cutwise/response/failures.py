@@ -15,6 +15,8 @@ from statistics import NormalDist
 
 import numpy as np
 
+from cutwise.response import expressions as e
+from cutwise.response.expressions import Expression
 from cutwise.response.trials import Factor
 
 MOST_RISK = 0.2  # the chance of failure above which a setting gets a warning, and is not chosen
@@ -73,6 +75,27 @@ class FailureModel:
         if not self.has_failures:
             return np.zeros(len(settings), bool)
         return (self.violation(settings) > 0) | [row in self._failed for row in map(tuple, settings.tolist())]
+
+    def flag_expression(self, inputs: Sequence[Expression]) -> Expression:
+        """Whether the chance of failure is above `MOST_RISK`. This follows `_z_scores`, and needs failures."""
+        columns = []
+        for k in self._varied:
+            marks = [e.equals(inputs[k], index) for index in range(len(self._factors[k].categories))]
+            columns += marks or [(inputs[k] - self._low[k]) * (2 / self._spans[k]) - 1]
+        (plane, smooth, inverse_length), runs = np.exp(self._logs[:3]), self._runs * self._roots
+        point = e.side_by_side("Failures: scaled inputs", columns)
+        scaled = e.step("Failures: weighted inputs", point * self._roots)
+        lasting = e.apply("exp", e.squared_distances(scaled, runs) * (-inverse_length / 2)) * smooth
+        lasting = e.step("Failures: covariance", lasting + (e.product(runs, scaled) + 1) * plane)
+        local = e.apply("exp", e.squared_distances(point, self._runs) / (-2 * _LOCAL_LENGTH**2))
+        whole = e.step("Failures: covariance, with accidents", lasting + local)
+        first, second = (
+            e.row_total("sum", e.step("Failures: explained variance", e.product(self._inverse, own) * own))
+            for own in (lasting, whole)
+        )
+        variance = (e.row_total("squares", scaled) + 1) * plane + smooth - e.apply("max", first, second - 1)
+        z = e.product(self._weights, whole) / e.apply("sqrt", e.apply("max", variance, _NOISE))
+        return z > NormalDist().inv_cdf(MOST_RISK)
 
     def _points(self, settings: np.ndarray) -> np.ndarray:
         """Each number from -1 to 1, and a column for each category."""

@@ -20,22 +20,21 @@ from cutwise.io.tables import infer_type
 from cutwise.learn.gp_sampling import SampledGaussianProcess
 from cutwise.learn.network import search_name
 from cutwise.learn.validation import COVERAGE
+from cutwise.response import expressions as e
 from cutwise.response.blocks import check_blocks, fit_trials
 from cutwise.response.equation_text import EquationText
+from cutwise.response.expressions import Expression
 from cutwise.response.failures import FailureModel
 from cutwise.response.far_off import far_off
 from cutwise.response.methods import METHODS, FitOptions, Surface, check_needs, unmet_need
-from cutwise.response.trials import PREDICTION_SUFFIXES, Cells, Factor, Trials
+from cutwise.response.region import TrialRegion
+from cutwise.response.trials import PREDICTION_SUFFIXES, Cells, Trials
 from cutwise.response.validation import OutputValidation, ValidationScores, validate_output
 from cutwise.runtime.parallel import parallel_map, single_threaded_blas
 from cutwise.units import join_header, split_header
 
 OUTSIDE, MAY_FAIL = "outside_training", "may_fail"  # the codes of the warnings
 _SOBOL_POINTS, _AVERAGED_SETTINGS = 512, 60
-_ELLIPSOID_MARGIN = 1.25  # a factor on the squared Mahalanobis distance of the farthest trial
-_THINNEST = 0.01  # collinear inputs may leave their line by this share of their range
-_GAP_FACTOR = 2.0  # a factor on the largest distance from a trial to its nearest neighbour
-_MOST_NEIGHBOURS, _BLOCK_VALUES = 3000, 2**20
 
 
 @dataclass(frozen=True)
@@ -173,17 +172,28 @@ class FittedResponse:
         settings[:, across], settings[:, up] = x.ravel(), y.ravel()
         return self.surfaces[output](settings).reshape(x.shape)
 
+    def warning_expressions(self, inputs: Sequence[Expression]) -> dict[str, Expression]:
+        """By the code of each warning, an expression that is above 0 where `predict_table` gives it."""
+        by_code = zip(*(region.flag_expressions(inputs) for region in self._regions), strict=True)
+        flags = [e.row_total("sum", e.side_by_side("Warning", own)) for own in by_code]
+        flags += [self.failures.flag_expression(inputs)] if self.failures.has_failures else []
+        return dict(zip(self._codes, flags, strict=False))
+
+    @property
+    def _codes(self) -> list[str]:
+        return [*(f"{OUTSIDE}:{factor.name}" for factor in self.trials.factors), OUTSIDE, MAY_FAIL]
+
     def _warnings(self, settings: np.ndarray) -> list[str]:
-        codes = [*(f"{OUTSIDE}:{factor.name}" for factor in self.trials.factors), OUTSIDE, MAY_FAIL]
+        codes = self._codes
         flags = np.any([region.flags(settings) for region in self._regions], axis=0)
         flags = np.column_stack([flags, self.failures.may_fail(settings)])
         return [" ".join(compress(codes, row)) for row in flags.tolist()]
 
     @cached_property
-    def _regions(self) -> list["_TrialRegion"]:
+    def _regions(self) -> list[TrialRegion]:
         """One region for each set of rows in which some output was measured."""
         row_sets = np.unique(~np.isnan(self.trials.values.T), axis=0)
-        return [_TrialRegion(self.trials.factors, self.trials.settings[rows]) for rows in row_sets]
+        return [TrialRegion(self.trials.factors, self.trials.settings[rows]) for rows in row_sets]
 
 
 @single_threaded_blas()
@@ -205,57 +215,3 @@ def interval_level(level: float) -> float:
     if not 0.5 <= share <= 0.999 + 1e-12:
         raise CutwiseError(f"The level of an interval must be from 0.5 to 0.999, or from 50 to 99.9%, not {level:g}.")
     return share
-
-
-class _TrialRegion:
-    """Where the trials are: inside each input's range, inside an ellipsoid around them, and near one of them."""
-
-    def __init__(self, factors: Sequence[Factor], settings: np.ndarray) -> None:
-        self._is_category = np.array([bool(factor.categories) for factor in factors])
-        self._trials = np.unique(settings, axis=0)
-        self._levels = [np.unique(column) for column in self._trials.T]
-        self._low, self._high = settings.min(axis=0), settings.max(axis=0)
-        self._rounding = 1e-9 * np.abs(settings).max(axis=0)
-        self._spans = np.where(self._high - self._low > self._rounding, self._high - self._low, np.inf)
-
-        numbers = self._scaled_numbers(self._trials)
-        self._centre = numbers.mean(axis=0)
-        covariance = (numbers - self._centre).T @ (numbers - self._centre) / len(numbers)
-        self._precision = np.linalg.inv(covariance + _THINNEST**2 * np.eye(len(covariance)))
-        self._farthest = _ELLIPSOID_MARGIN * self._squared_mahalanobis(self._trials).max()
-        if len(self._trials) > _MOST_NEIGHBOURS:
-            self._trials = np.random.default_rng(0).permutation(self._trials)[:_MOST_NEIGHBOURS]
-        self._widest_gap = _GAP_FACTOR * self._distance_to_trials(self._trials, rank=1).max()
-
-    def flags(self, settings: np.ndarray) -> np.ndarray:
-        """For each setting, whether each input is out of range, and last whether only their combination is new."""
-        is_outside = (settings < self._low - self._rounding) | (settings > self._high + self._rounding)
-        for k in np.flatnonzero(self._is_category):
-            is_outside[:, k] = ~np.isin(settings[:, k], self._levels[k])
-        inside = np.clip(settings, self._low, self._high)
-        # A value between the levels of a plan is not in a gap, so each input first moves to its nearest level.
-        pairs = zip(self._levels, inside.T, strict=True)
-        snapped = np.column_stack([levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, x)] for levels, x in pairs])
-        is_far = self._squared_mahalanobis(inside) > self._farthest
-        is_far |= self._distance_to_trials(snapped) > self._widest_gap
-        return np.column_stack([is_outside, is_far & ~is_outside.any(axis=1)])
-
-    def _squared_mahalanobis(self, settings: np.ndarray) -> np.ndarray:
-        offsets = self._scaled_numbers(settings) - self._centre
-        return np.einsum("ij,ij->i", offsets @ self._precision, offsets)
-
-    def _distance_to_trials(self, settings: np.ndarray, rank: int = 0) -> np.ndarray:
-        """The distance to the nearest trial, or with rank 1 to the second nearest."""
-        points, trials = self._coordinates(settings), self._coordinates(self._trials)
-        blocks = np.array_split(points, 1 + len(points) * len(trials) // _BLOCK_VALUES)
-        norms = (trials**2).sum(axis=1)
-        nearest = [np.partition(norms - 2 * block @ trials.T, rank, axis=1)[:, rank] for block in blocks]
-        return np.sqrt(np.maximum(np.concatenate(nearest) + (points**2).sum(axis=1), 0))
-
-    def _coordinates(self, settings: np.ndarray) -> np.ndarray:
-        """Coordinates in which two categories are as far apart as the two ends of a range."""
-        marks = [(settings[:, [k]] == self._levels[k]) / np.sqrt(2) for k in np.flatnonzero(self._is_category)]
-        return np.column_stack([self._scaled_numbers(settings), *marks])
-
-    def _scaled_numbers(self, settings: np.ndarray) -> np.ndarray:
-        return ((settings - self._low) / self._spans)[:, ~self._is_category]

@@ -126,6 +126,8 @@ class Optimum:
         If `best` is empty, the setting that comes closest to meeting the limits. Otherwise it is empty.
     missed : dict of str to float
         The amount by which the nearest miss violates each limit, in the unit of that limit.
+    goals : polars.DataFrame
+        For each row of `best`, the value of each goal.
     active_limits : list of str
         The limits that the best setting sits on, or that some setting of the Pareto set does.
     production : Production or None
@@ -140,11 +142,24 @@ class Optimum:
     settings: np.ndarray  # of the table that has rows
     predicted: PredictedProblem
     space: SearchSpace
+    cautious_production: Production | None  # the same at the worse end of the intervals, if the limits must hold there
+    failing: np.ndarray | None  # with tolerances and limits, the share of parts that miss one at each setting
     margins: Tolerances | None  # as the search used them
 
     @property
     def is_feasible(self) -> bool:
         return not self.best.is_empty()
+
+    @cached_property
+    def goal_values(self) -> np.ndarray:
+        """The value of each goal at each setting."""
+        goals = self.predicted.problem.goals
+        return self.predicted.scores(self.settings)[:, : len(goals)] * [goal.sign for goal in goals]
+
+    @property
+    def goals(self) -> pl.DataFrame:
+        texts = [goal.text for goal in self.predicted.problem.goals]
+        return pl.DataFrame(self.goal_values[: self.best.height], texts, orient="row")
 
     @property
     def active_limits(self) -> list[str]:
@@ -199,16 +214,18 @@ def optimize(
             problem.tolerances,
         )
         missed = _missed(predicted, margins, predicted.search_scores(margins, settings[:1], margin=0)[0])
-    table, production = predicted.table(settings), None
+    table, production, cautious, shares = predicted.table(settings), None, None, None
     if problem.tolerances:
         expected = replace(predicted, is_cautious=False)
         if problem.limits:
             shares = failing_shares(expected.violations, problem.tolerances, settings)[:, 0]
             table = table.insert_column(len(trials.factors), pl.Series(_free_name(FAILING, table), shares))
         if len(problem.goals) == 1:
-            production = assess_production(expected.scores, problem, settings[0], None if missed else nominal[0])
+            pair = settings[0], None if missed else nominal[0]
+            production = assess_production(expected.scores, problem, *pair)
+            cautious = assess_production(predicted.scores, problem, *pair) if predicted.cautious_outputs else None
     best, nearest_miss = (table.clear(), table) if missed else (table, table.clear())
-    return Optimum(best, nearest_miss, missed, production, settings, predicted, space, margins)
+    return Optimum(best, nearest_miss, missed, production, settings, predicted, space, cautious, shares, margins)
 
 
 def _best_settings(

@@ -42,7 +42,7 @@ def find_minimum(
 ) -> np.ndarray:
     """The point with the lowest loss that meets every limit, or else the point that comes closest to meeting them.
 
-    `starts` are promising points. A rough search skips the evolution, and polishes only once.
+    `starts` are promising points. A rough search skips the scan and the evolution, and polishes the best start once.
     `sketch` is a cheaper score that is nearly the same. It finds the promising regions, and `score` then decides.
     """
     if space.stepped and space.size > _MOST_ENUMERATED:
@@ -52,13 +52,13 @@ def find_minimum(
             score, smooth, smooth.points_at(space.settings_at(starts)), seed=seed, is_rough=is_rough, sketch=sketch
         )
         starts = np.vstack([starts, _steps_around(space, space.points_at(smooth.settings_at(point[None]))[0], seed)])
+    if is_rough and space.size > _MOST_ENUMERATED:
+        search = _OneGoalSearch(score, space, starts)
+        search.improve_locally(1, _ROUGH_POLISH)
+        return search.best
     points = np.vstack([starts, _scan_points(space, seed)])
     if space.size <= _MOST_ENUMERATED:
         return _OneGoalSearch(score, space, points).best
-    if is_rough:
-        search = _OneGoalSearch(score, space, points)
-        search.improve_locally(1, _ROUGH_POLISH)
-        return search.best
     if sketch is None or not space.is_range.any():  # with nothing to polish, the exact score must see every point
         search = _OneGoalSearch(score, space, points)
         search.evolve(seed, _GENERATIONS)

@@ -169,6 +169,7 @@ class Trials:
     unmeasured_rows: tuple[int, ...]  # left out because they have no output at all
     block: str | None = None  # the header of the column of blocks
     blocks: np.ndarray | None = None  # each trial's block, numbered from 0
+    is_simulated: bool = False  # whether the table says so, by a column in which every cell starts with "simulated"
 
     def __post_init__(self) -> None:
         count = len(self.rows)
@@ -287,7 +288,12 @@ def parse_trials(
         unmeasured_rows=tuple(finished.rows[~is_measured].tolist()),
         block=block or None,
         blocks=describe_factor(kept, block, is_categorical=True).read(kept, block).astype(np.int64) if block else None,
+        is_simulated=any(_says_simulated(column) for column in cells.table if column.dtype == pl.String),
     )
+
+
+def _says_simulated(column: pl.Series) -> bool:
+    return bool(column.str.contains(r"(?i)^\s*simulated").fill_null(False).all())
 
 
 def _readable_settings(cells: Cells, factors: Sequence[Factor]) -> np.ndarray:

@@ -48,7 +48,7 @@ def _response_from_version_1(fitted: dict[str, Any]) -> None:
     It did not keep the settings of failed runs.
     """
     trials = fitted["trials"]
-    trials["failed_settings"] = trials["settings"][:0]
+    trials |= {"failed_settings": trials["settings"][:0], "is_simulated": False}
     trials |= {"censoring": np.zeros(trials["values"].shape, np.int64), "block": None, "blocks": None}
     for result in fitted["validation"]:
         result["figures"] |= {"held_out_by": "setting", "censored": 0}

@@ -54,6 +54,7 @@ _TRIALS = record(
     censoring=Array,
     block=str | None,
     blocks=Array | None,
+    is_simulated=bool,
     failed_rows=tuple[int, ...],
     failed_settings=Array,
     unmeasured_rows=tuple[int, ...],
