@@ -1,6 +1,7 @@
 """The best settings according to a model, as a summary and a JSON document."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -116,7 +117,12 @@ def _result_sentences(optimum: Optimum, goals: str, where: str) -> list[str]:
         words.append("At such a setting, no goal can improve unless another gets worse.")
     if problem.limits:
         words.append(f"The result meets {listing(dict.fromkeys(limit.text for limit in problem.limits))}{where}.")
-        words.append(active_sentence(optimum.active_limits, has_tolerances=bool(optimum.margins)))
+        sentence = active_sentence(optimum.active_limits, has_tolerances=bool(optimum.margins))
+        words.append(
+            sentence
+            if len(optimum.settings) == 1
+            else re.sub(r"\b([Ii])t sits", r"\1n places it sits", sentence, count=1)
+        )
     if optimum.production and optimum.cautious_production:
         words += production_sentences(optimum.cautious_production)
         share = share_words(optimum.production.failing)

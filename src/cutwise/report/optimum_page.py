@@ -73,6 +73,7 @@ def _points_plot(optimum: Optimum, x: np.ndarray, y: np.ndarray, x_axis: Axis, y
 
 def _goal_section(optimum: Optimum) -> Section:
     goals, figures = optimum.predicted.problem.goals, []
+    barred = "violates a limit" + ", or may fail" * optimum.predicted.avoids_failures
     for k, settings in _slices(optimum).items():
         scores = optimum.predicted.search_scores(optimum.margins, settings, margin=0)
         holds = (scores[:, len(goals) :] <= 0).all(axis=1)
@@ -80,8 +81,10 @@ def _goal_section(optimum: Optimum) -> Section:
             if _variation(losses):
                 axes, x, y = (_input_axis(optimum, k), _goal_axis(optimum, goal)), settings[:, k], goal.sign * losses
                 mode = "lines" if optimum.space.is_range[k] else "markers"
-                allowed = series_plot({"allowed": (x, np.where(holds, y, np.nan))}, *axes, mode=mode, size=11, width=4)
-                others = series_plot({} if holds.all() else {"not allowed": (x, y)}, *axes, mode=mode, colours=[GREY])
+                allowed = series_plot(
+                    {"meets the limits": (x, np.where(holds, y, np.nan))}, *axes, mode=mode, size=11, width=4
+                )
+                others = series_plot({} if holds.all() else {barred: (x, y)}, *axes, mode=mode, colours=[GREY])
                 figures.append(_with_chosen(overlaid(others, allowed), optimum, k, x, y))
     text = (
         "Each plot shows the predicted goal when one input changes, and the others keep the values in the table. "

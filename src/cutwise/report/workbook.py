@@ -137,7 +137,7 @@ class _Cells:
         row, column = min(row, value.shape[0] - 1), min(column, value.shape[1] - 1)
         match value.operation:
             case "constant" if value.shape == (1, 1):
-                return f"({number:.17G})" if (number := value.numbers.item()) < 0 else f"{number:.17G}"
+                return f"({number!r})".upper() if (number := value.numbers.item()) < 0 else repr(number).upper()
             case "constant":
                 return f"{_NUMBERS}!{self._letters(column + 1)}{self._stored(value) + row + 1}"
             case "input":
@@ -216,7 +216,7 @@ def _category_index(factor: Factor, typed: str, names: str) -> str:
     ]
     for place, name in enumerate(factor.categories):
         if is_number(name) and np.isfinite(number := parse_number(name) or 0):
-            same[place] = f"OR({same[place]},AND(ISNUMBER({typed}),{typed}={number:.17G}))"
+            same[place] = f"OR({same[place]},AND(ISNUMBER({typed}),{typed}={number:.15G}))"
     return "=" + "".join(f"IF({test},{index}," for index, test in enumerate(same)) + "NA()" + ")" * len(same)
 
 

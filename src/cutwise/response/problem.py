@@ -147,7 +147,9 @@ def parse_problem(
 def parse_tolerances(texts: Texts, required_yield: float | None, factors: Sequence[Factor]) -> Tolerances | None:
     """Parse texts like `t=0.1`, `t [um]=100` or `t=2%`, and a yield as a share or in percent. None means no scatter."""
     headers, found = [factor.header for factor in factors], dict[int, tuple[float, float]]()
-    for text in (item for typed in as_tuple(texts) for item in re.split(r"[,;](?=\s*[^\d\s,;][^,;]*=)", typed)):
+    # A comma or a semicolon separates two items only if it follows a value, and comes before a name.
+    lines = (re.sub(r"(=\s*[^=]*?)[,;](?=\s*[^\d\s,;][^=]*=)", "\\1\n", typed) for typed in as_tuple(texts))
+    for text in (item for line in lines for item in line.split("\n")):
         header, _, given = (part.strip() for part in text.partition("="))
         source, (name, unit) = _quoted("--tolerance", text), split_header(header)
         if not (header and given) or given.startswith(("\u00b1", "+", "-")):
