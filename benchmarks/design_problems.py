@@ -15,6 +15,8 @@ class Design:
     formulas: Callable  # takes the inputs, and returns `cost` and each result that has a limit
     upper_limits: dict[str, float]
     lower_limits: dict[str, float]
+    published: float | None = None  # the least cost
+    goals: tuple[str, ...] = ("cost",)  # all are minimised
 
     @property
     def factors(self):
@@ -22,7 +24,7 @@ class Design:
 
     @property
     def outputs(self):
-        return ["cost", *{**self.upper_limits, **self.lower_limits}]
+        return list(dict.fromkeys([*self.goals, *self.upper_limits, *self.lower_limits]))
 
     @property
     def limits(self):
@@ -38,9 +40,11 @@ class Design:
         return upper + [1 - results[name] / limit for name, limit in self.lower_limits.items()]
 
     def is_feasible(self, results):
-        return max(self.excesses(results)) <= 0
+        return max(self.excesses(results), default=0) <= 0
 
     def optimum(self):
+        if self.published:
+            return self.published
         limits = NonlinearConstraint(lambda x: self.excesses(self.formulas(*x)), -np.inf, 0)
         bounds, options = list(self.bounds.values()), {"tol": 1e-8, "rng": 0, "polish": False}
         return differential_evolution(lambda x: self.formulas(*x)["cost"], bounds, constraints=limits, **options).fun

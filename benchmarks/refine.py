@@ -1,59 +1,100 @@
-"""How many solver runs `refine_design` and Optuna's samplers need to come within 1% of the optimum."""
+"""How many solver runs `refine_design` and Optuna's Gaussian process need for an optimum, or for a Pareto set."""
 
+import time
 import warnings
+from functools import cache
 
 import numpy as np
-import optuna
-from design_problems import STANDARD
-from measuring import print_header, print_row, timed
+from design_structures import DEVELOPED_ON, HELD_OUT, TWO_GOALS, TWO_GOALS_HELD_OUT
+from measuring import print_header, print_row
+from pymoo.indicators.hv import HV
 
 import cutwise
 
 SEEDS = range(10, 20)
 FIRST_RUNS = 10  # as many as Optuna draws at random
-MAX_RUNS = {"cutwise": 40, "default": 1000, "gp": 60}
+_fronts = {}
 
 
-def cutwise_costs(design, seed, _target):
+class ReachedError(BaseException):
+    """Ends a search from inside its solver. An ordinary exception would only fail that run."""
+
+
+class Watched:
+    """A solver that counts its runs, and ends the search once they reach the target."""
+
+    def __init__(self, design, seconds=0):
+        self.design, self.seconds, self.runs, self.found = design, seconds, 0, []
+        self.is_reached = target_of(design)
+
+    def __call__(self, setting):
+        time.sleep(self.seconds)
+        results = self.design.solve(setting)
+        self.runs += 1
+        if results and self.design.is_feasible(results):
+            self.found.append([results[goal] for goal in self.design.goals])
+            if self.is_reached(np.array(self.found)):
+                raise ReachedError
+        return results
+
+
+def target_of(design):
+    """Within 1% of the least cost, or 98% of the true front's hypervolume up to 10% beyond its worst values."""
+    if design.name not in _fronts:
+        _fronts[design.name] = design.optimum() if len(design.goals) == 1 else true_front(design)
+    best = _fronts[design.name]
+    if len(design.goals) == 1:
+        return lambda found: found.min() <= 1.01 * best
+    volume = HV(ref_point=best.max(axis=0) + 0.1 * np.ptp(best, axis=0))
+    return lambda found: volume(found) >= 0.98 * volume(best)
+
+
+def true_front(design):
+    """NSGA-II with 500 designs and 150 generations, on the formulas themselves."""
+    from pymoo.algorithms.moo.nsga2 import NSGA2
+    from pymoo.core.problem import ElementwiseProblem
+    from pymoo.optimize import minimize
+
+    class Problem(ElementwiseProblem):
+        def _evaluate(self, x, out):
+            results = design.formulas(*x)
+            out["F"] = [results.get(goal, 1e9) for goal in design.goals]
+            out["G"] = max(design.excesses(results), default=0) if results else 1e9
+
+    low, high = np.array(list(design.bounds.values()), float).T
+    problem = Problem(n_var=len(low), n_obj=len(design.goals), n_ieq_constr=1, xl=low, xu=high)
+    return minimize(problem, NSGA2(500), ("n_gen", 150), seed=0).F
+
+
+def with_cutwise(design, solver, seed, most, jobs=1, **options):
     plan = cutwise.plan_runs(design.factors, design="lhs", runs=FIRST_RUNS, seed=seed).table
-    results = cutwise.run_plan(plan, design.solve, outputs=design.outputs).table
-    aim = {"minimize": "cost", "subject_to": design.limits, "factors": design.factors, "outputs": design.outputs}
-    refined = cutwise.refine_design(results, design.solve, budget=MAX_RUNS["cutwise"] - FIRST_RUNS, seed=seed, **aim)
-    return [row["cost"] if design.is_feasible(row) else np.inf for row in refined.table.iter_rows(named=True)]
+    results = cutwise.run_plan(plan, solver, outputs=design.outputs, jobs=jobs).table
+    aim = {"minimize": design.goals, "subject_to": design.limits, "factors": design.factors, "outputs": design.outputs}
+    return cutwise.refine_design(results, solver, budget=most - FIRST_RUNS, seed=seed, **aim, **options)
 
 
-def optuna_costs(name):
-    def costs(design, seed, target):
-        samplers, found = optuna.samplers, []
-        sampler = (
-            samplers.GPSampler(seed=seed, deterministic_objective=True)
-            if name == "gp"
-            else samplers.TPESampler(seed=seed)
-        )
-        study = optuna.create_study(sampler=sampler)
-        while len(found) < MAX_RUNS[name] and min(found, default=np.inf) > target:
-            trial = study.ask()
-            results = design.solve({key: trial.suggest_float(key, *ends) for key, ends in design.bounds.items()})
-            for k, excess in enumerate(design.excesses(results)):
-                trial.set_constraint(str(k), excess)
-            study.tell(trial, results["cost"])
-            found.append(results["cost"] if design.is_feasible(results) else np.inf)
-        return found
+def with_optuna(design, solver, seed, most):
+    import optuna
 
-    return costs
-
-
-def main():
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-    searches = {"cutwise": cutwise_costs, "default": optuna_costs("default"), "gp": optuna_costs("gp")}
-    print_header("problem", "search", "median runs to 1%", "seeds that got there", "s a run")
-    for design in STANDARD:
-        optimum = design.optimum()
-        for name, search in searches.items():
-            seconds, costs = zip(*(timed(lambda: search(design, seed, 1.01 * optimum)) for seed in SEEDS), strict=True)  # noqa: B023
-            gaps = [np.array(own_costs) / optimum - 1 for own_costs in costs]
-            needed = np.array([np.argmax(gap <= 0.01) + 1 if gap.min() <= 0.01 else np.inf for gap in gaps])
-            median = f"{np.median(needed):g}".replace("inf", f"over {MAX_RUNS[name]}")
-            each = sum(seconds) / sum(map(len, gaps))
-            print_row(design.name, name, median, np.isfinite(needed).sum(), f"{each:.3f}")
+    sampler = optuna.samplers.GPSampler(seed=seed, deterministic_objective=True)
+    study = optuna.create_study(sampler=sampler, directions=["minimize"] * len(design.goals))
+    for _ in range(most):
+        trial = study.ask()
+        if results := solver({key: trial.suggest_float(key, *ends) for key, ends in design.bounds.items()}):
+            for k, excess in enumerate(design.excesses(results)):
+                trial.set_constraint(str(k), excess)
+            study.tell(trial, [results[goal] for goal in design.goals])
+        else:
+            study.tell(trial, state=optuna.trial.TrialState.FAIL)
+
+
+def runs_needed(search, design, seed, most, **options):
+    """The runs up to the target, which are infinite if it was not reached, and the CPU seconds for each chosen run."""
+    solver, start, needed = Watched(design), time.process_time(), np.inf
+    try:
+        search(design, solver, seed, most, **options)
+    except ReachedError:
+        needed = solver.runs
+    return needed, (time.process_time() - start) / max(solver.runs - FIRST_RUNS, 1)

@@ -38,7 +38,7 @@ def kernel(constant: float, dot: Any, rbf: Any, squares: Any, linear: Any, quadr
 
 
 # The likelihood compiles the same formulas that prediction applies to arrays, where numba is not loaded.
-_compiled_kernel, _compiled_box_cox = compiled_loop(kernel), compiled_loop(box_cox)
+compiled_kernel, _compiled_box_cox = compiled_loop(kernel), compiled_loop(box_cox)
 
 
 class LikelihoodData(NamedTuple):
@@ -198,7 +198,7 @@ def log_likelihood(data: LikelihoodData, draw: np.ndarray, work: LikelihoodWorks
     for k in range(len(dots) if rbf_variance else 0):
         distances[k] = exp_of_negative(-0.5 * distances[k])
     for k in range(len(dots)):
-        covariances[k] = _compiled_kernel(
+        covariances[k] = compiled_kernel(
             CONSTANT_VARIANCE, dots[k], distances[k], squares[k], linear, quadratic, rbf_variance
         )
 

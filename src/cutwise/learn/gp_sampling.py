@@ -13,7 +13,7 @@ Rasmussen and Williams (2006), Gaussian Processes for Machine Learning, chapter 
 Hoeting, Madigan, Raftery and Volinsky (1999), Bayesian model averaging: a tutorial.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from statistics import NormalDist
@@ -36,8 +36,10 @@ from cutwise.learn.gp_chain import (
     make_workspace,
     run_chain,
 )
+from cutwise.learn.gp_draws import predict_draws
 from cutwise.learn.scaling import BoxCox, log_where
 from cutwise.learn.validation import COVERAGE
+from cutwise.runtime.compiled import read_only
 
 MOST_CENSORED_SETTINGS = 1000  # settings of a table that has censored targets
 _SPREAD_OF_CENSORED = 2.2  # censoring a share p of a normal sample lowers its log variance by about this times p
@@ -45,6 +47,7 @@ _SLICE_STEPS, _IMPUTING_SWEEPS = 3, 6
 # The chain starts on a subset of a large table, and continues on larger subsets. Work is counted in multiplications.
 _FIRST_SUBSET, _FEWEST_SWEEPS, _WORK = 120, 64, 1.5e9
 _LATER_SUBSETS, _FEWEST_LATER_SWEEPS, _MOST_LATER_SWEEPS, _LATER_WORK = (240, 480), 8, 32, 2e10
+_RESUMED_SWEEPS, _RESUMED_WORK = (8, 64), 1.5e7
 _FEWEST_DRAWS, _MOST_DRAWS, _KEPT_VALUES = 4, 32, 2e6
 _MOST_EXACT = 1000  # settings; with more, the posterior is sparse
 _QUANTILES = 480  # the number of values that represent the predictive distribution
@@ -77,6 +80,8 @@ class Hyperpriors:
     sweeps: int = 256  # at most; a chain with fewer free hyperparameters needs fewer
     log_odds: float = 0.0  # the weight of these priors among several alternatives, before any data
     plan_log_odds: float = 0.0  # added if a centre is repeated, as in the plans that are made for an equation
+    # To fit again after each new row: a short chain starts from the state in this list, and leaves its last state there.
+    resumed: list[float] | None = None
 
 
 KRIGING_HYPERPRIORS = Hyperpriors(
@@ -167,11 +172,16 @@ class SampledGaussianProcess:
             [self._predict_block(columns[k : k + block], with_interval, level) for k in starts], axis=1
         )
 
-    def predict_each_draw(self, columns: np.ndarray) -> np.ndarray:
-        """Each draw's prediction, and one standard deviation (without noise) below and above it: (3, draws, rows)."""
+    def each_draw(self) -> Callable[[np.ndarray], np.ndarray]:
+        """A function for each draw's prediction, and one standard deviation (without noise) below and above it.
+
+        Its result has the shape (3, draws, rows). There may be at most `_MOST_EXACT` settings.
+        """
         inputs, target, posterior = self._conditioned()
-        means, variances = posterior.predict(_with_squares(inputs(columns)), with_variance=True)[..., None]
-        return target.inverse(means + np.sqrt(variances) * [0, -1, 1]).transpose(2, 0, 1)
+        assert isinstance(posterior, Posterior)
+        parts = inputs(self.settings).mT, self.draws, posterior.weights[..., 0], posterior.whitening
+        fixed = list(map(read_only, parts))
+        return lambda columns: target.inverse(predict_draws(read_only(inputs(columns)), *fixed)).transpose(2, 0, 1)
 
     def _predict_block(self, columns: np.ndarray, with_interval: bool, level: float) -> np.ndarray:
         inputs, target, posterior = self._conditioned()
@@ -307,7 +317,12 @@ def _sample(
     size = min(count, _FIRST_SUBSET)
     most = priors.sweeps * (3 if all_rows.censoring.any() else 1)  # the excesses slow the chain's mixing
     sweeps = int(np.clip(_WORK / sweep_work(size), _FEWEST_SWEEPS, most))
+    if priors.resumed and len(priors.resumed) == 2 * len(z):
+        z[:], proposal_scales[:] = np.split(np.array(priors.resumed), 2)
+        sweeps = int(np.clip(_RESUMED_WORK / sweep_work(size), *_RESUMED_SWEEPS))
     sample = continue_chain(size, sweeps, sweeps // 4)
+    if priors.resumed is not None:
+        priors.resumed[:] = np.append(z, proposal_scales).round(4).tolist()
     # A larger subset shows finer structure, and measures the noise more exactly.
     for size in _LATER_SUBSETS:
         sweeps = min(int(_LATER_WORK / sweep_work(size)), _MOST_LATER_SWEEPS)

@@ -1,0 +1,64 @@
+"""The models by which the next run is chosen: one for each output, fitted to the runs nearest the best one."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from cutwise.doe.history import RunHistory
+from cutwise.learn.gp_chain import LACK_OF_FIT, NOISE, TARGET_POWER
+from cutwise.learn.gp_sampling import DEFAULT_HYPERPRIORS, SOLVER_HYPERPRIORS, SampledGaussianProcess
+from cutwise.learn.scaling import BoxCox
+from cutwise.response.methods import FitOptions, Surface, fit_surface
+
+Chains = dict[str, list[float]]  # for each model, where the chain of its hyperparameters stopped
+
+
+def fit_surfaces(history: RunHistory, rows: np.ndarray, most: int, seed: int, chains: Chains | None) -> dict[str, Surface]:
+    """Fit each output to the first `most` of these rows that have it. Without `chains`, the results count as noisy."""
+    surfaces, problem = {}, history.problem
+    for header, values, sides in zip(problem.needed_outputs, history.values.T, history.censoring.T, strict=True):
+        own = rows[~np.isnan(values[rows])][:most]
+        priors = DEFAULT_HYPERPRIORS if chains is None else replace(SOLVER_HYPERPRIORS, resumed=chains.setdefault(header, []))
+        options = FitOptions(seed=seed, hyperpriors=priors)
+        surfaces[header] = fit_surface(options, problem.factors, history.settings[own], values[own], sides[own])
+    return surfaces
+
+
+class Surrogate:
+    """A few draws of one output's model, which believe their common prediction at the settings `under_way`."""
+
+    def __init__(self, surface: Surface, under_way: np.ndarray, draws: int) -> None:
+        self._surface, self._process = surface, None
+        if isinstance(process := surface.predictor, SampledGaussianProcess):  # otherwise, the output is constant
+            self._process = replace(process, draws=process.draws[-1 :: -max(1, len(process.draws) // draws)])
+            self._predict = self._process.each_draw()
+            if len(under_way):
+                columns = np.vstack([process.settings[process.setting_of], surface.encoding(under_way)])
+                settings, setting_of = np.unique(columns, axis=0, return_inverse=True)
+                targets = np.append(process.targets, np.median(self(under_way)[0], axis=0) / surface.output_scale)
+                self._process = replace(
+                    self._process, settings=settings, targets=targets, setting_of=setting_of.ravel()
+                )
+                self._predict = self._process.each_draw()
+
+    def __call__(self, settings: np.ndarray) -> np.ndarray:
+        """The prediction, and one standard deviation below and above it: (3, draws, settings)."""
+        if self._process is None:
+            return np.repeat(self._surface(settings)[None], 3, axis=0)
+        return self._predict(self._surface.encoding(settings)) * self._surface.output_scale
+
+    def updated(self, band: np.ndarray, normals: np.ndarray) -> np.ndarray:
+        """What each draw would predict after one noisy measurement, for each of `normals`: (draws, settings, each)."""
+        if self._process is None:
+            return band[0, ..., None]
+        mean, low, high = self._transform(band[..., None] / self._surface.output_scale)
+        variance = np.maximum(np.abs(high - mean), np.abs(mean - low)) ** 2
+        noise = self._process.draws[:, [NOISE, LACK_OF_FIT]].sum(axis=1)[:, None, None]
+        moved = mean + variance / np.sqrt(variance + noise) * normals
+        return self._transform.inverse(moved) * self._surface.output_scale
+
+    @cached_property
+    def _transform(self) -> BoxCox:
+        assert self._process
+        return BoxCox(self._process.targets[:, None], self._process.draws[:, TARGET_POWER, None, None])
