@@ -12,24 +12,25 @@ Knowles (2006), ParEGO: a hybrid algorithm with on-line landscape approximation.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import erfcx, log_ndtr, ndtr, ndtri
 
 from cutwise.doe.history import RunHistory
-from cutwise.learn.gp_chain import LACK_OF_FIT, NOISE, TARGET_POWER
-from cutwise.learn.gp_sampling import DEFAULT_HYPERPRIORS, SOLVER_HYPERPRIORS, SampledGaussianProcess
-from cutwise.learn.scaling import BoxCox
+from cutwise.doe.pareto import OpenRegion
+from cutwise.doe.region import Region, regions_to_try
+from cutwise.doe.surrogates import Chains, Surrogate, fit_surfaces
 from cutwise.response.formula import Formula, Values
-from cutwise.response.methods import FitOptions, Surface, fit_surface
+from cutwise.response.methods import Surface
 from cutwise.response.optimize import find_minimum, robust_scales, total_violations
 from cutwise.response.problem import Goal
 from cutwise.runtime.parallel import single_threaded_blas
 
-_MAX_SOLVER_RUNS, _MAX_NOISY_RUNS = 80, 300  # the surrogates are fitted to this many runs nearest the best one
 _SOLVER_DRAWS, _NOISY_DRAWS = 8, 16  # of the hyperparameters
+_SOLVER_SCAN, _NOISY_SCAN = 128, 512  # random points, and at most as many corners
 _STARTS, _START_SCALES = 24, (0.2, 0.05, 0.01, 0.002)  # the search's random starts at each scale, in the unit box
 _MIN_DISTANCE = 1e-4  # from an earlier run, in the unit box
 _SPACING, _SPACING_POWER = 0.15, 6  # a noisy trial loses worth within this distance of one that is under way
@@ -47,151 +48,141 @@ class Proposal:
 
 
 @single_threaded_blas()
-def propose(history: RunHistory, count: int, *, is_noisy: bool, seed: int) -> Proposal:
+def propose(history: RunHistory, count: int, *, seed: int, chains: Chains | None = None) -> Proposal:
     """The next `count` settings, or fewer if no further setting meets the input constraints and could be better.
 
-    Without noise, no setting is proposed twice.
+    Without noise, no setting is proposed twice. For `chains`, see `fit_surfaces`.
     """
-    tried = history.space.points_at(history.settings)
-    order = np.argsort(np.linalg.norm(tried - _centre(history), axis=1), kind="stable")
-    options, surfaces = FitOptions(seed=seed, hyperpriors=DEFAULT_HYPERPRIORS if is_noisy else SOLVER_HYPERPRIORS), {}
-    for header, values, sides in zip(
-        history.problem.needed_outputs, history.values.T, history.censoring.T, strict=True
-    ):
-        rows = order[~np.isnan(values[order])][: _MAX_NOISY_RUNS if is_noisy else _MAX_SOLVER_RUNS]
-        surfaces[header] = fit_surface(
-            options, history.problem.factors, history.settings[rows], values[rows], sides[rows]
-        )
-    given = len(history.settings)
-    for step in range(count):
-        if (setting := _Acquisition(history, surfaces, is_noisy).maximize(seed + step)) is None:
+    for region in regions_to_try(history):
+        surfaces, extended = fit_surfaces(history, region, seed, {} if chains is None else chains), history
+        for step in range(count):
+            if (setting := _Acquisition(extended, surfaces).maximize(region, seed + step)) is None:
+                break
+            extended = extended.with_run(setting)
+        if extended is not history:
             break
-        history = history.with_run(setting)
-    return Proposal(history.settings[given:], surfaces)
-
-
-def _centre(history: RunHistory) -> np.ndarray:
-    """The best run so far, as a point of the unit box."""
-    best = np.concatenate(history.ranked())[:1]
-    return history.space.points_at(history.settings[best])[0] if len(best) else np.full(len(history.space.levels), 0.5)
-
-
-class _Surrogate:
-    """A few draws of one output's model, which believe their common prediction at the settings `under_way`."""
-
-    def __init__(self, surface: Surface, under_way: np.ndarray, draws: int) -> None:
-        self._surface, self._process = surface, None
-        if isinstance(process := surface.predictor, SampledGaussianProcess):  # otherwise, the output is constant
-            self._process = replace(process, draws=process.draws[-1 :: -max(1, len(process.draws) // draws)])
-            if len(under_way):
-                columns = np.vstack([process.settings[process.setting_of], surface.encoding(under_way)])
-                settings, setting_of = np.unique(columns, axis=0, return_inverse=True)
-                targets = np.append(process.targets, surface(under_way)[0] / surface.output_scale)
-                self._process = replace(
-                    self._process, settings=settings, targets=targets, setting_of=setting_of.ravel()
-                )
-
-    def __call__(self, settings: np.ndarray) -> np.ndarray:
-        """The prediction, and one standard deviation below and above it: (3, draws, settings)."""
-        if self._process is None:
-            return np.repeat(self._surface(settings)[None], 3, axis=0)
-        return self._process.predict_each_draw(self._surface.encoding(settings)) * self._surface.output_scale
-
-    def updated(self, band: np.ndarray, normals: np.ndarray) -> np.ndarray:
-        """What each draw would predict after one noisy measurement, for each of `normals`: (draws, settings, each)."""
-        if self._process is None:
-            return band[0, ..., None]
-        mean, low, high = self._transform(band[..., None] / self._surface.output_scale)
-        variance = np.maximum(np.abs(high - mean), np.abs(mean - low)) ** 2
-        noise = self._process.draws[:, [NOISE, LACK_OF_FIT]].sum(axis=1)[:, None, None]
-        moved = mean + variance / np.sqrt(variance + noise) * normals
-        return self._transform.inverse(moved) * self._surface.output_scale
-
-    @cached_property
-    def _transform(self) -> BoxCox:
-        assert self._process
-        return BoxCox(self._process.targets[:, None], self._process.draws[:, TARGET_POWER, None, None])
+    return Proposal(extended.settings[len(history.settings) :], surfaces)
 
 
 class _Acquisition:
     """The worth of one further run at any setting, given the runs that are finished or under way."""
 
-    def __init__(self, history: RunHistory, surfaces: dict[str, Surface], is_noisy: bool) -> None:
-        self._history, self._problem, self._is_noisy = history, history.problem, is_noisy
-        is_awaited, draws = (
-            np.isnan(history.values.T) & ~history.has_failed,
-            _NOISY_DRAWS if is_noisy else _SOLVER_DRAWS,
-        )
+    def __init__(self, history: RunHistory, surfaces: dict[str, Surface]) -> None:
+        self._history, self._problem, is_noisy = history, history.problem, history.is_noisy
+        space, settings, goals = history.space, history.settings, len(history.problem.goals)
+        is_awaited, draws = np.isnan(history.values.T) & ~history.has_failed, _NOISY_DRAWS if is_noisy else _SOLVER_DRAWS
         self._surrogates = {
-            header: _Surrogate(surface, history.settings[rows], draws)
+            header: Surrogate(surface, settings[rows], draws)
             for (header, surface), rows in zip(surfaces.items(), is_awaited, strict=True)
         }
-        self._tried, self._is_inside = (
-            history.space.points_at(history.settings),
-            history.space.contains(history.settings),
-        )
         # What is known at each run is the solver's own result, but the model's estimate in place of a measurement.
-        self._known = self._problem.inputs_at(history.settings)
+        known = {}
         for (header, model), values, rows in zip(self._surrogates.items(), history.values.T, is_awaited, strict=True):
-            if is_noisy:
-                values = model(history.settings)[0]
-            elif rows.any():
-                values = np.where(rows, surfaces[header](history.settings)[0], values)
-            self._known[header] = np.atleast_2d(values)
-        self._scores = self._mean_scores(self._known, len(history.settings))
-        goals = len(self._problem.goals)
-        self._goal = self._problem.goals[0] if goals == 1 else self._combined_goal()
-        losses = self._goal.loss(self._known) + np.zeros((1, len(history.settings)))
-        self._floors = _MIN_DEVIATION * robust_scales(np.column_stack([losses.mean(axis=0), self._scores[:, goals:]]))
-        violations = total_violations(self._scores[:, goals:], losses.mean(axis=0))
-        is_feasible = (violations == 0) & ~history.has_failed
-        is_feasible &= history.space.without_steps().contains(history.settings) if is_noisy else self._is_inside
-        self._incumbent = losses[:, is_feasible].min(axis=1, keepdims=True) if is_feasible.any() else None
+            if is_noisy or rows.any():
+                values = np.where(rows | is_noisy, model(settings)[0], values)
+            known[header] = np.atleast_2d(values)
+        self._scores = history.scores_at(settings, {header: own.mean(axis=0) for header, own in known.items()})
+        self._goals = (self._combined_goal(),) if is_noisy and goals > 1 else self._problem.goals
+        known |= self._problem.inputs_at(settings)
+        losses = [goal.loss(known) + np.zeros((1, len(settings))) for goal in self._goals]
+        self._mean_losses = np.column_stack([own.mean(axis=0) for own in losses])
+        self._floors = _MIN_DEVIATION * robust_scales(np.hstack([self._mean_losses, self._scores[:, goals:]]))
 
-    def maximize(self, seed: int) -> np.ndarray | None:
-        space, centre, rng = self._history.space, _centre(self._history), np.random.default_rng(seed)
-        predicted, acquisition = _in_blocks(self._predicted_scores), _in_blocks(self._losses)
+        # A Pareto set has only further runs, so a row of the table counts once it has been run again.
+        counts = (np.arange(len(settings)) >= history.given) | (len(self._goals) == 1)
+        self._tried, is_inside = space.points_at(settings), space.contains(settings)
+        self._is_taken = is_inside & (history.has_failed | (counts & (not is_noisy)))
+        self._is_feasible = (total_violations(self._scores[:, goals:], self._mean_losses) == 0) & ~history.has_failed
+        self._is_feasible &= space.without_steps().contains(settings) if is_noisy else is_inside
+        self._front = self._mean_losses[self._is_feasible & counts]
+        self._incumbent = losses[0].min(axis=1, keepdims=True, where=self._is_feasible, initial=np.inf)
+        self._open_region: OpenRegion | None = None
+
+    def maximize(self, region: Region, seed: int) -> np.ndarray | None:
+        space, rng = region.space, np.random.default_rng(seed)
+        centres, count = space.points_at(region.centres), _NOISY_SCAN if self._history.is_noisy else _SOLVER_SCAN
+        scan = np.vstack([space.corners(count, rng), rng.random((count, centres.shape[1]))])
+
+        def search(score: Callable[[np.ndarray], np.ndarray], *starts: np.ndarray) -> np.ndarray:
+            return find_minimum(_in_blocks(score), space, np.vstack(starts).clip(0, 1), seed=seed, is_rough=True)
+
         # The acquisition is a thin ridge along the constraints. It is easiest to find from the predicted optimum.
-        optimum = find_minimum(predicted, space, centre[None], seed=seed, is_rough=True)
-        offsets = np.concatenate([scale * rng.normal(size=(_STARTS, len(centre))) for scale in _START_SCALES])
-        starts = np.vstack([optimum, optimum + offsets, np.linspace(centre, optimum, _STARTS), centre + offsets])
-        setting = space.settings_at(find_minimum(acquisition, space, starts.clip(0, 1), seed=seed, is_rough=True)[None])
-        loss, *violations = acquisition(setting)[0]
+        optima = np.array([search(partial(self._predicted, goal.loss), centres, scan) for goal in self._goals])
+        if len(optima) > 1 and self._is_feasible.any():
+            self._open_region = self._open_region_with(space.settings_at(optima))
+            first, second = rng.choice(ends := np.vstack([optima, centres]), (2, count))
+            between = first + rng.random((count, 1)) * (second - first)
+            optima = search(partial(self._predicted, None), ends, between)[None]
+            scan = np.vstack([scan, ends])
+        offsets = np.concatenate([scale * rng.normal(size=(_STARTS, scan.shape[1])) for scale in _START_SCALES])
+        optimum, centre = optima[0], centres[cdist(optima[:1], centres).argmin()]
+        starts = optimum, optimum + offsets, np.linspace(centre, optimum, _STARTS), centre + offsets, scan
+        setting = space.settings_at(search(self._losses, *starts)[None])
+        loss, *violations = self._losses(setting)[0]
         return setting[0] if loss < np.arcsinh(_WORST_LOSS) and all(excess <= 0 for excess in violations) else None
+
+    def _open_region_with(self, optima: np.ndarray) -> OpenRegion:
+        """Each goal's predicted optimum shows how far the front may reach."""
+        goals, means = len(self._goals), {name: own(optima)[0].mean(axis=0) for name, own in self._surrogates.items()}
+        scores = self._history.scores_at(optima, means)
+        reachable = scores[total_violations(scores[:, goals:], scores[:, :goals]) == 0, :goals]
+        expected = np.vstack([self._mean_losses[self._is_feasible], reachable])
+        return OpenRegion(self._front, expected, self._floors[:goals] / _MIN_DEVIATION)
+
+    def _predicted(self, loss: Callable[[Values], np.ndarray] | None, settings: np.ndarray) -> np.ndarray:
+        """The loss, which for None is that of the hypervolume, and the predicted violation of each constraint."""
+        bands = {name: model(settings) for name, model in self._surrogates.items()}
+        inputs, means = self._problem.inputs_at(settings), {name: band[0].mean(axis=0) for name, band in bands.items()}
+        scores = self._history.scores_at(settings, means)[:, len(self._problem.goals) - 1 :]
+        scores[:, 0] = loss(inputs | means) if loss else np.arcsinh(-self._log_hypervolume_gain(inputs, bands))
+        return scores
 
     def _losses(self, settings: np.ndarray) -> np.ndarray:
         """A row for each setting: the loss to minimise, then the violation of each constraint on inputs alone."""
-        problem, goal, incumbent = self._problem, self._goal, self._incumbent
+        history, problem, goal = self._history, self._problem, self._goals[0]
         bands, inputs = {name: model(settings) for name, model in self._surrogates.items()}, problem.inputs_at(settings)
         means = inputs | {header: band[0] for header, band in bands.items()}
-        distances = _distances(self._history.space.points_at(settings), self._tried)
-        log_value, violations = _log_success_probability(distances, ~self._history.has_failed), []
-        if incumbent is not None and self._is_noisy:
-            log_value = log_value + self._log_noisy_improvement(inputs, bands, incumbent)
-        elif incumbent is not None:
+        distances = np.maximum(cdist(history.space.points_at(settings), self._tried), 1e-9)
+        log_value, violations = _log_success_probability(distances, ~history.has_failed), []
+        if self._open_region:
+            log_value = log_value + self._log_hypervolume_gain(inputs, bands)
+        elif self._is_feasible.any() and history.is_noisy:
+            log_value = log_value + self._log_noisy_improvement(inputs, bands, self._incumbent)
+        elif self._is_feasible.any():
             used = {header: bands[header] for header in problem.outputs_in(goal.formula)}
-            z, deviation = _z_scores(lambda values: goal.loss(values) - incumbent, means, used, self._floors[0])
+            z, deviation = _z_scores(goal.loss, -self._incumbent, means, used, self._floors[0])
             log_value = log_value + _log_mean(np.log(deviation) + log_expected_improvement(z))
-        for limit, floor in zip(problem.limits, self._floors[1:], strict=True):
+        margins = history.margins(settings).T if history.margins else np.zeros(len(problem.limits))
+        for limit, margin, floor in zip(problem.limits, margins, self._floors[len(self._goals) :], strict=True):
             if used := {header: bands[header] for header in problem.outputs_in(limit.violation)}:
-                log_value = log_value + _log_mean(log_ndtr(_z_scores(limit.violation, means, used, floor)[0]))
+                log_value = log_value + _log_mean(log_ndtr(_z_scores(limit.violation, margin, means, used, floor)[0]))
             else:
-                violations.append(np.broadcast_to(limit.violation(inputs), len(settings)))
-        if self._is_noisy:  # trials that lie close together show a slope that is mostly noise
-            nearest = distances.min(axis=1, where=self._history.is_under_way, initial=_SPACING)
+                violations.append(np.broadcast_to(limit.violation(inputs) + margin, len(settings)))
+        if history.is_noisy:  # trials that lie close together show a slope that is mostly noise
+            nearest = distances.min(axis=1, where=history.is_under_way, initial=_SPACING)
             log_value = log_value + _SPACING_POWER * np.log(nearest / _SPACING)
-        is_taken = self._is_inside & (self._history.has_failed | (not self._is_noisy))
-        is_free = distances.min(axis=1, where=is_taken, initial=1) > _MIN_DISTANCE
+        is_free = distances.min(axis=1, where=self._is_taken, initial=1) > _MIN_DISTANCE
         # Far from any improvement the logarithm falls quadratically. Without arcsinh, that would dominate the search.
         loss = np.arcsinh(np.where(is_free & (log_value > -_WORST_LOSS), -log_value, _WORST_LOSS))
         return np.column_stack([loss, *violations])
 
+    def _log_hypervolume_gain(self, inputs: Values, bands: Values) -> np.ndarray:
+        """Each goal is taken to be normal on either side of its median over the draws."""
+        assert self._open_region
+        shortfalls, middles = [], {header: np.median(band, axis=1) for header, band in bands.items()}
+        means, rows = {**inputs, **{name: own[0] for name, own in middles.items()}}, len(next(iter(inputs.values())))
+        for goal, edges, floor in zip(self._goals, self._open_region.edges, self._floors, strict=False):
+            used = {header: middles[header] for header in self._problem.outputs_in(goal.formula)}
+            z, deviation = _z_scores(goal.loss, np.zeros(rows) - edges[:, None], means, used, floor)
+            shortfalls.append(deviation * _MIN_DEVIATION / floor * _expected_improvement(z))
+        return np.log(self._open_region.gain(shortfalls) + 1e-300)
+
     def _log_noisy_improvement(self, inputs: Values, bands: Values, incumbent: np.ndarray) -> np.ndarray:
         """The expectation is taken over samples, since a goal such as a cost is far from linear in a tool's life."""
         values = {header: own[None, :, None] for header, own in inputs.items()}
-        for header, normals in zip(self._problem.outputs_in(self._goal.formula), self._normals, strict=False):
+        for header, normals in zip(self._problem.outputs_in(self._goals[0].formula), self._normals, strict=False):
             values[header] = self._surrogates[header].updated(bands[header], normals)
-        gains = np.nan_to_num(incumbent[..., None] - self._goal.loss(values), nan=-np.inf)
+        gains = np.nan_to_num(incumbent[..., None] - self._goals[0].loss(values), nan=-np.inf)
         # Where no sample improves, the nearest miss leads the search.
         floor, miss = self._floors[0], np.maximum(-gains.max(axis=(0, 2)), 0)
         with np.errstate(divide="ignore"):
@@ -202,15 +193,6 @@ class _Acquisition:
         """For each output, evenly spaced quantiles of the standard normal distribution, in an order of its own."""
         quantiles = ndtri((np.arange(_SAMPLES) + 0.5) / _SAMPLES)
         return np.random.default_rng(0).permuted(np.tile(quantiles, (len(self._surrogates), 1)), axis=1)
-
-    def _predicted_scores(self, settings: np.ndarray) -> np.ndarray:
-        means = {header: model(settings)[0].mean(axis=0) for header, model in self._surrogates.items()}
-        return replace(self._problem, goals=(self._goal,)).scores(
-            self._problem.inputs_at(settings) | means, len(settings)
-        )
-
-    def _mean_scores(self, values: Values, rows: int) -> np.ndarray:
-        return self._problem.scores({name: np.atleast_2d(own).mean(axis=0) for name, own in values.items()}, rows)
 
     def _combined_goal(self) -> Goal:
         """The worst of the weighted goals. The weights change from run to run, so the runs cover the trade-off."""
@@ -234,18 +216,26 @@ def _in_blocks(score: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarra
 
 
 def _z_scores(
-    formula: Callable[[Values], np.ndarray], means: dict[str, np.ndarray], bands: dict[str, np.ndarray], floor: float
+    formula: Callable[[Values], np.ndarray],
+    offset: np.ndarray,
+    means: dict[str, np.ndarray],
+    bands: dict[str, np.ndarray],
+    floor: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each draw, how many standard deviations `formula` is below 0, and that standard deviation.
+    """For each draw, how many standard deviations `formula` plus `offset` is below 0, and that standard deviation.
 
     The bands are not symmetric, so each output's deviation is taken on the side that moves the formula towards 0.
     """
-    mean = np.atleast_2d(formula(means))
+    mean = np.atleast_2d((value := formula(means)) + offset)
     variance = np.full(mean.shape, floor**2)
     for header, (_, low, high) in bands.items():
-        shifts = [np.sign(mean) * (mean - formula(means | {header: end})) for end in (low, high)]
+        shifts = [np.sign(mean) * (value - formula(means | {header: end})) for end in (low, high)]
         variance += np.clip(np.fmax(*shifts), 0, 1e100) ** 2
     return np.clip(-mean / np.sqrt(variance), -1e12, 1e12), np.sqrt(variance)
+
+
+def _expected_improvement(z: np.ndarray) -> np.ndarray:
+    return np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi) + z * ndtr(z)
 
 
 def log_expected_improvement(z: np.ndarray) -> np.ndarray:
@@ -255,17 +245,12 @@ def log_expected_improvement(z: np.ndarray) -> np.ndarray:
     """
     near, far = np.maximum(z, -1), np.clip(-z, 1, 1e4)
     log_density = -(z**2) / 2 - np.log(2 * np.pi) / 2
-    direct = np.log(np.exp(-(near**2) / 2) / np.sqrt(2 * np.pi) + near * ndtr(near))
+    direct = np.log(_expected_improvement(near))
     return np.where(z > -1, direct, log_density + np.log1p(-far * np.sqrt(np.pi / 2) * erfcx(far / np.sqrt(2))))
 
 
 def _log_mean(logs: np.ndarray) -> np.ndarray:
     return np.logaddexp.reduce(np.nan_to_num(logs, nan=-_WORST_LOSS), axis=0) - np.log(len(logs))
-
-
-def _distances(points: np.ndarray, tried: np.ndarray) -> np.ndarray:
-    squares = (points**2).sum(axis=1)[:, None] - 2 * points @ tried.T + (tried**2).sum(axis=1)
-    return np.sqrt(np.maximum(squares, 1e-18))
 
 
 def _log_success_probability(distances: np.ndarray, is_solved: np.ndarray) -> np.ndarray:

@@ -1,12 +1,15 @@
 """The runs of an optimisation so far, whether finished, failed or under way, with the problem that they serve."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from cutwise.doe.pareto import non_dominated
 from cutwise.errors import CutwiseError, listing
 from cutwise.io.columns import require_column
+from cutwise.response.formula import Values
 from cutwise.response.methods import FEWEST_SETTINGS, check_needs
 from cutwise.response.optimize import robust_scales, total_violations
 from cutwise.response.problem import (
@@ -27,6 +30,9 @@ class RunHistory:
     values: np.ndarray  # (runs, outputs that the problem needs); NaN where there is no result
     censoring: np.ndarray  # as in `Trials`
     has_failed: np.ndarray  # for each run; one that lacks a result and has not failed is under way
+    given: int  # the number of runs that came from the user's table; the others follow them
+    is_noisy: bool  # whether the results are measurements, and not those of a solver
+    margins: Callable[[np.ndarray], np.ndarray] | None = None  # at any settings, what the yield adds to each violation
 
     @property
     def is_solved(self) -> np.ndarray:
@@ -36,34 +42,54 @@ class RunHistory:
     def is_under_way(self) -> np.ndarray:
         return ~self.is_solved & ~self.has_failed
 
-    @property
+    @cached_property
     def scores(self) -> np.ndarray:
-        """A row for each run: its loss, then its violation of each constraint."""
-        outputs = dict(zip(self.problem.needed_outputs, self.values.T, strict=True))
-        return self.problem.scores(self.problem.inputs_at(self.settings) | outputs, len(self.settings))
+        """A row for each run: the loss of each goal, then the violation of each constraint."""
+        return self.scores_at(self.settings, dict(zip(self.problem.needed_outputs, self.values.T, strict=True)))
 
+    def scores_at(self, settings: np.ndarray, outputs: Values) -> np.ndarray:
+        scores = self.problem.scores({**self.problem.inputs_at(settings), **outputs}, len(settings))
+        if self.margins:
+            scores[:, len(self.problem.goals) :] += self.margins(settings)
+        return scores
+
+    @cached_property
     def ranked(self) -> tuple[np.ndarray, np.ndarray]:
         """The indices of the feasible runs and of the infeasible ones, best first. Only runs inside the space count."""
-        scores = self.scores
-        violations = total_violations((scores / robust_scales(scores))[:, 1:], scores[:, 0])
+        scores, goals = self.scores, len(self.problem.goals)
+        violations = total_violations((scores / robust_scales(scores))[:, goals:], scores[:, :goals])
         order = np.lexsort([scores[:, 0], violations])
         order = order[(self.is_solved & self.space.contains(self.settings))[order]]
         return order[violations[order] == 0], order[violations[order] != 0]
 
-    def with_run(self, setting: np.ndarray, results: Mapping[str, float] | None = None) -> "RunHistory":
-        """With one more run. It is under way if `results` is None, and has failed if they are incomplete."""
-        values = np.array([(results or {}).get(name, np.nan) for name in self.problem.needed_outputs])
+    def best_of(self, runs: np.ndarray) -> np.ndarray:
+        """Those of these runs that no other of them beats: one for one goal, and the Pareto set for several."""
+        return runs[non_dominated(self.scores[runs, : len(self.problem.goals)])]
+
+    def leaders(self) -> np.ndarray:
+        """The best feasible runs, or else the run that comes closest to being feasible."""
+        feasible, infeasible = self.ranked
+        return self.best_of(feasible) if len(feasible) else infeasible[:1]
+
+    def runs_at(self, setting: np.ndarray) -> np.ndarray:
+        return np.flatnonzero((self.settings == setting).all(axis=1))
+
+    def with_run(self, setting: np.ndarray) -> "RunHistory":
+        """With one more run, which is under way."""
         return replace(
             self,
             settings=np.vstack([self.settings, setting]),
-            values=np.vstack([self.values, values]),
+            values=np.pad(self.values, ((0, 1), (0, 0)), constant_values=np.nan),
             censoring=np.pad(self.censoring, ((0, 1), (0, 0))),
-            has_failed=np.append(self.has_failed, results is not None and np.isnan(values).any()),
+            has_failed=np.append(self.has_failed, False),
         )
 
-    def without_results(self, runs: np.ndarray) -> "RunHistory":
-        """With the runs that this mask marks counted as failed."""
-        return replace(self, values=np.where(runs[:, None], np.nan, self.values), has_failed=self.has_failed | runs)
+    def with_results(self, run: int, results: Mapping[str, float]) -> "RunHistory":
+        """The run has failed if its results are incomplete. They overrule a row of the table at the same setting."""
+        values, has_failed, rows = self.values.copy(), self.has_failed.copy(), self.runs_at(self.settings[run])
+        values[rows] = [results.get(name, np.nan) for name in self.problem.needed_outputs]
+        has_failed[rows] = np.isnan(values[run]).any()
+        return replace(self, values=values, has_failed=has_failed)
 
 
 def read_history(
@@ -90,7 +116,8 @@ def read_history(
     values, censoring = np.full(shape, np.nan), np.zeros(shape, np.int64)
     values[has_results], censoring[has_results] = trials.values, trials.censoring
     space = parse_search_space(request, factors, settings)
-    history = RunHistory(problem, space, settings, values, censoring, np.isin(cells.rows, trials.failed_rows))
+    has_failed = np.isin(cells.rows, trials.failed_rows)
+    history = RunHistory(problem, space, settings, values, censoring, has_failed, len(settings), is_measured)
     if is_measured:
         check_needs("auto", trials)
         return history
@@ -98,4 +125,4 @@ def read_history(
         raise CutwiseError(
             f"{cells.source}: it has results at only {count} settings, but {FEWEST_SETTINGS} are needed. Add runs."
         )
-    return history.without_results(~history.is_solved)
+    return replace(history, has_failed=~history.is_solved)

@@ -9,15 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from cutwise.doe.acquisition import propose
 from cutwise.doe.history import RunHistory, read_history
+from cutwise.doe.loop import RefinementLoop
 from cutwise.doe.runs.command import Command, ParsedCommand
-from cutwise.doe.runs.ledger import Ledger, key_of
+from cutwise.doe.runs.ledger import key_of
 from cutwise.doe.runs.runner import Runner, make_solver, with_outcomes
 from cutwise.doe.runs.solver import RUN, STATUS, Function, Outcome
 from cutwise.doe.tables import TableLike, append_rows, as_cells, last_run_number
 from cutwise.errors import CutwiseError
 from cutwise.io.columns import Texts, as_tuple, holds_numbers, parse_numbers, require_column
+from cutwise.io.limits import check_limit
 from cutwise.io.paths import PathLike
 from cutwise.response.problem import (
     Goal,
@@ -25,8 +26,9 @@ from cutwise.response.problem import (
     settings_table,
 )
 from cutwise.response.trials import Cells
+from cutwise.runtime.parallel import count_jobs
 
-_MAX_BUDGET = 1000
+_MAX_BUDGET, _MAX_GOALS = 1000, 4
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ def refine_design(
     outputs: Texts = (),
     categorical: Texts = (),
     folder: PathLike | None = None,
+    jobs: int | None = None,
     seed: int = 0,
     to_write: Sequence[PathLike] = (),
 ) -> Refinement:
@@ -124,39 +127,24 @@ def refine_design(
     if not 1 <= budget <= _MAX_BUDGET:
         raise CutwiseError(f"--budget must be from 1 to {_MAX_BUDGET:,} runs, not {budget}.")
     history = read_history(cells, request, *_split_columns(cells, solver, inputs, outputs), as_tuple(categorical))
-    if len(history.problem.goals) > 1:
-        raise CutwiseError("`doe refine` takes one objective. Turn the others into constraints with --subject-to.")
-    problem, given, first_run = history.problem, cells.table.height, last_run_number(cells) + 1
+    problem, first_run = history.problem, last_run_number(cells) + 1
+    check_limit(len(problem.goals), _MAX_GOALS, "goals", "`doe refine`", "Turn some into constraints with --subject-to.")
+    jobs = min(count_jobs(jobs), budget)
 
     def rows_at(settings: np.ndarray, step: int = 0) -> pl.DataFrame:
         numbers = pl.Series(RUN, first_run + step + np.arange(len(settings)))
         return settings_table(problem.factors, settings).insert_column(0, numbers)
 
-    sample, outcomes = rows_at(history.settings[:1]), list[Outcome]()
+    sample = rows_at(history.settings[:1])
     backend = make_solver(solver, sample, problem.outputs, problem.needed_outputs, folder, to_write)
     identity = backend.identity(sample.row(0, named=True))
     aim = f"Request({minimize=}, {maximize=}, {subject_to=}, {define=}, {factors=}, {fix=})"  # as ledgers have it
     study = key_of(identity, aim, seed, history.settings.tolist(), history.values.tolist())
     with backend.session() as ledger:
-        runner = Runner(backend, ledger, budget)
-        for step in range(budget):
-            # An incumbent from the given table may come from another model, or have been typed in, so it is run again.
-            unconfirmed = [row for row in history.ranked()[0][:1] if row < given]
-            setting = None
-            if step < budget - 1 or not unconfirmed:
-                # Settings that were chosen while the solver always failed are not reused once it works.
-                key = key_of(study, step, any(outcome.values for outcome in outcomes))
-                setting = _recall_or_propose(history, ledger, key, seed + step)
-            if setting is None:
-                if not unconfirmed:
-                    break
-                setting = history.settings[unconfirmed[0]]
-                history = history.without_results((history.settings == setting).all(axis=1))
-            outcomes += runner.run(rows_at(setting[None], step).to_dicts(), jobs=1)
-            history = history.with_run(setting, outcomes[-1].values)
-
-    new_rows = with_outcomes(rows_at(history.settings[given:]), problem.outputs, outcomes)
-    return _summarize(history, append_rows(cells, new_rows), outcomes)
+        loop = RefinementLoop(history, Runner(backend, ledger, budget), ledger, rows_at, study, budget, seed)
+        outcomes = loop.run(jobs)
+    new_rows = with_outcomes(rows_at(loop.history.settings[history.given :]), problem.outputs, outcomes)
+    return _summarize(loop.history, append_rows(cells, new_rows), outcomes)
 
 
 def _split_columns(
@@ -181,27 +169,17 @@ def _split_columns(
 
 
 def _summarize(history: RunHistory, table: pl.DataFrame, outcomes: list[Outcome]) -> Refinement:
-    problem, scores, (feasible, infeasible) = history.problem, history.scores, history.ranked()
-    confirmed = feasible[feasible >= table.height - len(outcomes)][:1]
-    nearest, goal = infeasible[: 1 - len(confirmed)], problem.goals[0]
+    problem, scores, (feasible, infeasible) = history.problem, history.scores, history.ranked
+    confirmed, goals = history.best_of(feasible[feasible >= history.given]), len(problem.goals)
+    nearest = infeasible[: 0 if len(confirmed) else 1]
 
     def full_rows(rows: np.ndarray) -> pl.DataFrame:
         results = {header: parse_numbers(table[rows][header])[0].to_numpy() for header in problem.outputs}
         defined = problem.defined_columns(problem.inputs_at(history.settings[rows]) | results, len(rows))
         return table[rows].hstack([column for column in defined if column.name not in table.columns])
 
-    violations = zip(problem.limits, scores[nearest, 1:].ravel().tolist(), strict=False)
+    violations = zip(problem.limits, scores[nearest, goals:].ravel().tolist(), strict=False)
     missed = {limit.text: violation for limit, violation in violations if not violation <= 0}
-    values = np.where(history.is_solved, goal.sign * scores[:, 0], np.nan)
+    values = np.where(history.is_solved[:, None], scores[:, :goals] * [goal.sign for goal in problem.goals], np.nan)
     is_feasible = np.isin(np.arange(len(scores)), feasible)
-    return Refinement(full_rows(confirmed), full_rows(nearest), missed, table, outcomes, goal, values, is_feasible)
-
-
-def _recall_or_propose(history: RunHistory, ledger: Ledger, key: str, seed: int) -> np.ndarray | None:
-    """Proposals are recorded, so that a restarted refinement asks for the same runs and finds them finished."""
-    if (recorded := ledger.get(key)) is not None:
-        return np.array(recorded)
-    setting = next(iter(propose(history, 1, is_noisy=False, seed=seed).settings), None)
-    if setting is not None:
-        ledger.put(key, setting.tolist())
-    return setting
+    return Refinement(full_rows(confirmed), full_rows(nearest), missed, table, outcomes, problem.goals, values, is_feasible)

@@ -89,7 +89,7 @@ def suggest_runs(
     )
     history = read_history(cells, request, inputs, outputs, as_tuple(categorical), is_measured=True)
     history, problem = replace(history, space=_in_round_steps(history.space)), history.problem
-    proposal = propose(history, runs, is_noisy=True, seed=seed)
+    proposal = propose(history, runs, seed=seed)
     if len(settings := proposal.settings) < runs:
         raise CutwiseError("No setting meets the limits on the inputs and gives the goal a value. Check the formulas.")
 

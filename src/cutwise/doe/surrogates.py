@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from cutwise.doe.history import RunHistory
+from cutwise.doe.region import Region
 from cutwise.learn.gp_chain import LACK_OF_FIT, NOISE, TARGET_POWER
 from cutwise.learn.gp_sampling import DEFAULT_HYPERPRIORS, SOLVER_HYPERPRIORS, SampledGaussianProcess
 from cutwise.learn.scaling import BoxCox
@@ -14,14 +15,15 @@ from cutwise.response.methods import FitOptions, Surface, fit_surface
 Chains = dict[str, list[float]]  # for each model, where the chain of its hyperparameters stopped
 
 
-def fit_surfaces(history: RunHistory, rows: np.ndarray, most: int, seed: int, chains: Chains | None) -> dict[str, Surface]:
-    """Fit each output to the first `most` of these rows that have it. Without `chains`, the results count as noisy."""
+def fit_surfaces(history: RunHistory, region: Region, seed: int, chains: Chains) -> dict[str, Surface]:
+    """A model of each output that the problem needs. A solver's models continue their `chains`, and update them."""
     surfaces, problem = {}, history.problem
     for header, values, sides in zip(problem.needed_outputs, history.values.T, history.censoring.T, strict=True):
-        own = rows[~np.isnan(values[rows])][:most]
-        priors = DEFAULT_HYPERPRIORS if chains is None else replace(SOLVER_HYPERPRIORS, resumed=chains.setdefault(header, []))
+        rows = region.rows[~np.isnan(values[region.rows])][: region.most_rows]
+        chain = chains.setdefault(f"{'local' if region.is_local else 'whole'} {header}", [])
+        priors = DEFAULT_HYPERPRIORS if history.is_noisy else replace(SOLVER_HYPERPRIORS, resumed=chain)
         options = FitOptions(seed=seed, hyperpriors=priors)
-        surfaces[header] = fit_surface(options, problem.factors, history.settings[own], values[own], sides[own])
+        surfaces[header] = fit_surface(options, problem.factors, history.settings[rows], values[rows], sides[rows])
     return surfaces
 
 

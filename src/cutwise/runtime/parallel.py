@@ -6,7 +6,7 @@ Threads help only where the work releases the GIL. Neither results nor errors de
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
@@ -103,6 +103,14 @@ class Workers:
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """Each item's result, in order. If several items fail, the error of the first is raised."""
         return list((self._pool.map if self.count > 1 else map)(function, items))
+
+    def start(self, work: Callable[[], Result]) -> Future[Result]:
+        """Start work that sees the caller's cluster. With a single job, it has finished when this returns."""
+        if self.count > 1:
+            return self._pool.submit(copy_context().run, work)
+        finished = Future[Result]()
+        finished.set_result(work())
+        return finished
 
 
 def read_ahead(items: Iterator[Item], depth: int) -> Generator[Item, None, None]:

@@ -118,6 +118,14 @@ def make_solver(
     return CommandSolver(parsed, outputs, needed, Path(folder), to_write)
 
 
+@dataclass(frozen=True)
+class Run:
+    row: Row
+    number: int  # from 1
+    key: str  # in the ledger
+    recalled: Outcome | None  # if it finished earlier
+
+
 class Runner:
     """Runs rows that the ledger does not have yet. A row that appears twice is a replicate, and is run twice."""
 
@@ -127,22 +135,32 @@ class Runner:
 
     def run(self, rows: Sequence[Row], *, jobs: int | None) -> list[Outcome]:
         """Run the next rows, and record each as it finishes. If `jobs` is None, a cluster uses all its threads."""
-        solver, first, digits = self._solver, self._replicates.total() + 1, len(str(self._total))
-        keys = [self._key_for(row) for row in rows]
-        outcomes = {k: known for k, row in enumerate(rows) if (known := solver.recall(row, keys[k], self._ledger))}
-        pending = [k for k in range(len(rows)) if k not in outcomes]
+        runs = list(map(self.enter, rows))
+        solved = iter(self.solve([run for run in runs if not run.recalled], jobs=jobs))
+        return [self.in_first_units(run.recalled or next(solved)) for run in runs]
+
+    def enter(self, row: Row) -> Run:
+        """Give the next row its number, and look it up in the ledger."""
+        self._replicates[identity := self._solver.identity(row)] += 1
+        key = key_of(identity, self._replicates[identity])
+        return Run(row, self._replicates.total(), key, self._solver.recall(row, key, self._ledger))
+
+    def has_finished(self, row: Row) -> bool:
+        return bool(self._solver.recall(row, key_of(self._solver.identity(row), 1), self._ledger))
+
+    def solve(self, runs: Sequence[Run], *, jobs: int | None) -> list[Outcome]:
+        """Make these runs. Several threads may call this at once."""
+        solver, digits = self._solver, len(str(self._total))
 
         def receive(index: int, solved: tuple[Outcome, object]) -> None:
-            k = pending[index]
-            outcomes[k], record = solved
-            self._ledger.put(keys[k], record)
-            progress.note(f"Run {first + k} of {self._total}{_describe(outcomes[k])}")
+            self._ledger.put(runs[index].key, solved[1])
+            progress.note(f"Run {runs[index].number} of {self._total}{_describe(solved[0])}")
 
-        runs, limit = [(rows[k], f"{first + k:0{digits}}") for k in pending], jobs if (jobs or 0) > 0 else None
-        parallel_map_each(lambda run: solver.solve(*run), runs, receive, jobs=jobs, most_on_cluster=limit)
-        return [self._in_first_units(outcomes[k]) for k in range(len(rows))]
+        work, limit = [(run.row, f"{run.number:0{digits}}") for run in runs], jobs if (jobs or 0) > 0 else None
+        solved = parallel_map_each(lambda run: solver.solve(*run), work, receive, jobs=jobs, most_on_cluster=limit)
+        return [outcome for outcome, _ in solved]
 
-    def _in_first_units(self, outcome: Outcome) -> Outcome:
+    def in_first_units(self, outcome: Outcome) -> Outcome:
         """Give a column without a unit that of its first run: the solver may print 950 um and then 1.2 mm."""
         values = dict(outcome.values)
         for header, unit in outcome.units.items():
@@ -150,11 +168,6 @@ class Runner:
                 return Outcome({}, f"the solver gave {header} in {unit}, but earlier in {first}", outcome.folder)
             values[header] *= scale
         return replace(outcome, values=values, units={header: self._units[header] for header in outcome.units})
-
-    def _key_for(self, row: Row) -> str:
-        identity = self._solver.identity(row)
-        self._replicates[identity] += 1
-        return key_of(identity, self._replicates[identity])
 
 
 def with_outcomes(table: pl.DataFrame, outputs: Sequence[str], outcomes: Sequence[Outcome]) -> pl.DataFrame:
