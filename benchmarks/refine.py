@@ -70,7 +70,7 @@ def with_cutwise(design, solver, seed, most, jobs=1, **options):
     plan = cutwise.plan_runs(design.factors, design="lhs", runs=FIRST_RUNS, seed=seed).table
     results = cutwise.run_plan(plan, solver, outputs=design.outputs, jobs=jobs).table
     aim = {"minimize": design.goals, "subject_to": design.limits, "factors": design.factors, "outputs": design.outputs}
-    return cutwise.refine_design(results, solver, budget=most - FIRST_RUNS, seed=seed, **aim, **options)
+    return cutwise.refine_design(results, solver, budget=most - FIRST_RUNS, seed=seed, jobs=jobs, **aim, **options)
 
 
 def with_optuna(design, solver, seed, most):
@@ -98,3 +98,29 @@ def runs_needed(search, design, seed, most, **options):
     except ReachedError:
         needed = solver.runs
     return needed, (time.process_time() - start) / max(solver.runs - FIRST_RUNS, 1)
+
+
+def true_yield(design, setting, share, count=20_000):
+    """By Monte Carlo on the formulas. Each input has a standard deviation of `share` of its value."""
+    parts = np.array(setting) * (1 + share * np.random.default_rng(1).normal(size=(count, len(setting))))
+    return np.mean([design.is_feasible(design.formulas(*part)) for part in parts.tolist()])
+
+
+def least_cost_at_yield(design, starts, share, wanted=0.99):
+    """SLSQP on the quantile of the worst violation in 2,048 fixed parts, smoothed over its neighbours."""
+    from scipy.optimize import minimize
+    from scipy.stats import qmc
+
+    factors = 1 + share * qmc.MultivariateNormalQMC(np.zeros(len(design.bounds)), rng=0).random(2048)
+    rank, (low, high) = round(wanted * len(factors)), np.array(list(design.bounds.values()), float).T
+
+    def room(logs):
+        worst = [max(design.excesses(design.formulas(*part))) for part in (np.exp(logs) * factors).tolist()]
+        return -np.sort(worst)[rank - 8 : rank + 7].mean()
+
+    def cost(logs):
+        return np.log(design.formulas(*np.exp(logs))["cost"])
+
+    options = {"bounds": np.log([low, high]).T, "constraints": {"type": "ineq", "fun": room}, "method": "SLSQP"}
+    found = [minimize(cost, np.log(start), options={"eps": 1e-3, "maxiter": 30, "ftol": 1e-5}, **options) for start in starts]
+    return min(np.exp(own.fun) for own in found if room(own.x) > -1e-3)

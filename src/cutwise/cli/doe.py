@@ -211,6 +211,8 @@ def suggest(
     outputs: o.Outputs = None,
     *,
     request: "OptimizationRequest",
+    tolerances: o.Tolerance = None,
+    required_yield: o.Yield = None,
     runs: Annotated[int, Option(metavar="N", help="Number of settings to suggest.")] = 1,
     categorical: o.Categorical = None,
     out: o.Out = None,
@@ -232,6 +234,7 @@ def suggest(
     check_outputs(tables=[out], inputs=[table])
     cells, columns = read_rows(table, where=where or (), dialect=dialect), o.split_items(inputs)
     options = asdict(request) | {"outputs": o.split_items(outputs), "categorical": o.split_items(categorical)}
+    options |= {"tolerances": tolerances or (), "required_yield": required_yield}
     suggestion = suggest_runs(cells, inputs=columns, runs=runs, seed=seed, **options)
     _write_plan(suggestion.table, out, force=force)
     show(suggestion_summary(suggestion), suggestion_document(suggestion), as_json=as_json)
@@ -244,6 +247,8 @@ def refine(
     *,
     command: "Command",
     request: "OptimizationRequest",
+    tolerances: o.Tolerance = None,
+    required_yield: o.Yield = None,
     budget: Annotated[int, Option(metavar="N", help="Maximum number of further runs.")],
     inputs: Annotated[
         o.Repeated, Option(metavar="A,B", help="Columns to vary.  [default: those with a placeholder]")
@@ -259,18 +264,20 @@ def refine(
     dialect: "Dialect",
     report: o.Report = None,
     seed: o.Seed = 0,
+    jobs: Annotated[int, Option(metavar="N", help="Runs at a time. Each may need a solver licence.")] = 1,
     cluster: o.Cluster = None,
     as_json: o.Json = False,
 ) -> None:
     """Optimise a design with further solver runs.
 
     Each run is made where the expected improvement is greatest. The result is the best run that meets the constraints.
+    Two to four goals give a Pareto set.
     """
     from cutwise.doe.refine import refine_design
     from cutwise.doe.runs.ledger import folder_for
     from cutwise.doe.tables import ResultsGuard
     from cutwise.io.output import TABLE_SUFFIXES, check_outputs, table_bytes
-    from cutwise.report.doe import refinement_document, refinement_page, refinement_summary
+    from cutwise.report.refinement import refinement_document, refinement_page, refinement_summary
     from cutwise.response.trials import read_rows
     from cutwise.runtime.cluster import use_cluster
 
@@ -285,6 +292,7 @@ def refine(
     guard.check()
     options = asdict(request) | {"inputs": o.split_items(inputs), "outputs": o.split_items(outputs)}
     options |= {"categorical": o.split_items(categorical), "to_write": [out, report] if report else [out]}
+    options |= {"tolerances": tolerances or (), "required_yield": required_yield, "jobs": jobs}
     with use_cluster(cluster):
         refined = refine_design(cells, command, budget=budget, folder=guard.folder, seed=seed, **options)
     summary = refinement_summary(refined)

@@ -20,12 +20,13 @@ from scipy.spatial.distance import cdist
 from scipy.special import erfcx, log_ndtr, ndtr, ndtri
 
 from cutwise.doe.history import RunHistory
+from cutwise.doe.margins import fit_scatter
 from cutwise.doe.pareto import OpenRegion
 from cutwise.doe.region import Region, regions_to_try
 from cutwise.doe.surrogates import Chains, Surrogate, fit_surfaces
 from cutwise.response.formula import Formula, Values
 from cutwise.response.methods import Surface
-from cutwise.response.optimize import find_minimum, robust_scales, total_violations
+from cutwise.response.search import find_minimum, robust_scales, total_violations
 from cutwise.response.problem import Goal
 from cutwise.runtime.parallel import single_threaded_blas
 
@@ -36,6 +37,8 @@ _MIN_DISTANCE = 1e-4  # from an earlier run, in the unit box
 _SPACING, _SPACING_POWER = 0.15, 6  # a noisy trial loses worth within this distance of one that is under way
 _MIN_DEVIATION = 1e-6  # the least predictive standard deviation, relative to a quantity's scale
 _SAMPLES = 16  # of a measurement, under each draw
+_LAST_CHECKS = 4  # with tolerances, so many last runs stay near the best design
+_LAST_MARGIN = 0.05  # the last run keeps this many deviations more, so that it is likely to be confirmed
 _WORST_LOSS = 1e30
 _BLOCK = 256  # settings at a time, which bounds the memory
 _SUM_WEIGHT = 0.05  # of the sum of several goals, beside the worst of them
@@ -48,13 +51,22 @@ class Proposal:
 
 
 @single_threaded_blas()
-def propose(history: RunHistory, count: int, *, seed: int, chains: Chains | None = None) -> Proposal:
+def propose(
+    history: RunHistory, count: int, *, seed: int, chains: Chains | None = None, runs_left: float = np.inf
+) -> Proposal:
     """The next `count` settings, or fewer if no further setting meets the input constraints and could be better.
 
-    Without noise, no setting is proposed twice. For `chains`, see `fit_surfaces`.
+    Without noise, no further run is proposed twice. For `chains`, see `fit_surfaces`. `runs_left` includes this one.
     """
-    for region in regions_to_try(history):
-        surfaces, extended = fit_surfaces(history, region, seed, {} if chains is None else chains), history
+    chains, problem = {} if chains is None else chains, history.problem
+    if problem.tolerances and problem.limits:
+        scatter, is_last = fit_scatter(history, seed, chains), runs_left == 1
+        may_check = not (history.is_noisy or is_last)
+        if may_check and (part := scatter.part_to_check(is_urgent=runs_left <= _LAST_CHECKS)) is not None:
+            return Proposal(part[None], {})
+        history = scatter.with_margins(_LAST_MARGIN * is_last)
+    for region in regions_to_try(history, is_last=bool(history.margins) and runs_left <= _LAST_CHECKS):
+        surfaces, extended = fit_surfaces(history, region, seed, chains), history
         for step in range(count):
             if (setting := _Acquisition(extended, surfaces).maximize(region, seed + step)) is None:
                 break
@@ -72,7 +84,7 @@ class _Acquisition:
         space, settings, goals = history.space, history.settings, len(history.problem.goals)
         is_awaited, draws = np.isnan(history.values.T) & ~history.has_failed, _NOISY_DRAWS if is_noisy else _SOLVER_DRAWS
         self._surrogates = {
-            header: Surrogate(surface, settings[rows], draws)
+            header: Surrogate.of(surface, draws).believing(settings[rows])
             for (header, surface), rows in zip(surfaces.items(), is_awaited, strict=True)
         }
         # What is known at each run is the solver's own result, but the model's estimate in place of a measurement.
@@ -135,15 +147,16 @@ class _Acquisition:
         inputs, means = self._problem.inputs_at(settings), {name: band[0].mean(axis=0) for name, band in bands.items()}
         scores = self._history.scores_at(settings, means)[:, len(self._problem.goals) - 1 :]
         scores[:, 0] = loss(inputs | means) if loss else np.arcsinh(-self._log_hypervolume_gain(inputs, bands))
-        return scores
+        failures = self._history.failures
+        return np.column_stack([scores, failures.violation(settings)]) if failures.has_failures else scores
 
     def _losses(self, settings: np.ndarray) -> np.ndarray:
         """A row for each setting: the loss to minimise, then the violation of each constraint on inputs alone."""
         history, problem, goal = self._history, self._problem, self._goals[0]
         bands, inputs = {name: model(settings) for name, model in self._surrogates.items()}, problem.inputs_at(settings)
         means = inputs | {header: band[0] for header, band in bands.items()}
-        distances = np.maximum(cdist(history.space.points_at(settings), self._tried), 1e-9)
-        log_value, violations = _log_success_probability(distances, ~history.has_failed), []
+        distances = cdist(history.space.points_at(settings), self._tried).clip(1e-9)
+        log_value, violations = history.failures.log_success(settings), []
         if self._open_region:
             log_value = log_value + self._log_hypervolume_gain(inputs, bands)
         elif self._is_feasible.any() and history.is_noisy:
@@ -251,10 +264,3 @@ def log_expected_improvement(z: np.ndarray) -> np.ndarray:
 
 def _log_mean(logs: np.ndarray) -> np.ndarray:
     return np.logaddexp.reduce(np.nan_to_num(logs, nan=-_WORST_LOSS), axis=0) - np.log(len(logs))
-
-
-def _log_success_probability(distances: np.ndarray, is_solved: np.ndarray) -> np.ndarray:
-    """The solver is expected to fail where a failed run is nearer than any successful one."""
-    if is_solved.all():
-        return np.zeros(len(distances))
-    return -np.logaddexp(0, 8 * np.log(distances[:, is_solved].min(axis=1) / distances[:, ~is_solved].min(axis=1)) + 2)

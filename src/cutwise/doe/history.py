@@ -8,16 +8,18 @@ import numpy as np
 
 from cutwise.doe.pareto import non_dominated
 from cutwise.errors import CutwiseError, listing
-from cutwise.io.columns import require_column
+from cutwise.io.columns import Texts, require_column
+from cutwise.response.failures import FailureModel
 from cutwise.response.formula import Values
 from cutwise.response.methods import FEWEST_SETTINGS, check_needs
-from cutwise.response.optimize import robust_scales, total_violations
+from cutwise.response.search import robust_scales, total_violations
 from cutwise.response.problem import (
     OptimizationProblem,
     OptimizationRequest,
     SearchSpace,
     parse_problem,
     parse_search_space,
+    parse_tolerances,
 )
 from cutwise.response.trials import Cells, describe_factor, parse_trials
 
@@ -62,6 +64,10 @@ class RunHistory:
         order = order[(self.is_solved & self.space.contains(self.settings))[order]]
         return order[violations[order] == 0], order[violations[order] != 0]
 
+    @cached_property
+    def failures(self) -> FailureModel:
+        return FailureModel(self.problem.factors, self.settings[self.is_solved], self.settings[self.has_failed])
+
     def best_of(self, runs: np.ndarray) -> np.ndarray:
         """Those of these runs that no other of them beats: one for one goal, and the Pareto set for several."""
         return runs[non_dominated(self.scores[runs, : len(self.problem.goals)])]
@@ -99,6 +105,8 @@ def read_history(
     outputs: Sequence[str],
     categorical: Sequence[str],
     *,
+    tolerances: Texts,
+    required_yield: float | None,
     is_measured: bool = False,
 ) -> RunHistory:
     """Measured results may be censored, and an empty one is still to come. A solver's empty result is a failure."""
@@ -106,6 +114,7 @@ def read_history(
     # Rows without results count too: they show the plan's range, and where runs fail.
     factors = [describe_factor(cells, header, is_categorical=header in labels) for header in inputs]
     problem = parse_problem(request, factors, outputs)
+    problem = replace(problem, tolerances=parse_tolerances(tolerances, required_yield, factors))
     settings = np.column_stack([factor.read(cells, factor.header) for factor in factors])
     if not problem.needed_outputs:
         raise CutwiseError(f"The objective and constraints use no output. Use one of: {listing(outputs)}.")
@@ -118,6 +127,12 @@ def read_history(
     space = parse_search_space(request, factors, settings)
     has_failed = np.isin(cells.rows, trials.failed_rows)
     history = RunHistory(problem, space, settings, values, censoring, has_failed, len(settings), is_measured)
+    for k in problem.tolerances.inputs if problem.tolerances else ():
+        if len(np.unique(settings[history.is_solved, k])) == 1:
+            raise CutwiseError(
+                f"{cells.source}: '{factors[k].header}' has the same value in every run, so the effect of its "
+                "tolerance is unknown. Add runs in which it differs."
+            )
     if is_measured:
         check_needs("auto", trials)
         return history

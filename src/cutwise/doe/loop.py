@@ -18,6 +18,7 @@ from cutwise.doe.runs.ledger import Ledger, key_of
 from cutwise.doe.runs.runner import Runner
 from cutwise.doe.runs.solver import Outcome, Row
 from cutwise.doe.surrogates import Chains
+from cutwise.doe.verdict import Verdict
 from cutwise.runtime.parallel import Workers
 
 
@@ -69,17 +70,20 @@ class RefinementLoop:
 
     def _choose(self, step: int) -> np.ndarray | None:
         """The next setting. None means that none is worth a run, or that a run under way must end first."""
-        unconfirmed = self._unconfirmed()
-        if step == self.budget - 1 and unconfirmed is not None:
-            return None if self._under_way else unconfirmed
-        setting = self._recall(step)
+        if (setting := self._recall(step)) is not None and step < self.budget - 1:
+            return setting
+        if step == self.budget - 1:
+            unconfirmed = self._unconfirmed()
+            if self._under_way and (unconfirmed is not None or self.history.problem.tolerances):
+                return None
+            setting = setting if unconfirmed is None else unconfirmed
         if setting is None:
-            setting = next(iter(propose(self.history, 1, seed=self.seed + step, chains=self.chains).settings), None)
-            if setting is not None:
+            proposal = propose(self.history, 1, seed=self.seed + step, chains=self.chains, runs_left=self.budget - step)
+            if (setting := next(iter(proposal.settings), None)) is not None:
                 key = key_of(self.study, step, self._solver_works() or not self._outcomes)
                 self.ledger.put(key_of(key, "chains"), self.chains)
                 self.ledger.put(key, setting.tolist())
-        return unconfirmed if setting is None and not self._under_way else setting
+        return self._unconfirmed() if setting is None and not self._under_way else setting
 
     def _recall(self, step: int) -> np.ndarray | None:
         """Settings that were chosen while the solver always failed are not run once it works."""
@@ -95,8 +99,10 @@ class RefinementLoop:
 
     def _unconfirmed(self) -> np.ndarray | None:
         """A best run from the given table may come from another model, or have been typed in, so it is run again."""
-        best = self.history.settings[self.history.best_of(self.history.ranked[0])]
-        return next(filter(self._is_new, best[:1]), None) if len(best) == 1 else None
+        if len(self.history.problem.goals) > 1:  # there, the search itself runs such rows again
+            return None
+        best = Verdict(self.history, self.seed, self.chains).best(first=0)
+        return next(filter(self._is_new, self.history.settings[best]), None)
 
     def _is_new(self, setting: np.ndarray) -> bool:
         return bool((self.history.runs_at(setting) < self.history.given).all())

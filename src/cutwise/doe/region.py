@@ -40,6 +40,10 @@ def whole_region(history: RunHistory) -> Region:
         centres = space.settings_at(np.full((1, len(space.levels)), 0.5))
     distances = cdist(space.points_at(history.settings), space.points_at(centres)).min(axis=1)
     most = _MOST_NOISY_RUNS if history.is_noisy else _MOST_SOLVER_RUNS
+    rows = np.argsort(distances, kind="stable")
+    for k in history.problem.tolerances.inputs if history.problem.tolerances else ():
+        # A model cannot show the effect of an input's scatter unless some of its runs differ in that input.
+        distances[rows[(history.is_solved & (history.settings[:, k] != centres[0, k]))[rows]][:2]] = 0
     return Region(space, centres, np.argsort(distances, kind="stable"), most, False)
 
 
@@ -60,10 +64,10 @@ def trust_region(history: RunHistory) -> Region:
     return replace(whole, space=replace(space, levels=tuple(levels)), most_rows=most, is_local=True)
 
 
-def regions_to_try(history: RunHistory) -> list[Region]:
+def regions_to_try(history: RunHistory, *, is_last: bool) -> list[Region]:
     """The region for the next run, followed by the whole space in case no run there is worth making."""
     step, varied = len(history.settings) - history.given, int(np.sum(history.space.counts > 1))
     period = max(int(E("P0", 2)), int(varied * E("P", 1)))
-    if history.is_noisy or step % period == 0 or not len(history.ranked[0]):
+    if history.is_noisy or (step % period == 0 and not is_last) or not len(history.ranked[0]):
         return [whole_region(history)]
     return [trust_region(history), whole_region(history)]

@@ -28,25 +28,30 @@ def fit_surfaces(history: RunHistory, region: Region, seed: int, chains: Chains)
 
 
 class Surrogate:
-    """A few draws of one output's model, which believe their common prediction at the settings `under_way`."""
+    """A few draws of one output's model. The process is None if the output is constant."""
 
-    def __init__(self, surface: Surface, under_way: np.ndarray, draws: int) -> None:
-        self._surface, self._process = surface, None
-        if isinstance(process := surface.predictor, SampledGaussianProcess):  # otherwise, the output is constant
-            self._process = replace(process, draws=process.draws[-1 :: -max(1, len(process.draws) // draws)])
-            self._predict = self._process.each_draw()
-            if len(under_way):
-                columns = np.vstack([process.settings[process.setting_of], surface.encoding(under_way)])
-                settings, setting_of = np.unique(columns, axis=0, return_inverse=True)
-                targets = np.append(process.targets, np.median(self(under_way)[0], axis=0) / surface.output_scale)
-                self._process = replace(
-                    self._process, settings=settings, targets=targets, setting_of=setting_of.ravel()
-                )
-                self._predict = self._process.each_draw()
+    def __init__(self, surface: Surface, process: SampledGaussianProcess | None) -> None:
+        self._surface, self._process, self._predict = surface, process, process.each_draw() if process else None
+
+    @classmethod
+    def of(cls, surface: Surface, draws: int) -> "Surrogate":
+        if not isinstance(process := surface.predictor, SampledGaussianProcess):
+            return cls(surface, None)
+        return cls(surface, replace(process, draws=process.draws[-1 :: -max(1, len(process.draws) // draws)]))
+
+    def believing(self, under_way: np.ndarray) -> "Surrogate":
+        """The model after runs at these settings have given what it predicts."""
+        surface, process = self._surface, self._process
+        if process is None or not len(under_way):
+            return self
+        columns = np.vstack([process.settings[process.setting_of], surface.encoding(under_way)])
+        settings, setting_of = np.unique(columns, axis=0, return_inverse=True)
+        targets = np.append(process.targets, np.median(self(under_way)[0], axis=0) / surface.output_scale)
+        return Surrogate(surface, replace(process, settings=settings, targets=targets, setting_of=setting_of.ravel()))
 
     def __call__(self, settings: np.ndarray) -> np.ndarray:
         """The prediction, and one standard deviation below and above it: (3, draws, settings)."""
-        if self._process is None:
+        if self._predict is None:
             return np.repeat(self._surface(settings)[None], 3, axis=0)
         return self._predict(self._surface.encoding(settings)) * self._surface.output_scale
 
