@@ -82,7 +82,7 @@ class Verdict:
             def constrained(settings: np.ndarray) -> np.ndarray:
                 return np.column_stack([scores(settings), history.failures.violation(settings)])
 
-            nominal = space.settings_at(find_minimum(constrained, space, starts, seed=self._seed, is_rough=True)[None])[0]
+            nominal = space.settings_at(find_minimum(constrained, space, starts, seed=self._seed)[None])[0]
         return assess_production(scores, history.problem, history.settings[runs[0]], nominal)
 
     @cached_property
