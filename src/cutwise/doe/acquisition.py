@@ -23,7 +23,7 @@ from cutwise.doe.history import RunHistory
 from cutwise.doe.margins import fit_scatter
 from cutwise.doe.pareto import OpenRegion
 from cutwise.doe.region import Region, regions_to_try
-from cutwise.doe.surrogates import Chains, Surrogate, fit_surfaces
+from cutwise.doe.surrogates import Chains, Members, Surrogate, fit_members, fit_surfaces
 from cutwise.response.formula import Formula, Values
 from cutwise.response.methods import Surface
 from cutwise.response.search import find_minimum, robust_scales, total_violations
@@ -66,9 +66,10 @@ def propose(
             return Proposal(part[None], {})
         history = scatter.with_margins(_LAST_MARGIN * is_last)
     for region in regions_to_try(history, is_last=bool(history.margins) and runs_left <= _LAST_CHECKS):
-        surfaces, extended = fit_surfaces(history, region, seed, chains), history
+        members = fit_members(history, region, seed, chains)
+        surfaces, extended = fit_surfaces(history, region, seed, chains, members), history
         for step in range(count):
-            if (setting := _Acquisition(extended, surfaces).maximize(region, seed + step)) is None:
+            if (setting := _Acquisition(extended, surfaces, members).maximize(region, seed + step)) is None:
                 break
             extended = extended.with_run(setting)
         if extended is not history:
@@ -79,7 +80,8 @@ def propose(
 class _Acquisition:
     """The worth of one further run at any setting, given the runs that are finished or under way."""
 
-    def __init__(self, history: RunHistory, surfaces: dict[str, Surface]) -> None:
+    def __init__(self, history: RunHistory, surfaces: dict[str, Surface], members: Members) -> None:
+        self._members = members
         self._history, self._problem, is_noisy = history, history.problem, history.is_noisy
         space, settings, goals = history.space, history.settings, len(history.problem.goals)
         is_awaited, draws = np.isnan(history.values.T) & ~history.has_failed, _NOISY_DRAWS if is_noisy else _SOLVER_DRAWS
@@ -147,8 +149,17 @@ class _Acquisition:
         inputs, means = self._problem.inputs_at(settings), {name: band[0].mean(axis=0) for name, band in bands.items()}
         scores = self._history.scores_at(settings, means)[:, len(self._problem.goals) - 1 :]
         scores[:, 0] = loss(inputs | means) if loss else np.arcsinh(-self._log_hypervolume_gain(inputs, bands))
-        failures = self._history.failures
-        return np.column_stack([scores, failures.violation(settings)]) if failures.has_failures else scores
+        failures = [self._history.failures.violation(settings)] if self._history.failures.has_failures else []
+        return np.column_stack([scores, *failures, *self._member_violations(settings)])
+
+    def _member_violations(self, settings: np.ndarray) -> list[np.ndarray]:
+        """A known member is a constraint on the inputs alone."""
+        return [
+            limit.violation({header: member(settings)})
+            for limit in self._problem.limits
+            for header in self._problem.outputs_in(limit.violation)
+            for member in self._members.get(header, ())
+        ]
 
     def _losses(self, settings: np.ndarray) -> np.ndarray:
         """A row for each setting: the loss to minimise, then the violation of each constraint on inputs alone."""
@@ -156,7 +167,7 @@ class _Acquisition:
         bands, inputs = {name: model(settings) for name, model in self._surrogates.items()}, problem.inputs_at(settings)
         means = inputs | {header: band[0] for header, band in bands.items()}
         distances = cdist(history.space.points_at(settings), self._tried).clip(1e-9)
-        log_value, violations = history.failures.log_success(settings), []
+        log_value, violations = history.failures.log_success(settings), self._member_violations(settings)
         if self._open_region:
             log_value = log_value + self._log_hypervolume_gain(inputs, bands)
         elif self._is_feasible.any() and history.is_noisy:

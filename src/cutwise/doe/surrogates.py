@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from cutwise.doe.history import RunHistory
+from cutwise.doe.members import Member, find_members, limited_side
 from cutwise.doe.region import Region
 from cutwise.learn.gp_chain import LACK_OF_FIT, NOISE, TARGET_POWER
 from cutwise.learn.gp_sampling import DEFAULT_HYPERPRIORS, SOLVER_HYPERPRIORS, SampledGaussianProcess
@@ -13,13 +14,32 @@ from cutwise.learn.scaling import BoxCox
 from cutwise.response.methods import FitOptions, Surface, fit_surface
 
 Chains = dict[str, list[float]]  # for each model, where the chain of its hyperparameters stopped
+Members = dict[str, list[Member]]  # for each output
+
+_RUNS_BEFORE_MEMBERS = 8
 
 
-def fit_surfaces(history: RunHistory, region: Region, seed: int, chains: Chains) -> dict[str, Surface]:
+def fit_members(history: RunHistory, region: Region, seed: int, chains: Chains) -> Members:
+    """Runs in the whole space are chosen without members, so that a member that was found by chance is refuted."""
+    step, members = len(history.settings) - history.given, Members()
+    if not region.is_local or history.problem.tolerances or step < _RUNS_BEFORE_MEMBERS:
+        return members
+    for header in history.problem.needed_outputs:
+        flat = chains.setdefault(f"members {header}", [])
+        known = [tuple(k for k in range(len(history.space.levels)) if int(bits) >> k & 1) for bits in flat]
+        members[header] = find_members(history, region.rows, header, known, None if step % 3 == 0 else seed)
+        flat[:] = sorted({*flat, *(sum(1 << k for k in member.inputs) for member in members[header])})
+    return members
+
+
+def fit_surfaces(history: RunHistory, region: Region, seed: int, chains: Chains, members: Members | None = None) -> dict[str, Surface]:
     """A model of each output that the problem needs. A solver's models continue their `chains`, and update them."""
     surfaces, problem = {}, history.problem
     for header, values, sides in zip(problem.needed_outputs, history.values.T, history.censoring.T, strict=True):
         rows = region.rows[~np.isnan(values[region.rows])][: region.most_rows]
+        if members and members.get(header):  # where a known member was the worst, the others are only bounded
+            explained = np.concatenate([member.runs for member in members[header]])
+            sides = -limited_side(history, header) * np.isin(np.arange(len(values)), np.setdiff1d(explained, rows[-1:]))
         chain = chains.setdefault(f"{'local' if region.is_local else 'whole'} {header}", [])
         priors = DEFAULT_HYPERPRIORS if history.is_noisy else replace(SOLVER_HYPERPRIORS, resumed=chain)
         options = FitOptions(seed=seed, hyperpriors=priors)

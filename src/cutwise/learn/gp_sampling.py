@@ -324,7 +324,7 @@ def _sample(
     sweeps = int(np.clip(_WORK / sweep_work(size), _FEWEST_SWEEPS, most))
     if priors.resumed and len(priors.resumed) == 2 * len(z):
         z[:], proposal_scales[:] = np.split(np.array(priors.resumed), 2)
-        sweeps = int(np.clip(_RESUMED_WORK / sweep_work(size), *_RESUMED_SWEEPS))
+        sweeps = int(np.clip(_RESUMED_WORK / sweep_work(size), *_RESUMED_SWEEPS)) * most // priors.sweeps
     sample = continue_chain(size, sweeps, sweeps // 4)
     if priors.resumed is not None:
         priors.resumed[:] = np.append(z, proposal_scales).round(4).tolist()
