@@ -1,4 +1,4 @@
-"""Summaries, JSON documents and pages for `cutwise doe`: the plan, the runs, the refinement and the suggestions.
+"""Summaries and JSON documents for `cutwise doe`: the plan, the runs and the suggestions.
 
 `doe plan` and `doe run` start without SciPy and the response models, so whatever needs those is imported where used.
 """
@@ -20,7 +20,6 @@ from cutwise.report.render import render_page
 
 if TYPE_CHECKING:
     from cutwise.doe.plans import Plan
-    from cutwise.doe.refine import Refinement
     from cutwise.doe.runs.runner import RunResults
     from cutwise.doe.runs.solver import Outcome
     from cutwise.doe.suggest import Suggestion
@@ -96,50 +95,3 @@ def suggestion_document(suggestion: Suggestion) -> dict[str, Any]:
         "is_repeat": suggestion.is_repeat,
         "under_way": suggestion.under_way,
     }
-
-
-def refinement_summary(refined: Refinement) -> Summary:
-    from cutwise.report.optimum import violation_sentence
-
-    goal, made = refined.goal, len(refined.outcomes)
-    failed = sum(bool(outcome.failure) for outcome in refined.outcomes)
-    runs = counted(made, "further run") + (f", of which {failed} failed" if failed else "")
-    if refined.is_feasible:
-        title, row = "The best design, confirmed by the solver", refined.best
-        losses = np.where(refined.is_feasible_run, goal.sign * refined.goal_values, np.inf)
-        before, after = goal.sign * losses[:-made].min(), goal.sign * losses[-made:].min()
-        text = f"After {runs}, the solver confirmed a feasible design with {goal.text} = {after:.6g}."
-        text += f" The best feasible run in your table has {goal.text} = {before:.6g}." if np.isfinite(before) else ""
-    else:
-        title, row = "The run that comes closest to being feasible", refined.nearest_miss
-        text = f"After {runs}, no design is confirmed to meet the constraints. {violation_sentence(refined.missed)}"
-    text = text.strip() + (f" {describe_failures(refined.outcomes)}" if failed else "")
-    sections = [Section(title, tables=[Table(row.columns, row.rows()).transposed()])] if row.height else []
-    return Summary(f"Refining {goal.text}", text, refined.is_feasible, sections=sections)
-
-
-def refinement_document(refined: Refinement) -> dict[str, Any]:
-    return {
-        "feasible": refined.is_feasible,
-        "conclusion": refinement_summary(refined).conclusion,
-        "best": records(refined.best),
-        "nearest_miss": next(iter(records(refined.nearest_miss)), None),
-        "runs": len(refined.outcomes),
-        "outcomes": [asdict(outcome) for outcome in refined.outcomes],
-    }
-
-
-def refinement_page(refined: Refinement) -> bytes:
-    plot = Section("The objective in each run", figures=[runs_plot(refined, refined.goal.text)])
-    return render_page(refinement_summary(refined), plot)
-
-
-def runs_plot(refined: Refinement, title: str) -> Figure:
-    """The objective's value in each run, with the further runs shaded."""
-    rows, values, meets = np.arange(refined.table.height) + 1.0, refined.goal_values, refined.is_feasible_run
-    axes = axis("run (the further runs are shaded)"), axis(title)
-    feasible = series_plot({"feasible": (rows[meets], values[meets])}, *axes, mode="markers", size=9)
-    others = series_plot({"infeasible": (rows[~meets], values[~meets])}, {}, {}, mode="markers", colours=[GREY], size=5)
-    figure = overlaid(feasible, others)
-    figure["layout"]["showlegend"] = True
-    return shaded(figure, [(len(rows) - len(refined.outcomes) + 0.5, len(rows) + 0.5)], 0.08)

@@ -22,10 +22,7 @@ from cutwise.response.problem import (
     parse_tolerances,
     settings_table,
 )
-from cutwise.response.search import find_minimum as find_minimum
-from cutwise.response.search import pareto_set
-from cutwise.response.search import robust_scales as robust_scales
-from cutwise.response.search import total_violations as total_violations
+from cutwise.response.search import find_minimum, pareto_set, total_violations
 from cutwise.response.tolerances import (
     Production,
     active_limits,
