@@ -122,5 +122,7 @@ def least_cost_at_yield(design, starts, share, wanted=0.99):
         return np.log(design.formulas(*np.exp(logs))["cost"])
 
     options = {"bounds": np.log([low, high]).T, "constraints": {"type": "ineq", "fun": room}, "method": "SLSQP"}
-    found = [minimize(cost, np.log(start), options={"eps": 1e-3, "maxiter": 30, "ftol": 1e-5}, **options) for start in starts]
+    found = [
+        minimize(cost, np.log(start), options={"eps": 1e-3, "maxiter": 30, "ftol": 1e-5}, **options) for start in starts
+    ]
     return min(np.exp(own.fun) for own in found if room(own.x) > -1e-3)

@@ -84,7 +84,10 @@ class _Acquisition:
         self._members = members
         self._history, self._problem, is_noisy = history, history.problem, history.is_noisy
         space, settings, goals = history.space, history.settings, len(history.problem.goals)
-        is_awaited, draws = np.isnan(history.values.T) & ~history.has_failed, _NOISY_DRAWS if is_noisy else _SOLVER_DRAWS
+        is_awaited, draws = (
+            np.isnan(history.values.T) & ~history.has_failed,
+            _NOISY_DRAWS if is_noisy else _SOLVER_DRAWS,
+        )
         self._surrogates = {
             header: Surrogate.of(surface, draws).believing(settings[rows])
             for (header, surface), rows in zip(surfaces.items(), is_awaited, strict=True)

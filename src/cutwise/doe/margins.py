@@ -47,7 +47,9 @@ class ScatterModel:
         """The goals' losses and the limits' violations. They are shifted to agree with the solver at `run`."""
         means = {header: model(settings)[0].mean(axis=0) for header, model in self._models.items()}
         scores = self._problem.scores(self._problem.inputs_at(settings) | means, len(settings))
-        return scores if run is None else scores + self._history.scores[run] - self.scores(self._history.settings[[run]])
+        return (
+            scores if run is None else scores + self._history.scores[run] - self.scores(self._history.settings[[run]])
+        )
 
     def violations(self, settings: np.ndarray, run: int | None = None) -> np.ndarray:
         return self.scores(settings, run)[:, self._goals :]

@@ -19,7 +19,7 @@ from cutwise.response import expressions as e
 from cutwise.response.expressions import Expression
 from cutwise.response.trials import Factor
 
-MOST_RISK = 0.2  # the chance of failure above which a setting gets a warning, and is not chosen
+MOST_RISK = 0.2  # the chance of failure above which a setting gets a warning
 _MOST_OF_EACH = 150  # failed and successful settings
 _LOCAL_LENGTH, _NOISE = 0.08, 0.01  # of the local part, whose variance is 1; each input runs from -1 to 1
 # Normal priors on the logs of: the plane's variance, the smooth part's variance, its inverse squared length scale.
@@ -64,11 +64,11 @@ class FailureModel:
 
         return log_ndtr(-self._z_scores(settings))
 
-    def violation(self, settings: np.ndarray) -> np.ndarray:
-        """As for a limit: at most 0 where the chance of failure is at most `MOST_RISK`."""
+    def violation(self, settings: np.ndarray, most_risk: float = MOST_RISK) -> np.ndarray:
+        """As for a limit: at most 0 where the chance of failure is at most `most_risk`."""
         if not self.has_failures:
             return np.full(len(settings), -1.0)
-        return np.arcsinh(self._z_scores(settings) - NormalDist().inv_cdf(MOST_RISK))
+        return np.arcsinh(self._z_scores(settings) - NormalDist().inv_cdf(most_risk))
 
     def may_fail(self, settings: np.ndarray) -> np.ndarray:
         """Whether each setting has failed before, or has a chance of failure above `MOST_RISK`."""

@@ -11,6 +11,7 @@ from cutwise.errors import CutwiseError
 from cutwise.io.columns import Texts
 from cutwise.learn.validation import COVERAGE
 from cutwise.response.defined import predict_with_defined
+from cutwise.response.failures import MOST_RISK
 from cutwise.response.fitted import FittedResponse
 from cutwise.response.problem import (
     OptimizationProblem,
@@ -38,6 +39,7 @@ FAILING = "failing_share"  # the column of the share of parts that miss a limit
 YIELD, NO_FAILURE = "the yield", "no failed run"  # the constraints that a search has beside the limits
 
 _MOST_STARTS = 500
+_LOW_RISK = 0.05  # of a failed run; a search goes to the very edge of what it may, so this is below `MOST_RISK`
 _ROUNDING_MARGIN = 1e-7  # the last digits of a prediction depend on its batch, and must not take it over a limit
 _ACTIVE_SHARE = 0.05  # of the permitted failures, from which a limit counts as one that the result sits on
 
@@ -50,8 +52,12 @@ class PredictedProblem:
     problem: OptimizationProblem
     is_cautious: bool  # whether each limit must hold at the worse end of the prediction intervals
     level: float = COVERAGE  # of those intervals
-    avoids_failures: bool = False  # whether a search keeps out of the region where runs fail
+    most_risk: float | None = None  # the highest chance of a failed run that a search accepts
     is_sketch: bool = False  # whether predictions are cheap and rough, for the first stages of a search
+
+    @property
+    def avoids_failures(self) -> bool:
+        return self.most_risk is not None
 
     @cached_property
     def cautious_outputs(self) -> list[str]:
@@ -93,8 +99,8 @@ class PredictedProblem:
             parts = [self._goals_alone.scores(settings), robust_violations(violations, tolerances, settings)]
         else:
             parts = [self.scores(settings, margin=margin)]
-        if self.avoids_failures:
-            parts.append(self.fitted.failures.violation(settings)[:, None] + 1e3 * margin)
+        if self.most_risk is not None:
+            parts.append(self.fitted.failures.violation(settings, self.most_risk)[:, None] + 1e3 * margin)
         return np.hstack(parts)
 
     @cached_property
@@ -198,19 +204,17 @@ def optimize(
     problem = parse_problem(request, trials.factors, trials.outputs)
     problem = replace(problem, tolerances=parse_tolerances(tolerances, required_yield, trials.factors))
     space = parse_search_space(request, trials.factors, trials.settings)
-    predicted = PredictedProblem(fitted, problem, is_cautious, level, avoids_failures and fitted.failures.has_failures)
-    nominal, missed = _best_settings(predicted, space, None, seed)
-    if missed and predicted.avoids_failures:  # a setting that may fail, with its warning, is better than none
-        predicted = replace(predicted, avoids_failures=False)
+    # If the limits leave no safe setting, a riskier one with its warning is better than none.
+    for risk in (_LOW_RISK, MOST_RISK, None) if avoids_failures and fitted.failures.has_failures else (None,):
+        predicted = PredictedProblem(fitted, problem, is_cautious, level, risk)
         nominal, missed = _best_settings(predicted, space, None, seed)
-    settings, margins = nominal, None
-    if problem.tolerances and problem.limits and not missed:
-        settings, margins = meet_yield(
-            lambda own: _best_settings(predicted, space, own, seed, nominal)[0],
-            predicted.violations,
-            problem.tolerances,
-        )
-        missed = _missed(predicted, margins, predicted.search_scores(margins, settings[:1], margin=0)[0])
+        settings, margins = nominal, None
+        if problem.tolerances and problem.limits and not missed:
+            search = partial(_best_with_margins, predicted, space, seed, nominal)
+            settings, margins = meet_yield(search, predicted.violations, problem.tolerances)
+            missed = _missed(predicted, margins, predicted.search_scores(margins, settings[:1], margin=0)[0])
+        if not missed:
+            break
     table, production, cautious, shares = predicted.table(settings), None, None, None
     if problem.tolerances:
         expected = replace(predicted, is_cautious=False)
@@ -254,6 +258,12 @@ def _best_settings(
     if goals == 1 or missed:
         return settings[[nearest]], missed
     return pareto_set(partial(predicted.search_scores, tolerances), space, extremes, seed), missed
+
+
+def _best_with_margins(
+    predicted: PredictedProblem, space: SearchSpace, seed: int, nominal: np.ndarray, tolerances: Tolerances
+) -> np.ndarray:
+    return _best_settings(predicted, space, tolerances, seed, nominal)[0]
 
 
 def _missed(predicted: PredictedProblem, tolerances: Tolerances | None, scores: np.ndarray) -> dict[str, float]:

@@ -8,6 +8,7 @@ Deb, Pratap, Agarwal and Meyarivan (2002), A fast and elitist multiobjective gen
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -24,9 +25,11 @@ _GENERATIONS, _PARETO_POPULATION, _PARETO_GENERATIONS = 40, 60, 80
 _GENERATIONS_PER_INPUT = 2  # on a sketch, whose last digits do not matter
 _LEADERS, _POLISHED_LEADERS, _LEADER_DISTANCE = 12, 3, 0.3
 _MOST_ROUNDS, _MOST_POLISHED_NEIGHBOURS = 8, 12
-_ROUGH_POLISH, _FINE_POLISH = {"maxiter": 20, "ftol": 1e-4}, {"maxiter": 30, "ftol": 1e-8}
+_ROUGH_POLISH, _FINE_POLISH = {"maxiter": 20, "ftol": 1e-4}, {"maxiter": 30, "ftol": 5e-7}
 _MOST_NEAR_STEPS, _MOST_OTHER_STEPS = 4096, 20
 _DIFFERENCE_STEP = 1e-4
+_STALLED_STEP, _MOST_STALLS = 2e-5, 4  # SLSQP is stopped after so many steps that are as short as this
+_SAME_OPTIMUM = 0.03  # from the best point, within which another start has nothing new to find
 _POLISH_MARGIN = 1e-6  # SLSQP stays this far inside a limit, relative to the limit's scale
 _INFEASIBLE = 1e3  # above the arcsinh of any float
 
@@ -106,6 +109,10 @@ def _steps_around(space: SearchSpace, point: np.ndarray, seed: int) -> np.ndarra
     return points.clip(0, 1)
 
 
+class _PolishEndedError(Exception):
+    """Leaves SLSQP from inside a line search, where it calls no callback."""
+
+
 class _OneGoalSearch:
     """The stages of a search. `best` is the best point that any of them has scored."""
 
@@ -126,8 +133,8 @@ class _OneGoalSearch:
         return np.array(chosen)
 
     def polish_leaders(self, count: int) -> None:
-        for point in self.leaders(count):
-            self._polish(point, _ROUGH_POLISH)
+        for place, point in enumerate(self.leaders(count)):
+            self._polish(point, _ROUGH_POLISH, known=self.best if place else None)
 
     def evolve(self, seed: int, generations: int) -> None:
         population = int(np.clip(10 * np.sum(self._space.counts > 1), 20, 80))
@@ -177,18 +184,33 @@ class _OneGoalSearch:
                 is_level.append(not is_range)
         return np.array(points), np.array(is_level)
 
-    def _polish(self, start: np.ndarray, options: dict[str, float], *, violation_only: bool = False) -> None:
-        """Run SLSQP on the continuous inputs. With `violation_only`, it minimises the violation, not the loss."""
+    def _polish(
+        self,
+        start: np.ndarray,
+        options: dict[str, float],
+        *,
+        violation_only: bool = False,
+        known: np.ndarray | None = None,
+    ) -> None:
+        """Run SLSQP on the continuous inputs. With `violation_only`, it minimises the violation, not the loss.
+
+        It ends early when it nears a `known` optimum, or when it stalls on the rounding of the settings.
+        """
         from scipy.optimize import minimize
 
         free = np.flatnonzero(self._space.is_range)
         steps = _DIFFERENCE_STEP * np.eye(len(start))[free]
+        last, stalls = np.full(len(start), np.inf), 0
 
         @lru_cache(maxsize=2)
         def linearise(coordinates: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
             """The scores and their gradients by central differences, from one batch of predictions."""
+            nonlocal last, stalls
             point = start.copy()
             point[free] = coordinates
+            last, stalls = point, stalls + (np.abs(point - last).max() < _STALLED_STEP)
+            if stalls > _MOST_STALLS or (known is not None and np.abs(point - known).max() < _SAME_OPTIMUM):
+                raise _PolishEndedError
             points = np.clip(np.vstack([point, point + steps, point - steps]), 0, 1)
             scores = self._evaluate(points)[0]
             if violation_only:
@@ -202,7 +224,9 @@ class _OneGoalSearch:
             "fun": lambda x: -linearise(tuple(x))[0][1:] - _POLISH_MARGIN,
             "jac": lambda x: -linearise(tuple(x))[1][1:],
         }
-        if len(free):
+        if not len(free):
+            return
+        with suppress(_PolishEndedError):
             minimize(
                 lambda x: (linearise(tuple(x))[0][0], linearise(tuple(x))[1][0].copy()),
                 start[free],
