@@ -2,11 +2,8 @@
 
 import time
 import warnings
-from functools import cache
 
 import numpy as np
-from design_structures import DEVELOPED_ON, HELD_OUT, TWO_GOALS, TWO_GOALS_HELD_OUT
-from measuring import print_header, print_row
 from pymoo.indicators.hv import HV
 
 import cutwise

@@ -90,6 +90,12 @@ def test_steps_several_goals_and_a_yield_out_of_reach(model, run):
     assert missed["nearest_miss"]["failing_share"] == pytest.approx(2 * stats.norm.sf(1), abs=0.01)
 
 
+def test_the_scatter_of_an_input_that_never_varied_is_refused():
+    model = cutwise.ResponseModel("linear").fit([[k, 1] for k in range(6)], range(6))
+    with pytest.raises(cutwise.CutwiseError, match="one value in all trials"):
+        model.optimize(minimize="x0", subject_to="y>=2", tolerances="x1=0.1")
+
+
 def test_tolerances_as_they_are_typed():
     found = parse_tolerances(["H, web [cm] = 0,2; t=1.5 %", "oil=0"], 99.9, FACTORS)
     assert (found.inputs, found.absolute, found.relative) == ((0, 1), (0, pytest.approx(2)), (0.015, 0))

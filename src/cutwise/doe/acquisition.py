@@ -26,8 +26,8 @@ from cutwise.doe.region import Region, regions_to_try
 from cutwise.doe.surrogates import Chains, Members, Surrogate, fit_members, fit_surfaces
 from cutwise.response.formula import Formula, Values
 from cutwise.response.methods import Surface
-from cutwise.response.search import find_minimum, robust_scales, total_violations
 from cutwise.response.problem import Goal
+from cutwise.response.search import find_minimum, robust_scales, total_violations
 from cutwise.runtime.parallel import single_threaded_blas
 
 _SOLVER_DRAWS, _NOISY_DRAWS = 8, 16  # of the hyperparameters

@@ -14,8 +14,8 @@ from cutwise.doe.history import RunHistory
 from cutwise.doe.region import trust_region, whole_region
 from cutwise.doe.surrogates import Chains, Surrogate, fit_surfaces
 from cutwise.response.methods import Surface
-from cutwise.response.search import robust_scales
 from cutwise.response.problem import Tolerances
+from cutwise.response.search import robust_scales
 from cutwise.response.tolerances import failing_shares, robust_violations, worst_parts
 
 _DRAWS = 8

@@ -1,7 +1,6 @@
 """The best settings according to a model, as a summary and a JSON document."""
 
 import math
-import re
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from cutwise.errors import listing
 from cutwise.report.blocks import Section, Summary, Table, counted, records
 from cutwise.report.response import prediction_table, rounded, setting_warning, skill_warning
 from cutwise.report.tolerances import (
-    active_sentence,
     production_document,
     production_section,
     production_sentences,
@@ -117,12 +115,13 @@ def _result_sentences(optimum: Optimum, goals: str, where: str) -> list[str]:
         words.append("At such a setting, no goal can improve unless another gets worse.")
     if problem.limits:
         words.append(f"The result meets {listing(dict.fromkeys(limit.text for limit in problem.limits))}{where}.")
-        sentence = active_sentence(optimum.active_limits, has_tolerances=bool(optimum.margins))
         words.append(
             sentence
             if len(optimum.settings) == 1
             else re.sub(r"\b([Ii])t sits", r"\1n places it sits", sentence, count=1)
         )
+    if optimum.production and len(problem.goals) > 1:
+        words.append(f"The next figures are for the setting with the best {problem.goals[0].text}.")
     if optimum.production and optimum.cautious_production:
         words += production_sentences(optimum.cautious_production)
         share = share_words(optimum.production.failing)

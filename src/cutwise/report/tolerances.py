@@ -11,14 +11,15 @@ from cutwise.response.tolerances import Production, Scatter
 _SMALLEST_SHARE, _SMALLEST_PART = 1e-8, 0.005
 
 
-def active_sentence(limits: Iterable[str], *, has_tolerances: bool = False) -> str:
-    """A sentence that names the limits that a result sits on."""
+def active_sentence(limits: Iterable[str], *, has_tolerances: bool = False, is_set: bool = False) -> str:
+    """A sentence that names the limits that a setting sits on, or some setting of a set."""
     if not (texts := list(dict.fromkeys(limits))):
         return "It does not sit on a limit."
     named = f"the limit{'s' * (len(texts) > 1)} {listing(texts)}"
+    subject = "some of its settings sit" if is_set else "it sits"
     if has_tolerances:
-        return f"With its margin, it sits on {named}."
-    return f"It sits on {named}. If the inputs scatter in production, give --tolerance to keep a margin."
+        return f"With its margin, {subject} on {named}."
+    return f"{subject.capitalize()} on {named}. If the inputs scatter in production, give --tolerance to keep a margin."
 
 
 def production_sentences(production: Production) -> list[str]:

@@ -134,8 +134,9 @@ class Optimum:
     active_limits : list of str
         The limits that the best setting sits on, or that some setting of the Pareto set does.
     production : Production or None
-        With tolerances and one goal: the share of parts that miss a limit (`failing`), what the margin costs
+        With tolerances: the share of parts that miss a limit (`failing`), what the margin costs
         (`margin_cost`), and for each goal and limit its standard deviation and each input's share (`scatter`).
+        For a Pareto set, these are for the setting at which the first goal is best.
     """
 
     best: pl.DataFrame
@@ -203,6 +204,12 @@ def optimize(
     trials = fitted.trials
     problem = parse_problem(request, trials.factors, trials.outputs)
     problem = replace(problem, tolerances=parse_tolerances(tolerances, required_yield, trials.factors))
+    for k in problem.tolerances.inputs if problem.tolerances else ():
+        if not np.ptp(trials.settings[:, k]):
+            raise CutwiseError(
+                f"--tolerance: '{trials.factors[k].header}' has one value in all trials, so the effect of its scatter "
+                "is unknown. Add trials that vary it, or leave it out."
+            )
     space = parse_search_space(request, trials.factors, trials.settings)
     # If the limits leave no safe setting, a riskier one with its warning is better than none.
     for risk in (_LOW_RISK, MOST_RISK, None) if avoids_failures and fitted.failures.has_failures else (None,):
@@ -221,10 +228,10 @@ def optimize(
         if problem.limits:
             shares = failing_shares(expected.violations, problem.tolerances, settings)[:, 0]
             table = table.insert_column(len(trials.factors), pl.Series(_free_name(FAILING, table), shares))
-        if len(problem.goals) == 1:
-            pair = settings[0], None if missed else nominal[0]
-            production = assess_production(expected.scores, problem, *pair)
-            cautious = assess_production(predicted.scores, problem, *pair) if predicted.cautious_outputs else None
+        chosen, unprotected = (own[expected.scores(own)[:, 0].argmin()] for own in (settings, nominal))
+        pair = chosen, None if missed else unprotected
+        production = assess_production(expected.scores, problem, *pair)
+        cautious = assess_production(predicted.scores, problem, *pair) if predicted.cautious_outputs else None
     best, nearest_miss = (table.clear(), table) if missed else (table, table.clear())
     return Optimum(best, nearest_miss, missed, production, settings, predicted, space, cautious, shares, margins)
 

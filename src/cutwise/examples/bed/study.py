@@ -25,8 +25,8 @@ from cutwise.papers.fish_swarm_svr import (
 )
 from cutwise.papers.pso_network import split_trials
 from cutwise.report.blocks import Figure, Section, Summary, Table
-from cutwise.report.refinement import runs_plot
 from cutwise.report.plots import mesh_plot
+from cutwise.report.refinement import runs_plot
 from cutwise.report.render import render_page
 from cutwise.response.trials import whole_table
 from cutwise.runtime.parallel import count_jobs, single_threaded_blas
