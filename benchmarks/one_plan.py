@@ -1,4 +1,4 @@
-"""`ResponseModel.optimize` on one plan of solver runs: failed runs, tolerances, and its speed against SMT with SciPy."""
+"""`ResponseModel.optimize` on one plan of solver runs: failed runs, tolerances, and speed against SMT with SciPy."""
 
 import time
 import warnings
@@ -75,10 +75,10 @@ def _peer(design, X, results):
 
     def excesses(points):
         rows, sides = np.atleast_2d(points.T), [(1, design.upper_limits), (-1, design.lower_limits)]
+        bounds = [(sign, models[name], limit) for sign, limits in sides for name, limit in limits.items()]
         return np.hstack([
-            (sign * (models[name].predict_values(rows) - limit) + 1.64 * np.sqrt(models[name].predict_variances(rows))) / limit
-            for sign, limits in sides
-            for name, limit in limits.items()
+            (sign * (model.predict_values(rows) - limit) + 1.64 * np.sqrt(model.predict_variances(rows))) / limit
+            for sign, model, limit in bounds
         ]).T  # fmt: skip
 
     def cost(points):

@@ -73,7 +73,7 @@ def test_libreoffice_gives_the_predictions_of_every_method(tmp_path, model):
     for method in METHODS.keys() - {"auto", "svr", "network"}:
         outputs = y.select("F [N]", "stress [MPa]") if method == "power" else y[:, 2:] if method == "kriging" else y
         models.append((cutwise.ResponseModel(method).fit(X, outputs), [[230.0, 1.5, "DRY ", 2]]))
-    stored = list(pl.read_csv(FORMAT_1 / "trials.csv").head(1).to_dicts())[0]
+    stored = pl.read_csv(FORMAT_1 / "trials.csv").row(0, named=True)
     for name in ("auto", "power", "svr", "network"):
         old = cutwise.load(FORMAT_1 / f"{name}.cutwise")
         models.append((old, [[stored[header] for header in old.feature_names_in_]]))

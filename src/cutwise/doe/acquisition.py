@@ -26,8 +26,8 @@ from cutwise.doe.region import Region, regions_to_try
 from cutwise.doe.surrogates import Chains, Members, Surrogate, fit_members, fit_surfaces
 from cutwise.response.formula import Formula, Values
 from cutwise.response.methods import Surface
-from cutwise.response.problem import Goal
 from cutwise.response.search import find_minimum, robust_scales, total_violations
+from cutwise.response.problem import Goal
 from cutwise.runtime.parallel import single_threaded_blas
 
 _SOLVER_DRAWS, _NOISY_DRAWS = 8, 16  # of the hyperparameters
@@ -84,10 +84,7 @@ class _Acquisition:
         self._members = members
         self._history, self._problem, is_noisy = history, history.problem, history.is_noisy
         space, settings, goals = history.space, history.settings, len(history.problem.goals)
-        is_awaited, draws = (
-            np.isnan(history.values.T) & ~history.has_failed,
-            _NOISY_DRAWS if is_noisy else _SOLVER_DRAWS,
-        )
+        is_awaited, draws = np.isnan(history.values.T) & ~history.has_failed, _NOISY_DRAWS if is_noisy else _SOLVER_DRAWS
         self._surrogates = {
             header: Surrogate.of(surface, draws).believing(settings[rows])
             for (header, surface), rows in zip(surfaces.items(), is_awaited, strict=True)

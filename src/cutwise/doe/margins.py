@@ -14,8 +14,8 @@ from cutwise.doe.history import RunHistory
 from cutwise.doe.region import trust_region, whole_region
 from cutwise.doe.surrogates import Chains, Surrogate, fit_surfaces
 from cutwise.response.methods import Surface
-from cutwise.response.problem import Tolerances
 from cutwise.response.search import robust_scales
+from cutwise.response.problem import Tolerances
 from cutwise.response.tolerances import failing_shares, robust_violations, worst_parts
 
 _DRAWS = 8
@@ -47,9 +47,7 @@ class ScatterModel:
         """The goals' losses and the limits' violations. They are shifted to agree with the solver at `run`."""
         means = {header: model(settings)[0].mean(axis=0) for header, model in self._models.items()}
         scores = self._problem.scores(self._problem.inputs_at(settings) | means, len(settings))
-        return (
-            scores if run is None else scores + self._history.scores[run] - self.scores(self._history.settings[[run]])
-        )
+        return scores if run is None else scores + self._history.scores[run] - self.scores(self._history.settings[[run]])
 
     def violations(self, settings: np.ndarray, run: int | None = None) -> np.ndarray:
         return self.scores(settings, run)[:, self._goals :]

@@ -115,11 +115,8 @@ def _result_sentences(optimum: Optimum, goals: str, where: str) -> list[str]:
         words.append("At such a setting, no goal can improve unless another gets worse.")
     if problem.limits:
         words.append(f"The result meets {listing(dict.fromkeys(limit.text for limit in problem.limits))}{where}.")
-        words.append(
-            sentence
-            if len(optimum.settings) == 1
-            else re.sub(r"\b([Ii])t sits", r"\1n places it sits", sentence, count=1)
-        )
+        is_set, has_tolerances = len(optimum.settings) > 1, bool(optimum.margins)
+        words.append(active_sentence(optimum.active_limits, has_tolerances=has_tolerances, is_set=is_set))
     if optimum.production and len(problem.goals) > 1:
         words.append(f"The next figures are for the setting with the best {problem.goals[0].text}.")
     if optimum.production and optimum.cautious_production:
