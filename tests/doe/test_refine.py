@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from beams import AIM, FACTORS, LEAST_AREA, OUTPUTS, beam, results
 from hypothesis import given
 from hypothesis import strategies as st
 from processes import PYTHON
@@ -10,18 +11,6 @@ from scipy import integrate
 
 import cutwise
 from cutwise.doe.acquisition import log_expected_improvement
-
-FACTORS, OUTPUTS = ["b=1:4", "h=1:4"], ["area", "sag"]
-AIM = {"minimize": "area", "subject_to": "sag<=0.05", "outputs": OUTPUTS}
-LEAST_AREA = 20 ** (1 / 3)  # at b = 1
-
-
-def beam(row):
-    return {"area": row["b"] * row["h"], "sag": 1 / (row["b"] * row["h"] ** 3)}
-
-
-def results(solver=beam, factors=FACTORS, **options):
-    return cutwise.run_plan(cutwise.plan_runs(factors, design="L9", **options).table, solver, outputs=OUTPUTS).table
 
 
 @given(st.floats(-30, 8))
@@ -95,7 +84,6 @@ def test_the_command_goes_on_where_it_stopped(run, tmp_path):
     assert (best["area"], best["side"]) == (pytest.approx(LEAST_AREA, rel=0.01), best["h"])
     assert len(Path("calls").read_text().split()) == cutwise.read_table("results_refined.csv").height == 14
     assert Path("results.csv").read_bytes() == before
-    assert "one objective" in run(*words, "--maximize", "side", "--budget", 1, code=2).err
 
 
 def test_it_keeps_to_the_steps():

@@ -111,6 +111,7 @@ def test_the_demo_ends_on_a_lighter_bed_that_a_run_confirms(tmp_path):
     )
     assert best[MASS] < 0.97 * middle[MASS]
     assert best[DEFORMATION] <= middle[DEFORMATION] and best[FREQUENCY] >= middle[FREQUENCY]
+    assert document["production"]["failing"] <= 0.01 < document["production"]["nominal_failing"]
     worst = {
         own["method"]: own["worst_percent"] for own in document["surrogates"]["errors"] if own["output"] == DEFORMATION
     }

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from beams import AIM, LEAST_AREA, results
 from distributed import Client
 from live import free_port, wait_for
 from processes import IS_WINE, PYTHON, is_alive
@@ -166,6 +167,20 @@ def test_a_function_runs_on_the_workers(cluster):
         with pytest.raises(cutwise.CutwiseError, match="cannot be sent"):
             cutwise.run_plan(pl.DataFrame({"A": [1]}), lambda row: lock.locked(), outputs="Y")
     assert set(results.table["pid"]) == {worker.pid for worker in cluster.workers}
+
+
+def test_a_refinement_keeps_both_workers_busy(cluster, tmp_path):
+    def solve(row):  # it ends only when both workers have started a run
+        (tmp_path / f"worker {os.getpid()}").touch()
+        while len(list(tmp_path.glob("worker *"))) < 2:
+            threading.Event().wait(0.01)
+        return {"area": row["b"] * row["h"], "sag": 1 / (row["b"] * row["h"] ** 3)}
+
+    table = results()
+    with cutwise.use_cluster(cluster.address):
+        refined = cutwise.refine_design(table, solve, budget=8, jobs=2, **AIM)
+    assert {path.name for path in tmp_path.glob("worker *")} == {f"worker {own.pid}" for own in cluster.workers}
+    assert refined.best["area"][0] == pytest.approx(LEAST_AREA, rel=0.01)
 
 
 def test_a_bad_file_gets_the_local_message(cluster, run, tmp_path):

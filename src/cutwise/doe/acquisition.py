@@ -140,7 +140,8 @@ class _Acquisition:
         goals, means = len(self._goals), {name: own(optima)[0].mean(axis=0) for name, own in self._surrogates.items()}
         scores = self._history.scores_at(optima, means)
         reachable = scores[total_violations(scores[:, goals:], scores[:, :goals]) == 0, :goals]
-        expected = np.vstack([self._mean_losses[self._is_feasible], reachable])
+        # A row of the table may be wrong, and would then hide the ends of the front.
+        expected = reachable if len(reachable) else self._mean_losses[self._is_feasible]
         return OpenRegion(self._front, expected, self._floors[:goals] / _MIN_DEVIATION)
 
     def _predicted(self, loss: Callable[[Values], np.ndarray] | None, settings: np.ndarray) -> np.ndarray:

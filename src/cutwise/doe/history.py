@@ -105,8 +105,8 @@ def read_history(
     outputs: Sequence[str],
     categorical: Sequence[str],
     *,
-    tolerances: Texts,
-    required_yield: float | None,
+    tolerances: Texts = (),
+    required_yield: float | None = None,
     is_measured: bool = False,
 ) -> RunHistory:
     """Measured results may be censored, and an empty one is still to come. A solver's empty result is a failure."""

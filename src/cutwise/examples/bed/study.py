@@ -28,13 +28,16 @@ from cutwise.report.blocks import Figure, Section, Summary, Table
 from cutwise.report.refinement import runs_plot
 from cutwise.report.plots import mesh_plot
 from cutwise.report.render import render_page
+from cutwise.report.tolerances import production_document, production_section, production_sentences
 from cutwise.response.trials import whole_table
 from cutwise.runtime.parallel import count_jobs, single_threaded_blas
 
 INPUTS = tuple(f"{name} [mm]" for name in RANGES)
 _FACTORS = tuple(f"{name} [mm]={low}:{high}" for name, (low, high) in RANGES.items())
 _MAX_JOBS = 8  # each run needs about 400 MB
-_BUDGET = 5  # the demo's further runs
+_BUDGET = 8  # the demo's further runs
+_DEVIATION, _YIELD = 0.5, 0.99  # of each cast wall in mm, and the share of castings that must meet both limits
+_TOLERANCES = tuple(f"{name}={_DEVIATION}" for name in RANGES)
 _MAGNIFICATION = 30_000  # of the plotted displacements
 _COMMAND = '--command "python -m cutwise.examples.bed {top} {side} {rib} {end}"'
 _README = f"""\
@@ -44,7 +47,8 @@ bed_plan.csv       an L25 orthogonal array of the thicknesses of the top plate, 
 bed_results.csv    the results of the plan, followed by the further runs that found the lighter bed
 
     cutwise doe run bed_plan.csv {_COMMAND} --outputs "{",".join(OUTPUTS)}" -o mine.csv
-    cutwise doe refine mine.csv {_COMMAND} --minimize mass --subject-to "deformation<=1.8" --budget 5
+    cutwise doe refine mine.csv {_COMMAND} --minimize mass --subject-to "deformation<=1.8" \
+--tolerance "{",".join(_TOLERANCES)}" --budget {_BUDGET}
 """
 
 
@@ -72,7 +76,7 @@ def run_study(
 
 
 def run_demo(folder: Path, *, seed: int, jobs: int | None, brick_size: float = BRICK_SIZE) -> DemoResult:
-    """`cutwise demo bed`: find a bed that is lighter than the mid-range design, but just as stiff."""
+    """`cutwise demo bed`: find a bed that is lighter than the mid-range design, but just as stiff when it is cast."""
     plan, table_file, report = folder / "bed_plan.csv", folder / "bed_results.csv", folder / "bed.html"
     check_results([table_file, report], beside=plan)
     plan_bytes = table_bytes(plan_runs(_FACTORS, design="L25").table, plan)
@@ -82,10 +86,12 @@ def run_demo(folder: Path, *, seed: int, jobs: int | None, brick_size: float = B
     solve = partial(model.solve_bed, brick_size=brick_size)
     with single_threaded_blas():
         baseline = dict(zip(INPUTS, MID_RANGE.values(), strict=True)) | solve(MID_RANGE)
-        limits = [f"deformation<={baseline[DEFORMATION]!r}", f"frequency>={baseline[FREQUENCY]!r}"]
+        limits = [f"deformation<={baseline[DEFORMATION]:.4g}", f"frequency>={baseline[FREQUENCY]:.4g}"]
         refined = refine_design(
-            results, solve, budget=_BUDGET, minimize="mass", subject_to=limits, inputs=INPUTS, seed=seed
+            results, solve, budget=_BUDGET, minimize="mass", subject_to=limits, inputs=INPUTS, seed=seed,
+            tolerances=_TOLERANCES, required_yield=_YIELD,
         )
+        assert refined.production
         best = refined.best.select(*INPUTS, *OUTPUTS).row(0, named=True)
         views = _deformed_views(dict(zip(RANGES, best.values(), strict=False)), brick_size)
 
@@ -94,6 +100,7 @@ def run_demo(folder: Path, *, seed: int, jobs: int | None, brick_size: float = B
     caption = f"Seen from above and from below, with displacements magnified {_MAGNIFICATION:,} times. Drag to rotate."
     sections = [
         Section("The two beds", tables=[Table(["", "mid-range", "lighter", "change"], rows)]),
+        production_section(refined.production),
         Section("The lighter bed under load", caption, figures=views),
         Section("The runs", figures=[runs_plot(refined, MASS), error_plot(comparison, DEFORMATION)]),
         Section("Accuracy of the surrogate models", surrogates.conclusion, surrogates.sections[0].tables),
@@ -103,10 +110,13 @@ def run_demo(folder: Path, *, seed: int, jobs: int | None, brick_size: float = B
         "the middle of its range. A finite-element run confirms that its deformation is no greater "
         f"({best[DEFORMATION]:.3f} um against {baseline[DEFORMATION]:.3f} um) and its first natural frequency is no "
         f"lower ({best[FREQUENCY]:.1f} Hz against {baseline[FREQUENCY]:.1f} Hz). "
+        f"Each wall is cast with a standard deviation of {_DEVIATION} mm. "
+        f"{' '.join(production_sentences(refined.production))} "
         f"Finding it took the 25 runs of an L25 orthogonal array and {len(refined.outcomes)} further runs."
     )
     summary = Summary("A lighter grinder bed", conclusion, True, True, sections)
     document = {"simulated": True, "conclusion": conclusion, "mid_range": baseline, "best": [best]}
+    document["production"] = production_document(refined.production)
     files = {table_file: table_bytes(refined.table, table_file), report: render_page(summary)}
     return DemoResult(summary, document | {"surrogates": asdict(comparison)}, plan, report, files)
 

@@ -1,0 +1,15 @@
+"""A beam in closed form, as a solver for the tests of refinement."""
+
+import cutwise
+
+FACTORS, OUTPUTS = ["b=1:4", "h=1:4"], ["area", "sag"]
+AIM = {"minimize": "area", "subject_to": "sag<=0.05", "outputs": OUTPUTS}
+LEAST_AREA = 20 ** (1 / 3)  # at b = 1
+
+
+def beam(row):
+    return {"area": row["b"] * row["h"], "sag": 1 / (row["b"] * row["h"] ** 3)}
+
+
+def results(solver=beam, factors=FACTORS, **options):
+    return cutwise.run_plan(cutwise.plan_runs(factors, design="L9", **options).table, solver, outputs=OUTPUTS).table
