@@ -36,7 +36,11 @@ def ten_bar_truss(*areas):
 def tower(*areas):
     """The 25-bar space truss, with eight groups of members and two load cases. `usage` is stress over its limit."""
     square = [(-1, 1), (1, 1), (1, -1), (-1, -1)]
-    nodes = [(-37.5, 0, 200), (37.5, 0, 200), *((r * x, r * y, z) for r, z in ((37.5, 100), (100, 0)) for x, y in square)]
+    nodes = [
+        (-37.5, 0, 200),
+        (37.5, 0, 200),
+        *((r * x, r * y, z) for r, z in ((37.5, 100), (100, 0)) for x, y in square),
+    ]
     groups = [
         [(1, 2)], [(1, 4), (2, 3), (1, 5), (2, 6)], [(2, 5), (2, 4), (1, 3), (1, 6)], [(3, 6), (4, 5)],
         [(3, 4), (5, 6)], [(3, 10), (6, 7), (4, 9), (5, 8)], [(3, 8), (4, 7), (6, 9), (5, 10)],
@@ -123,7 +127,9 @@ def stepped(segments, published):
     return Design(f"cantilever of {segments} steps", bounds, stepped_cantilever, limits, {}, published)
 
 
-TEN_BAR = Design("ten-bar truss", numbered("a", 10, 0.1, 35), ten_bar_truss, {"stress": 25, "displacement": 2}, {}, 5060.85)
+TEN_BAR = Design(
+    "ten-bar truss", numbered("a", 10, 0.1, 35), ten_bar_truss, {"stress": 25, "displacement": 2}, {}, 5060.85
+)
 _REDUCER_BOUNDS = {
     "face": (2.6, 3.6), "module": (0.7, 0.8), "teeth": (17, 28), "l1": (7.3, 8.3), "l2": (7.3, 8.3),
     "d1": (2.9, 3.9), "d2": (5, 5.5),

@@ -2,11 +2,8 @@
 
 import time
 import warnings
-from functools import cache
 
 import numpy as np
-from design_structures import DEVELOPED_ON, HELD_OUT, TWO_GOALS, TWO_GOALS_HELD_OUT
-from measuring import print_header, print_row
 from pymoo.indicators.hv import HV
 
 import cutwise
@@ -122,5 +119,7 @@ def least_cost_at_yield(design, starts, share, wanted=0.99):
         return np.log(design.formulas(*np.exp(logs))["cost"])
 
     options = {"bounds": np.log([low, high]).T, "constraints": {"type": "ineq", "fun": room}, "method": "SLSQP"}
-    found = [minimize(cost, np.log(start), options={"eps": 1e-3, "maxiter": 30, "ftol": 1e-5}, **options) for start in starts]
+    found = [
+        minimize(cost, np.log(start), options={"eps": 1e-3, "maxiter": 30, "ftol": 1e-5}, **options) for start in starts
+    ]
     return min(np.exp(own.fun) for own in found if room(own.x) > -1e-3)

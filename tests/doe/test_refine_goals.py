@@ -2,12 +2,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from beams import OUTPUTS, SCRIPT, beam, results
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from processes import PYTHON
 from pymoo.indicators.hv import HV
-from beams import OUTPUTS, beam, results
 
 import cutwise
 from cutwise.doe.pareto import OpenRegion, non_dominated
@@ -51,7 +51,7 @@ def test_a_row_of_the_table_joins_the_pareto_set_by_being_run_again():
 
 
 def test_the_command_takes_up_to_four_goals(run):
-    Path("solver.py").write_text("import sys\nb, h = map(float, sys.argv[1:3])\nprint(f'area = {b*h}\\nsag = {1/b/h**3}')")
+    Path("solver.py").write_text(SCRIPT)
     results().write_csv("results.csv")
     words = "doe", "refine", "results.csv", "--command", f"{PYTHON} solver.py {{b}} {{h}}", "--budget", 6
     document = run(*words, "--minimize", "area,sag,h", "--maximize", "b", "--report", "front.html", "--json")

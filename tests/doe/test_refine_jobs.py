@@ -6,9 +6,9 @@ import threading
 from pathlib import Path
 
 import pytest
+from beams import AIM, LEAST_AREA, beam, results
 from live import wait_for
 from processes import PYTHON, is_alive
-from beams import AIM, LEAST_AREA, beam, results
 
 import cutwise
 

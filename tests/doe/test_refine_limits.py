@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from beams import AIM, LEAST_AREA, OUTPUTS, SCRIPT, beam, results
 from processes import PYTHON
 from scipy.stats import norm
-from beams import AIM, LEAST_AREA, OUTPUTS, beam, results
 
 import cutwise
 from cutwise.doe.history import read_history
@@ -64,7 +64,7 @@ def test_the_effect_of_a_constant_input_is_unknown():
 
 
 def test_the_commands_report_the_scatter_or_the_limits(run):
-    Path("solver.py").write_text("import sys\nb, h = map(float, sys.argv[1:3])\nprint(f'area = {b*h}\\nsag = {1/b/h**3}')")
+    Path("solver.py").write_text(SCRIPT)
     results().write_csv("results.csv")
     aim = "results.csv", "--minimize", "area", "--subject-to", "sag<=0.05", "--subject-to", "h<=3.9"
     words = "doe", "refine", *aim, "--command", f"{PYTHON} solver.py {{b}} {{h}}", "--budget", 6, "--json"
@@ -103,6 +103,8 @@ def test_the_members_of_a_worst_case_are_found_and_none_is_invented(is_smooth):
 
 def test_a_fully_stressed_design_is_found():
     outputs = ["area", "stress", "slim"]
-    table = cutwise.run_plan(cutwise.plan_runs(STEPPED, design="lhs", runs=10).table, stepped_beam, outputs=outputs).table
+    table = cutwise.run_plan(
+        cutwise.plan_runs(STEPPED, design="lhs", runs=10).table, stepped_beam, outputs=outputs
+    ).table
     best = cutwise.refine_design(table, stepped_beam, budget=40, outputs=outputs, **STEPPED_AIM).best
     assert best["area"][0] == pytest.approx(sum(5 * (moment / 25) ** (2 / 3) for moment in (3, 2, 1)), rel=0.01)

@@ -72,7 +72,7 @@ def test_solver_runs_that_are_chosen_together_differ():
     table = cutwise.plan_runs(["a=0:1", "b=0:1"], design="lhs", runs=9).table
     table = table.with_columns(y=(5 * pl.col("a")).sin() + (6 * pl.col("b")).cos())
     history = read_history(as_cells(table), OptimizationRequest(minimize="y"), ["a", "b"], ["y"], ())
-    settings = propose(history, 3, is_noisy=False, seed=0).settings
+    settings = propose(history, 3, seed=0).settings
     assert np.linalg.norm(settings - np.roll(settings, 1, axis=0), axis=1).min() > 0.01
 
 

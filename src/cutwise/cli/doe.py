@@ -234,8 +234,15 @@ def suggest(
     check_outputs(tables=[out], inputs=[table])
     cells, columns = read_rows(table, where=where or (), dialect=dialect), o.split_items(inputs)
     options = asdict(request) | {"outputs": o.split_items(outputs), "categorical": o.split_items(categorical)}
-    options |= {"tolerances": tolerances or (), "required_yield": required_yield}
-    suggestion = suggest_runs(cells, inputs=columns, runs=runs, seed=seed, **options)
+    suggestion = suggest_runs(
+        cells,
+        inputs=columns,
+        runs=runs,
+        tolerances=tolerances or (),
+        required_yield=required_yield,
+        seed=seed,
+        **options,
+    )
     _write_plan(suggestion.table, out, force=force)
     show(suggestion_summary(suggestion), suggestion_document(suggestion), as_json=as_json)
 
@@ -292,9 +299,18 @@ def refine(
     guard.check()
     options = asdict(request) | {"inputs": o.split_items(inputs), "outputs": o.split_items(outputs)}
     options |= {"categorical": o.split_items(categorical), "to_write": [out, report] if report else [out]}
-    options |= {"tolerances": tolerances or (), "required_yield": required_yield, "jobs": jobs}
     with use_cluster(cluster):
-        refined = refine_design(cells, command, budget=budget, folder=guard.folder, seed=seed, **options)
+        refined = refine_design(
+            cells,
+            command,
+            budget=budget,
+            tolerances=tolerances or (),
+            required_yield=required_yield,
+            folder=guard.folder,
+            jobs=jobs,
+            seed=seed,
+            **options,
+        )
     summary = refinement_summary(refined)
     with guard.replacing():
         write({out: table_bytes(refined.table, out)} | ({report: refinement_page(refined)} if report else {}))

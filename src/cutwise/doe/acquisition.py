@@ -4,6 +4,8 @@ Each setting maximises the expected improvement, times the probability of meetin
 under way is believed to give what the model predicts, so that the next one goes elsewhere, and several settings are
 chosen by putting each in turn under way. Of a noisy measurement, only the part that will move the model counts.
 
+With several goals, a solver's runs improve the hypervolume of the Pareto set. Noisy trials improve a weighted goal.
+
 References
 ----------
 Ginsbourger, Le Riche and Carraro (2010), Kriging is well-suited to parallelize optimization.
@@ -26,8 +28,8 @@ from cutwise.doe.region import Region, regions_to_try
 from cutwise.doe.surrogates import Chains, Members, Surrogate, fit_members, fit_surfaces
 from cutwise.response.formula import Formula, Values
 from cutwise.response.methods import Surface
-from cutwise.response.search import find_minimum, robust_scales, total_violations
 from cutwise.response.problem import Goal
+from cutwise.response.search import find_minimum, robust_scales, total_violations
 from cutwise.runtime.parallel import single_threaded_blas
 
 _SOLVER_DRAWS, _NOISY_DRAWS = 8, 16  # of the hyperparameters
@@ -84,7 +86,10 @@ class _Acquisition:
         self._members = members
         self._history, self._problem, is_noisy = history, history.problem, history.is_noisy
         space, settings, goals = history.space, history.settings, len(history.problem.goals)
-        is_awaited, draws = np.isnan(history.values.T) & ~history.has_failed, _NOISY_DRAWS if is_noisy else _SOLVER_DRAWS
+        is_awaited, draws = (
+            np.isnan(history.values.T) & ~history.has_failed,
+            _NOISY_DRAWS if is_noisy else _SOLVER_DRAWS,
+        )
         self._surrogates = {
             header: Surrogate.of(surface, draws).believing(settings[rows])
             for (header, surface), rows in zip(surfaces.items(), is_awaited, strict=True)
@@ -242,7 +247,7 @@ def _in_blocks(score: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarra
 
 def _z_scores(
     formula: Callable[[Values], np.ndarray],
-    offset: np.ndarray,
+    offset: np.ndarray | float,
     means: dict[str, np.ndarray],
     bands: dict[str, np.ndarray],
     floor: float,

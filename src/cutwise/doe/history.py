@@ -12,7 +12,6 @@ from cutwise.io.columns import Texts, require_column
 from cutwise.response.failures import FailureModel
 from cutwise.response.formula import Values
 from cutwise.response.methods import FEWEST_SETTINGS, check_needs
-from cutwise.response.search import robust_scales, total_violations
 from cutwise.response.problem import (
     OptimizationProblem,
     OptimizationRequest,
@@ -21,6 +20,7 @@ from cutwise.response.problem import (
     parse_search_space,
     parse_tolerances,
 )
+from cutwise.response.search import robust_scales, total_violations
 from cutwise.response.trials import Cells, describe_factor, parse_trials
 
 

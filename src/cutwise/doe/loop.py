@@ -19,7 +19,7 @@ from cutwise.doe.runs.runner import Runner
 from cutwise.doe.runs.solver import Outcome, Row
 from cutwise.doe.surrogates import Chains
 from cutwise.doe.verdict import Verdict
-from cutwise.runtime.parallel import Workers
+from cutwise.runtime.parallel import Workers, single_threaded_blas
 
 
 @dataclass
@@ -70,20 +70,23 @@ class RefinementLoop:
 
     def _choose(self, step: int) -> np.ndarray | None:
         """The next setting. None means that none is worth a run, or that a run under way must end first."""
-        if (setting := self._recall(step)) is not None and step < self.budget - 1:
-            return setting
-        if step == self.budget - 1:
-            unconfirmed = self._unconfirmed()
-            if self._under_way and (unconfirmed is not None or self.history.problem.tolerances):
-                return None
-            setting = setting if unconfirmed is None else unconfirmed
-        if setting is None:
+        is_last, problem = step == self.budget - 1, self.history.problem
+        if is_last and problem.tolerances and self._under_way:  # the last run uses all that is known of the margins
+            return None
+        recalled = self._recall(step)
+        if len(problem.goals) == 1 and is_last and (setting := self._unconfirmed_best()) is not None:
+            return None if self._under_way else setting
+        if recalled is not None:
+            return recalled
+        if (setting := self._unconfirmed_rival()) is None:
             proposal = propose(self.history, 1, seed=self.seed + step, chains=self.chains, runs_left=self.budget - step)
-            if (setting := next(iter(proposal.settings), None)) is not None:
-                key = key_of(self.study, step, self._solver_works() or not self._outcomes)
-                self.ledger.put(key_of(key, "chains"), self.chains)
-                self.ledger.put(key, setting.tolist())
-        return self._unconfirmed() if setting is None and not self._under_way else setting
+            setting = next(iter(proposal.settings), None)
+        if setting is None:
+            return None if self._under_way or len(problem.goals) > 1 else self._unconfirmed_best()
+        key = key_of(self.study, step, self._solver_works() or not self._outcomes)
+        self.ledger.put(key_of(key, "chains"), self.chains)
+        self.ledger.put(key, setting.tolist())
+        return setting
 
     def _recall(self, step: int) -> np.ndarray | None:
         """Settings that were chosen while the solver always failed are not run once it works."""
@@ -97,12 +100,20 @@ class RefinementLoop:
                 return setting
         return None
 
-    def _unconfirmed(self) -> np.ndarray | None:
+    def _unconfirmed_best(self) -> np.ndarray | None:
         """A best run from the given table may come from another model, or have been typed in, so it is run again."""
-        if len(self.history.problem.goals) > 1:  # there, the search itself runs such rows again
-            return None
-        best = Verdict(self.history, self.seed, self.chains).best(first=0)
+        with single_threaded_blas():
+            best = Verdict(self.history, self.seed, self.chains).best(first=0)
         return next(filter(self._is_new, self.history.settings[best]), None)
+
+    def _unconfirmed_rival(self) -> np.ndarray | None:
+        """A row of the given table that beats a design of the Pareto set. It either belongs there, or is wrong."""
+        history, goals, feasible = self.history, len(self.history.problem.goals), self.history.ranked[0]
+        if goals == 1 or history.problem.tolerances:
+            return None
+        losses, confirmed = history.scores[:, :goals], history.best_of(feasible[feasible >= history.given])
+        rivals = [run for run in history.best_of(feasible) if (losses[run] <= losses[confirmed]).all(axis=1).any()]
+        return next(filter(self._is_new, history.settings[rivals]), None)
 
     def _is_new(self, setting: np.ndarray) -> bool:
         return bool((self.history.runs_at(setting) < self.history.given).all())

@@ -5,7 +5,7 @@ checked by runs at the parts that are most likely to miss a limit. What they are
 """
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import ndtri
@@ -14,8 +14,8 @@ from cutwise.doe.history import RunHistory
 from cutwise.doe.region import trust_region, whole_region
 from cutwise.doe.surrogates import Chains, Surrogate, fit_surfaces
 from cutwise.response.methods import Surface
-from cutwise.response.search import robust_scales
 from cutwise.response.problem import Tolerances
+from cutwise.response.search import robust_scales
 from cutwise.response.tolerances import failing_shares, robust_violations, worst_parts
 
 _DRAWS = 8
@@ -24,6 +24,7 @@ _NEARLY = 0.5  # a design that lacks this much of its margin is worth checking
 _SURE_ENOUGH = 0.06  # the models' uncertainty below which no check is made
 _CORRECTIONS = -0.5, 1.0
 _SETTLED = 0.01  # a design is checked once the last runs have improved on it by less than this share
+_PESSIMISTIC_RATIO = 1.7  # if the models err by one deviation, so many times the permitted share may fail
 _RANDOM_PARTS = 64
 
 
@@ -47,21 +48,27 @@ class ScatterModel:
         """The goals' losses and the limits' violations. They are shifted to agree with the solver at `run`."""
         means = {header: model(settings)[0].mean(axis=0) for header, model in self._models.items()}
         scores = self._problem.scores(self._problem.inputs_at(settings) | means, len(settings))
-        return scores if run is None else scores + self._history.scores[run] - self.scores(self._history.settings[[run]])
+        return (
+            scores if run is None else scores + self._history.scores[run] - self.scores(self._history.settings[[run]])
+        )
 
     def violations(self, settings: np.ndarray, run: int | None = None) -> np.ndarray:
         return self.scores(settings, run)[:, self._goals :]
 
-    def failing_share(self, run: int, *, is_cautious: bool) -> float:
-        """The share of the parts of this design that miss a limit. With caution, the models' uncertainty is added."""
-        setting = self._history.settings[[run]]
-        own = self._uncertainty(setting)
+    def failing_share(self, run: int) -> float:
+        """The share of the parts of this design that are predicted to miss a limit."""
+        violations = partial(self.violations, run=run)
+        return float(failing_shares(violations, self._tolerances, self._history.settings[[run]])[0, 0])
+
+    def cautious_share(self, run: int) -> float:
+        """The same, but more if the share would be much greater where the models err by one standard deviation."""
+        own = self._uncertainty(setting := self._history.settings[[run]])
 
         def violations(parts: np.ndarray) -> np.ndarray:
-            doubt = np.maximum(self._uncertainty(parts) - own, 0) if is_cautious else 0
-            return self.violations(parts, run) + doubt
+            return self.violations(parts, run) + np.maximum(self._uncertainty(parts) - own, 0)
 
-        return float(failing_shares(violations, self._tolerances, setting)[0, 0])
+        pessimistic = float(failing_shares(violations, self._tolerances, setting)[0, 0])
+        return max(self.failing_share(run), pessimistic / _PESSIMISTIC_RATIO)
 
     def with_margins(self, extra: float = 0.0) -> RunHistory:
         """The history in which a run is feasible if it reaches the yield, and `extra` deviations more."""
@@ -69,7 +76,7 @@ class ScatterModel:
         if (run := self._candidate()) is not None:
             estimated = self._linearised(self._tolerances, self._history.settings[[run]])[1][0]
             if estimated < self._tolerances.index + 2:  # otherwise the error of so small a share says nothing
-                measured = -ndtri(np.clip(self.failing_share(run, is_cautious=True), 1e-15, 1 - 1e-15))
+                measured = -ndtri(np.clip(self.cautious_share(run), 1e-15, 1 - 1e-15))
                 correction = float(np.clip(estimated - measured, *_CORRECTIONS))
         tolerances = replace(self._tolerances, correction=max(correction + extra, 0.01 - self._tolerances.index))
         return replace(self._history, margins=lambda settings: self._linearised(tolerances, settings)[0])

@@ -156,7 +156,9 @@ def refine_design(
     columns = *_split_columns(cells, solver, inputs, outputs), as_tuple(categorical)
     history = read_history(cells, request, *columns, tolerances=tolerances, required_yield=required_yield)
     problem, first_run = history.problem, last_run_number(cells) + 1
-    check_limit(len(problem.goals), _MAX_GOALS, "goals", "`doe refine`", "Turn some into constraints with --subject-to.")
+    check_limit(
+        len(problem.goals), _MAX_GOALS, "goals", "`doe refine`", "Turn some into constraints with --subject-to."
+    )
     jobs = min(count_jobs(jobs), budget)
 
     def rows_at(settings: np.ndarray, step: int = 0) -> pl.DataFrame:

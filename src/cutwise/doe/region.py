@@ -1,8 +1,8 @@
 """Where the next run is sought: in the whole space, or in a trust region around the best runs.
 
 A limit that is the worst of several members has kinks, and a model of the whole space cannot follow them. So most
-runs are chosen in a box around the best ones, by models of the nearest runs alone. The box reaches to a fixed number
-of neighbours. It therefore shrinks as runs gather in it, and grows when the best run moves away from them.
+runs are chosen in a box around the best ones, by models of the nearest runs alone. The size of the box follows the
+distance to those runs, so it shrinks as runs gather in it, and grows when the best run moves away from them.
 
 References
 ----------
@@ -11,7 +11,6 @@ Diouane, Picheny, Le Riche and Scotto Di Perrotolo (2023), TREGO: a trust-region
 optimization.
 """
 
-import os
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,9 +19,10 @@ from scipy.spatial.distance import cdist
 from cutwise.doe.history import RunHistory
 from cutwise.response.problem import SearchSpace
 
-E = lambda k, v: float(os.environ.get(k, v))
-_MOST_SOLVER_RUNS, _MOST_NOISY_RUNS = 80, 300
-_LEAST_RADIUS = E("LR", 0.02)  # in the unit box
+_MOST_SOLVER_RUNS, _MOST_NOISY_RUNS = 80, 300  # that a model is fitted to
+_LOCAL_RUNS, _LOCAL_RUNS_PER_INPUT = 10, 3  # the same in a trust region
+_NEIGHBOURS_PER_INPUT = 2  # the trust region reaches half way to the farthest of so many nearest runs
+_LEAST_RADIUS = 0.02  # in the unit box
 
 
 @dataclass(frozen=True)
@@ -51,23 +51,23 @@ def trust_region(history: RunHistory) -> Region:
     whole, space = whole_region(history), history.space
     varied = int(np.sum(space.counts > 1))
     solved, centres = whole.rows[history.is_solved[whole.rows]], space.points_at(whole.centres)
-    neighbours = space.points_at(history.settings[solved[: len(centres) + int(E("NB", 2) * varied)]])
-    radius = max(E("RF", 0.5) * cdist(neighbours, centres, "chebyshev").min(axis=1).max(), _LEAST_RADIUS)
+    neighbours = space.points_at(history.settings[solved[: len(centres) + _NEIGHBOURS_PER_INPUT * varied]])
+    radius = max(cdist(neighbours, centres, "chebyshev").min(axis=1).max() / 2, _LEAST_RADIUS)
     ends = space.settings_at(np.array([centres.min(axis=0) - radius, centres.max(axis=0) + radius]))
     levels = list(space.levels)
-    for k in np.flatnonzero(space.is_range):
+    for k in np.flatnonzero(space.is_range).tolist():
         levels[k] = ends[:, k]
     for k in space.stepped:
         first, last = np.searchsorted(levels[k], ends[:, k])
         levels[k] = levels[k][max(first - 1, 0) : last + 2]
-    most = min(len(centres) + int(E("NM", 3) * varied + E("N0", 10)), _MOST_SOLVER_RUNS)
+    most = min(len(centres) + _LOCAL_RUNS + _LOCAL_RUNS_PER_INPUT * varied, _MOST_SOLVER_RUNS)
     return replace(whole, space=replace(space, levels=tuple(levels)), most_rows=most, is_local=True)
 
 
 def regions_to_try(history: RunHistory, *, is_last: bool) -> list[Region]:
     """The region for the next run, followed by the whole space in case no run there is worth making."""
     step, varied = len(history.settings) - history.given, int(np.sum(history.space.counts > 1))
-    period = max(int(E("P0", 2)), int(varied * E("P", 1)))
+    period = max(2, varied)  # with many inputs, a run far away is seldom better
     if history.is_noisy or (step % period == 0 and not is_last) or not len(history.ranked[0]):
         return [whole_region(history)]
     return [trust_region(history), whole_region(history)]

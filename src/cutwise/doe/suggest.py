@@ -89,7 +89,16 @@ def suggest_runs(
     inputs, outputs = (
         [require_column(headers, name, source=source) for name in as_tuple(own)] for own in (inputs, outputs)
     )
-    history = read_history(cells, request, inputs, outputs, as_tuple(categorical), tolerances=tolerances, required_yield=required_yield, is_measured=True)
+    history = read_history(
+        cells,
+        request,
+        inputs,
+        outputs,
+        as_tuple(categorical),
+        tolerances=tolerances,
+        required_yield=required_yield,
+        is_measured=True,
+    )
     history, problem = replace(history, space=_in_round_steps(history.space)), history.problem
     proposal = propose(history, runs, seed=seed)
     if len(settings := proposal.settings) < runs:

@@ -32,7 +32,9 @@ def fit_members(history: RunHistory, region: Region, seed: int, chains: Chains) 
     return members
 
 
-def fit_surfaces(history: RunHistory, region: Region, seed: int, chains: Chains, members: Members | None = None) -> dict[str, Surface]:
+def fit_surfaces(
+    history: RunHistory, region: Region, seed: int, chains: Chains, members: Members | None = None
+) -> dict[str, Surface]:
     """A model of each output that the problem needs. A solver's models continue their `chains`, and update them."""
     surfaces, problem = {}, history.problem
     for header, values, sides in zip(problem.needed_outputs, history.values.T, history.censoring.T, strict=True):

@@ -23,7 +23,7 @@ class Verdict:
     def __init__(self, history: RunHistory, seed: int, chains: Chains) -> None:
         self.history, self._seed, self._chains = history, seed, chains
         self._tolerances = history.problem.tolerances if history.problem.limits else None
-        self._cautious_share = cache(lambda run: self._scatter.failing_share(run, is_cautious=True))
+        self._cautious_share = cache(lambda run: self._scatter.cautious_share(run))
 
     def best(self, *, first: int) -> np.ndarray:
         """The best feasible run, or the Pareto set, among the runs from the index `first` on."""
@@ -36,7 +36,7 @@ class Verdict:
     def is_feasible_run(self, best: np.ndarray) -> np.ndarray:
         runs = self.history.ranked[0]
         if self._tolerances:
-            runs = [run for run in self._scatter.with_margins().ranked[0] if self._is_beaten(run, best)]
+            runs = np.array([run for run in self._scatter.with_margins().ranked[0] if self._is_beaten(run, best)])
         return np.isin(np.arange(len(self.history.settings)), [*runs, *best])
 
     def nearest_miss(self) -> tuple[np.ndarray, dict[str, float]]:
@@ -51,7 +51,7 @@ class Verdict:
         return infeasible[:1], {limit.text: violation for limit, violation in named if not violation <= 0}
 
     def failing_share(self, run: int) -> float:
-        return self._scatter.failing_share(run, is_cautious=False)
+        return self._scatter.failing_share(run)
 
     def active_limits(self, runs: np.ndarray) -> list[str]:
         history, problem = self.history, self.history.problem

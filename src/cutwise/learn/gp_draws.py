@@ -1,4 +1,4 @@
-"""The posterior under each draw of the hyperparameters, in compiled code, for searches that predict few rows at once."""
+"""The posterior under each draw of the hyperparameters, in compiled code, for searches that predict few rows."""
 
 import math
 

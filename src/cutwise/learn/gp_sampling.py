@@ -80,7 +80,7 @@ class Hyperpriors:
     sweeps: int = 256  # at most; a chain with fewer free hyperparameters needs fewer
     log_odds: float = 0.0  # the weight of these priors among several alternatives, before any data
     plan_log_odds: float = 0.0  # added if a centre is repeated, as in the plans that are made for an equation
-    # To fit again after each new row: a short chain starts from the state in this list, and leaves its last state there.
+    # To fit again after each new row: a short chain starts from the state in this list, and then updates it.
     resumed: list[float] | None = None
 
 

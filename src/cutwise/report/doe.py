@@ -10,13 +10,10 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import polars as pl
 
 from cutwise.errors import listing
-from cutwise.report.blocks import Figure, Section, Summary, Table, counted, records
-from cutwise.report.plots import GREY, axis, overlaid, series_plot, shaded
-from cutwise.report.render import render_page
+from cutwise.report.blocks import Section, Summary, Table, counted, records
 
 if TYPE_CHECKING:
     from cutwise.doe.plans import Plan

@@ -25,8 +25,8 @@ from cutwise.papers.fish_swarm_svr import (
 )
 from cutwise.papers.pso_network import split_trials
 from cutwise.report.blocks import Figure, Section, Summary, Table
-from cutwise.report.refinement import runs_plot
 from cutwise.report.plots import mesh_plot
+from cutwise.report.refinement import runs_plot
 from cutwise.report.render import render_page
 from cutwise.report.tolerances import production_document, production_section, production_sentences
 from cutwise.response.trials import whole_table
@@ -88,8 +88,15 @@ def run_demo(folder: Path, *, seed: int, jobs: int | None, brick_size: float = B
         baseline = dict(zip(INPUTS, MID_RANGE.values(), strict=True)) | solve(MID_RANGE)
         limits = [f"deformation<={baseline[DEFORMATION]:.4g}", f"frequency>={baseline[FREQUENCY]:.4g}"]
         refined = refine_design(
-            results, solve, budget=_BUDGET, minimize="mass", subject_to=limits, inputs=INPUTS, seed=seed,
-            tolerances=_TOLERANCES, required_yield=_YIELD,
+            results,
+            solve,
+            budget=_BUDGET,
+            minimize="mass",
+            subject_to=limits,
+            inputs=INPUTS,
+            seed=seed,
+            tolerances=_TOLERANCES,
+            required_yield=_YIELD,
         )
         assert refined.production
         best = refined.best.select(*INPUTS, *OUTPUTS).row(0, named=True)
