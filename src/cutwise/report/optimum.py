@@ -10,6 +10,7 @@ from cutwise.errors import listing
 from cutwise.report.blocks import Section, Summary, Table, counted, records
 from cutwise.report.response import prediction_table, rounded, setting_warning, skill_warning
 from cutwise.report.tolerances import (
+    active_sentence,
     production_document,
     production_section,
     production_sentences,
