@@ -155,10 +155,11 @@
     categories.forEach((name, value) => add(field, "option", { value }, name));
     const step = categories.length ? 1 : "any", count = categories.length || POINTS;
     const slider = add(card, "input", { type: "range", min: low, max: high, step, "aria-label": header });
-    field.value = slider.value = setting[k];
-    input.levels = Array.from({ length: count }, (_, j) => categories.length ? j : low + (j * (high - low)) / (count - 1));
+    const tidy = (value) => Math.min(Math.max(+short(value, (high - low) / 5), low), high);
+    field.value = slider.value = setting[k] = tidy(setting[k]);
+    input.levels = Array.from({ length: count }, (_, j) => (step === 1 ? j : low + (j * (high - low)) / (count - 1)));
     slider.oninput = () => {
-      field.value = setting[k] = Math.min(Math.max(+short(+slider.value, (high - low) / 5), low), high);
+      field.value = setting[k] = tidy(+slider.value);
       update();
     };
     field.oninput = () => {
