@@ -13,6 +13,7 @@ from cutwise.response.fitted import FittedResponse
 from cutwise.response.standin import LARGEST_ERROR, make_stand_in
 
 _MOST_CURVES = 12  # inputs; the others have only a slider
+_MOST_NUMBERS = 2_100_000  # about 22 MB of the page, which only a large table of a rough function needs
 _EXACT = 1e-4
 
 
@@ -20,7 +21,7 @@ def profiler_section(fitted: FittedResponse, outputs: Sequence[int], importance:
     """`importance` has a number for each input, and decides which of many inputs get curves."""
     import jinja2
 
-    trials, stand_in = fitted.trials, make_stand_in(fitted, outputs)
+    trials, stand_in = fitted.trials, make_stand_in(fitted, outputs, most_numbers=_MOST_NUMBERS)
     places = {expression: place for place, expression in enumerate(in_order(stand_in.results))}
     curves = np.argsort(-importance, kind="stable")[:_MOST_CURVES]
     model = {

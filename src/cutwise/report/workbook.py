@@ -225,13 +225,15 @@ def _write_results(workbook: Any, sheet: Any, cells: _Cells, fitted: FittedRespo
     inputs, level = len(trials.factors), f"{100 * stand_in.level:g}%"
     notes = "The prediction.", f"The {level} interval of one new measurement starts here,", "and ends here."
     names, row = [factor.header for factor in trials.factors], inputs
-    for header, output in stand_in.outputs.items():
-        name, unit = split_header(header)
+    for (header, output), values in zip(stand_in.outputs.items(), trials.values.T, strict=True):
+        (name, unit), digits = split_header(header), _number_format(values)
         for suffix, end, note in zip(PREDICTION_SUFFIXES, output.ends, notes, strict=True):
             names.append(join_header(f"{name}_{suffix}", unit))
             (address, value), is_main = cells.result(names[-1], end), end is output.ends[0]
             sheet.write_string(row, 0, names[-1], bold if is_main else None)
-            sheet.write_formula(row, 1, f"={address}", bold if is_main else None, value)
+            sheet.write_formula(
+                row, 1, f"={address}", workbook.add_format({"bold": is_main, "num_format": digits}), value
+            )
             sheet.write_string(row, 2, f"{note} {skill_warning(fitted, [header]) * is_main}".strip())
             row += 1
 
@@ -252,6 +254,13 @@ def _write_results(workbook: Any, sheet: Any, cells: _Cells, fitted: FittedRespo
     sheet.set_column(1, 1, 26)
     sheet.set_column(2, 2, 72, workbook.add_format({"font_color": "#555555", "indent": 1}))
     sheet.fit_to_pages(1, 0)
+
+
+def _number_format(values: np.ndarray) -> str:
+    """Enough decimals for a thousandth of the values' range, and for three digits of the smallest."""
+    sizes = np.r_[np.nanmax(values) - np.nanmin(values), 10 * np.abs(values)]
+    decimals = 3 - int(np.floor(np.log10(sizes[sizes > 0].min()))) if (sizes > 0).any() else 0
+    return f"{0:.{max(decimals, 0)}f}" if decimals <= 8 else "0.0000E+00"
 
 
 def _write_about(workbook: Any, sheet: Any, fitted: FittedResponse, stand_in: StandIn) -> None:

@@ -30,8 +30,7 @@ from cutwise.response.trials import NUMERIC, Trials
 from cutwise.runtime.parallel import single_threaded_blas
 
 LARGEST_ERROR = 0.02  # that is aimed at, as a share of the output's standard deviation in the trials
-# The numbers in the matrices of one output's variance: those that are always allowed, and the most for one and for all.
-_FEW_NUMBERS, _MOST_NUMBERS, _MOST_IN_ALL = 60_000, 1_000_000, 2_000_000
+_FEW_NUMBERS = 60_000  # in the matrices of one output's variance; so many are always allowed
 _TEST_SETTINGS = 256
 _ROUNDING = 1e-11  # of a covariance, relative to the largest
 
@@ -65,9 +64,14 @@ class StandIn:
 
 
 @single_threaded_blas()
-def make_stand_in(fitted: FittedResponse, outputs: Sequence[int], level: float = COVERAGE) -> StandIn:
-    """The errors are measured at other settings than those on which the number of inducing points was chosen."""
-    trials, most = fitted.trials, min(_MOST_NUMBERS, max(_MOST_IN_ALL // max(len(outputs), 1), _FEW_NUMBERS))
+def make_stand_in(
+    fitted: FittedResponse, outputs: Sequence[int], level: float = COVERAGE, *, most_numbers: int = 4_200_000
+) -> StandIn:
+    """`most_numbers` limits the matrices of all variances together.
+
+    The errors are measured at other settings than those on which the number of inducing points was chosen.
+    """
+    trials, most = fitted.trials, max(most_numbers // max(len(outputs), 1), _FEW_NUMBERS)
     inputs, found = [e.input_value(k) for k in range(len(trials.factors))], {}
     for output in outputs:
         surface, header = fitted.surfaces[output], trials.outputs[output]
@@ -85,7 +89,7 @@ def _inducing_counts(surface: Surface, most: int) -> list[int]:
     if not isinstance(process := surface.predictor, SampledGaussianProcess):
         return [0]
     few, many = (min(int(np.sqrt(limit / len(process.draws))), len(process.settings)) for limit in (_FEW_NUMBERS, most))
-    return sorted({min(int(few * 1.45**k), many) for k in range(5)})
+    return sorted({min(int(few * 1.45**k), many) for k in range(7)})
 
 
 def _errors(ends: Ends, surface: Surface, trials: Trials, level: float, seed: int) -> tuple[float, float]:
