@@ -1,9 +1,8 @@
 """Further standard problems for `doe refine`: trusses and beams whose limits have kinks, and problems with two goals.
 
-The least costs are those that Haftka and Gurdal (1992), Elements of Structural Optimization, and later papers publish.
+The least costs are the published ones, and SLSQP on these formulas confirms them. For six steps, it is SLSQP's own.
 """
 
-from functools import partial
 from math import pi, sqrt
 
 import numpy as np
@@ -92,16 +91,6 @@ def svanberg_cantilever(*sides):
     return {"cost": 0.0624 * sum(sides), "deflection": np.sum(np.array([61, 37, 19, 7, 1]) / np.array(sides) ** 3)}
 
 
-def four_bar_truss(a, b, c, d):
-    volume = 200 * (2 * a + sqrt(2) * b + sqrt(c) + d)
-    return {"cost": volume, "displacement": 0.01 * (2 / a + 2 * sqrt(2) / b - 2 * sqrt(2) / c + 2 / d)}
-
-
-def two_bars(first, second, height):
-    long, short = sqrt(16 + height**2), sqrt(1 + height**2)
-    return {"cost": first * long + second * short, "stress": max(20 * long / first, 80 * short / second) / height}
-
-
 def disc_brake(inner, outer, force, faces):
     squares, cubes = outer**2 - inner**2, outer**3 - inner**3
     return {
@@ -144,25 +133,8 @@ HELD_OUT = [
     stepped(6, 62641),
 ]
 
-_two_goals = partial(Design, lower_limits={})
-TWO_GOALS = [
-    _two_goals(
-        "four-bar truss",
-        {"a": (1, 3), "b": (1.4142, 3), "c": (1.4142, 3), "d": (1, 3)},
-        four_bar_truss,
-        {},
-        goals=("cost", "displacement"),
-    ),
-    _two_goals(
-        "two bars",
-        {"first": (1e-4, 0.01), "second": (1e-4, 0.01), "height": (1, 3)},
-        two_bars,
-        {"stress": 1e5},
-        goals=("cost", "stress"),
-    ),
-]
 TWO_GOALS_HELD_OUT = [
-    _two_goals("Binh and Korn", {"x": (0, 5), "y": (0, 3)}, binh_korn, {"circle": 25}, goals=("cost", "other")),
+    Design("Binh and Korn", {"x": (0, 5), "y": (0, 3)}, binh_korn, {"circle": 25}, {}, goals=("cost", "other")),
     Design(
         "disc brake",
         {"inner": (55, 80), "outer": (75, 110), "force": (1000, 3000), "faces": (2, 11)},

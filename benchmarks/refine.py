@@ -2,14 +2,23 @@
 
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
+import polars as pl
+from design_structures import DEVELOPED_ON, HELD_OUT, TEN_BAR, TWO_GOALS_HELD_OUT
+from measuring import print_header, print_row
 from pymoo.indicators.hv import HV
 
 import cutwise
 
 SEEDS = range(10, 20)
 FIRST_RUNS = 10  # as many as Optuna draws at random
+SOLVER_SECONDS, SCATTER = 4, 0.02
+MOST_RUNS = {"three-bar truss": 50, "speed reducer": 50, "cantilever of 6 steps": 100}
+MOST_RUNS |= dict.fromkeys(["25-bar tower", "cantilever of 5 steps", "ten-bar truss"], 90)
 _fronts = {}
 
 
@@ -20,17 +29,18 @@ class ReachedError(BaseException):
 class Watched:
     """A solver that counts its runs, and ends the search once they reach the target."""
 
-    def __init__(self, design, seconds=0):
+    def __init__(self, design, seconds=0, seed=0):
         self.design, self.seconds, self.runs, self.found = design, seconds, 0, []
-        self.is_reached = target_of(design)
+        self.is_reached, self.reached_at, self.random = target_of(design), np.inf, np.random.default_rng(seed)
 
     def __call__(self, setting):
-        time.sleep(self.seconds)
+        time.sleep(self.seconds * self.random.uniform(0.7, 1.3))
         results = self.design.solve(setting)
         self.runs += 1
         if results and self.design.is_feasible(results):
             self.found.append([results[goal] for goal in self.design.goals])
             if self.is_reached(np.array(self.found)):
+                self.reached_at = min(self.reached_at, time.perf_counter())
                 raise ReachedError
         return results
 
@@ -63,11 +73,13 @@ def true_front(design):
     return minimize(problem, NSGA2(500), ("n_gen", 150), seed=0).F
 
 
-def with_cutwise(design, solver, seed, most, jobs=1, **options):
-    plan = cutwise.plan_runs(design.factors, design="lhs", runs=FIRST_RUNS, seed=seed).table
+def with_cutwise(design, solver, seed, most, jobs=1, first=FIRST_RUNS, **options):
+    plan = cutwise.plan_runs(design.factors, design="lhs", runs=first, seed=seed).table
     results = cutwise.run_plan(plan, solver, outputs=design.outputs, jobs=jobs).table
+    if len(design.goals) > 1:
+        solver.found.clear()  # the Pareto set has only further runs
     aim = {"minimize": design.goals, "subject_to": design.limits, "factors": design.factors, "outputs": design.outputs}
-    return cutwise.refine_design(results, solver, budget=most - FIRST_RUNS, seed=seed, jobs=jobs, **aim, **options)
+    return cutwise.refine_design(results, solver, budget=most - first, seed=seed, jobs=jobs, **aim, **options)
 
 
 def with_optuna(design, solver, seed, most):
@@ -122,4 +134,60 @@ def least_cost_at_yield(design, starts, share, wanted=0.99):
     found = [
         minimize(cost, np.log(start), options={"eps": 1e-3, "maxiter": 30, "ftol": 1e-5}, **options) for start in starts
     ]
-    return min(np.exp(own.fun) for own in found if room(own.x) > -1e-3)
+    return min(np.exp(own.fun) for own in found if room(own.x) > -2e-3)
+
+
+def runs(searches=(with_cutwise, with_optuna)):
+    print_header("problem", "factors", "search", "median runs", "seeds that got there", "CPU s to choose a run")
+    for design in (*HELD_OUT, *TWO_GOALS_HELD_OUT, *DEVELOPED_ON):
+        most = MOST_RUNS.get(design.name, 70 if len(design.goals) > 1 else 60)
+        for search in searches:
+            needed, seconds = np.transpose([runs_needed(search, design, seed, most) for seed in SEEDS])
+            median, name = (
+                f"{np.median(needed):g}".replace("inf", f"over {most}"),
+                search.__name__.removeprefix("with_"),
+            )
+            print_row(
+                design.name, len(design.bounds), name, median, np.isfinite(needed).sum(), f"{np.median(seconds):.3f}"
+            )
+
+
+def first_plans():
+    print_header("runs in the first plan of the ten-bar truss", "median runs to 1%")
+    for first in (10, 50):
+        print_row(first, np.median([runs_needed(with_cutwise, TEN_BAR, seed, 130, first=first)[0] for seed in SEEDS]))
+
+
+def jobs():
+    """The time from the start of the plan to a design within 1%. The seeds run side by side, as they mostly wait."""
+
+    def seconds(design, count, seed):
+        solver, start = Watched(design, SOLVER_SECONDS, seed), time.perf_counter()
+        with suppress(ReachedError):
+            with_cutwise(design, solver, seed, 100, count)
+        return solver.reached_at - start, solver.runs
+
+    print_header("problem", "one job [s]", "runs", "four jobs [s]", "runs", "ratio of the times")
+    with ThreadPoolExecutor(len(SEEDS)) as pool:
+        for design in HELD_OUT[1], HELD_OUT[3]:
+            one, four = (np.median(list(pool.map(partial(seconds, design, count), SEEDS)), axis=0) for count in (1, 4))
+            print_row(design.name, *(f"{value:.0f}" for value in (*one, *four)), f"{four[0] / one[0]:.2f}")
+
+
+def yields():
+    print_header("problem", "runs", "true yield: median", "lowest", "above the least cost: median", "highest")
+    for design, most in (HELD_OUT[0], 25), (HELD_OUT[1], 35):
+        tolerances = [f"{name}={SCATTER:%}" for name in design.bounds]
+        best = pl.concat(with_cutwise(design, design.solve, seed, most, tolerances=tolerances).best for seed in SEEDS)
+        settings = best.sort("cost").select(list(design.bounds)).rows()
+        shares = [true_yield(design, setting, SCATTER) for setting in settings]
+        gaps = best["cost"].to_numpy() / least_cost_at_yield(design, settings[:2], SCATTER) - 1
+        assert len(settings) == len(SEEDS)
+        cells = f"{np.median(shares):.3f}", f"{min(shares):.3f}", f"{np.median(gaps):+.2%}", f"{max(gaps):+.2%}"
+        print_row(design.name, most, *cells)
+
+
+def main(only=None):
+    for part in (runs, first_plans, jobs, yields):
+        if only in (None, part.__name__):
+            part()

@@ -1,7 +1,7 @@
 """Tolerances in a refinement: the margin that each limit needs, and the runs that measure it.
 
 The solver gives a limit's value at a design, and the models give its change from part to part. The models are
-checked by runs at the parts that are most likely to miss a limit. What they are still unsure of counts against a design.
+checked by runs at the parts that are most likely to miss a limit. Their uncertainty counts against a design.
 """
 
 from dataclasses import replace
