@@ -280,4 +280,4 @@ def log_expected_improvement(z: np.ndarray) -> np.ndarray:
 
 
 def _log_mean(logs: np.ndarray) -> np.ndarray:
-    return np.logaddexp.reduce(np.nan_to_num(logs, nan=-_WORST_LOSS), axis=0) - np.log(len(logs))
+    return np.logaddexp.reduce(np.fmax(logs, -_WORST_LOSS), axis=0) - np.log(len(logs))
