@@ -11,6 +11,7 @@ from cutwise.io.paths import PathLike, open_input
 TEXT, PARQUET, WORKBOOK, TDMS, MATLAB, HDF5, WAV, UFF = (
     "text", "Parquet", "a workbook", "TDMS", "MATLAB", "HDF5", "WAV", "UFF",
 )  # fmt: skip
+SHDR, SINUMERIK = "an MTConnect log", "a SINUMERIK Edge capture"
 TABLE_FORMATS = (TEXT, PARQUET, WORKBOOK)
 
 _SIGNATURES = {
@@ -25,6 +26,9 @@ _SIGNATURES = {
 _OTHER_AUDIO = re.compile(
     rb"ID3[\2-\4]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]|OggS\0|fLaC|FORM....AIF[FC]|\0...ftyp", re.DOTALL
 )
+# An adapter's line has a date and then a key. A table with this separator would start with a header, or have a number.
+_SHDR_START = re.compile(rb"(\xef\xbb\xbf)?(\s|\*.*\n)*\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-][\d:]+)?\|[A-Za-z_@][^|\n]*\|")
+_CAPTURE_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"(Header|Payload|Footer)"\s*:')
 _DECIMAL_MARKS = {None: None, "point": ".", ".": ".", "comma": ",", ",": ","}
 
 
@@ -74,6 +78,10 @@ def detect_format(path: PathLike) -> str:
     for name, signatures in _SIGNATURES.items():
         if head.startswith(signatures):
             return name
+    if _SHDR_START.match(head):
+        return SHDR
+    if _CAPTURE_START.match(head):
+        return SINUMERIK
     if _OTHER_AUDIO.match(head):
         raise CutwiseError(f"{path}: this is audio in a format that cutwise does not read. Convert it to WAV.")
     if head[512:516] == _SIGNATURES[HDF5][0]:  # after a user block

@@ -6,6 +6,8 @@ COLUMNS = 16_384
 CHANNELS = 2_048
 LINE_BYTES = 2**20
 UNPACKED_BYTES = 2**30  # for a workbook, a model, or any file that is read into memory
+XML_BYTES = 2**25  # of one MTConnect document
+JSON_BYTES = 2**28  # of one SINUMERIK capture
 RUNS = 100_000  # in one plan
 SHEET_CELLS = 50_000_000
 

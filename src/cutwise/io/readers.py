@@ -27,6 +27,8 @@ _OPENERS = {
     formats.HDF5: "matlab_hdf5:open_hdf5",
     formats.WAV: "wav:open_wav",
     formats.UFF: "uff:open_uff",
+    formats.SHDR: "shdr:open_shdr",
+    formats.SINUMERIK: "sinumerik:open_sinumerik",
 }
 _BLOCKS_AHEAD = 10  # enough to keep reading while the compiled code loads
 _FEWEST_BYTES_AHEAD = 2**22  # a smaller file is one block, and a thread would only cost time

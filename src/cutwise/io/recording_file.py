@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 Block = Sequence[np.ndarray]  # one array of floats for each track, all of the same length
 Slicer = Callable[[slice], Any]  # returns a range of one track's samples
@@ -43,6 +44,7 @@ class Track:
     clock: int | None = None  # the index of the track that holds this track's times
     is_channel: bool = True
     role: Role = Role.SIGNAL
+    is_held: bool = False  # it was recorded only when it changed
 
     @property
     def is_signal(self) -> bool:
@@ -58,6 +60,9 @@ class RecordingFile:
     read: Callable[[Sequence[int]], Iterator[Block]]  # reads the tracks at these indices, padded with ABSENT
     rate_tolerance: float = 0.0  # the relative error that rounding may have caused in a stated rate
     is_cut_short: bool = False
+    # A table also gives its cells as they are, for the columns of text and dates in a control's log.
+    read_cells: Callable[[Sequence[int]], Iterator[pl.DataFrame]] | None = None
+    first_cells: pl.DataFrame = field(default_factory=pl.DataFrame)
 
     @cached_property
     def channel_names(self) -> dict[int, str]:

@@ -277,6 +277,7 @@ class Reading:
             source=source,
             rate_origin=origin or "not in the file",
             fault=fault,
+            held=tuple(file.channel_names[k] for k in chosen if file.tracks[k].is_held),
             blocks=_without_infinities(blocks, source),
             tracks=chosen,
             file=file,

@@ -33,7 +33,12 @@ def open_text(file: TextFile, names: Sequence[str], dialect: Dialect) -> Recordi
     layout = find_layout(file)
     parser = TextParser(file, layout, NumberStyle(layout.separator, dialect.decimal_mark))
     tracks = classify_columns(layout.header, parser.sample, names, file.path)
-    return RecordingFile(tracks, lambda chosen: (chunk.block for chunk in parser.chunks(tracks, chosen)))
+    return RecordingFile(
+        tracks,
+        lambda chosen: (chunk.block for chunk in parser.chunks(tracks, chosen)),
+        read_cells=parser.cells,
+        first_cells=parser.sample,
+    )
 
 
 def open_workbook(path: PathLike, names: Sequence[str], dialect: Dialect) -> RecordingFile:
@@ -42,7 +47,12 @@ def open_workbook(path: PathLike, names: Sequence[str], dialect: Dialect) -> Rec
     header, cells = read_sheet(path, dialect)
     cells = without_totals(cells.filter(~is_repeated_header(cells, header)), path)
     tracks = classify_columns(header, cells.head(timebase.FIRST_VALUES), names, path)
-    return RecordingFile(tracks, lambda chosen: iter([_block(cells[:, list(chosen)], tracks, chosen, 0, path)]))
+    return RecordingFile(
+        tracks,
+        lambda chosen: iter([_block(cells[:, list(chosen)], tracks, chosen, 0, path)]),
+        read_cells=lambda chosen: iter([cells[:, list(chosen)]]),
+        first_cells=cells.head(timebase.FIRST_VALUES),
+    )
 
 
 def open_parquet(path: PathLike, names: Sequence[str]) -> RecordingFile:
@@ -55,17 +65,22 @@ def open_parquet(path: PathLike, names: Sequence[str]) -> RecordingFile:
     header = Header([Label(text, *split_header(text)) for text in sample.columns], is_numeric)
     tracks = classify_columns(header, sample, names, path)
 
-    def read(chosen: Sequence[int]) -> Iterator[Block]:
+    def read_cells(chosen: Sequence[int]) -> Iterator[pl.DataFrame]:
         rows, step = min(_PARQUET_ROWS, 8 * _PARQUET_ROWS // len(chosen)), BLOCK_VALUES // len(chosen)
         for first in range(0, height, rows):
             if is_short:
                 part = head[:, list(chosen)].slice(first, rows)
             else:
                 part = table.select(pl.nth(list(chosen))).slice(first, rows).collect()
-            for offset in range(0, part.height, step):
-                yield _block(part.slice(offset, step), tracks, chosen, first + offset, path)
+            yield from part.iter_slices(step)
 
-    return RecordingFile(tracks, read)
+    def read(chosen: Sequence[int]) -> Iterator[Block]:
+        first = 0
+        for part in read_cells(chosen):
+            yield _block(part, tracks, chosen, first, path)
+            first += part.height
+
+    return RecordingFile(tracks, read, read_cells=read_cells, first_cells=sample)
 
 
 class ParsedChunk(NamedTuple):
@@ -96,21 +111,42 @@ class TextParser:
         self.sample = pl.DataFrame(sample.get_columns()[: self._header_width])
 
     def chunks(self, tracks: Sequence[Track], chosen: Sequence[int]) -> Iterator[ParsedChunk]:
-        line, path = self._layout.first_line, self._file.path
-        for text in self._file.chunks(line):
+        line = self._layout.first_line
+        for text, is_last in self._whole_lines():
+            yield (chunk := self.parse(text, line, tracks, chosen, is_last=is_last))
+            line += chunk.line_count
+
+    def cells(self, chosen: Sequence[int]) -> Iterator[pl.DataFrame]:
+        """The chosen columns in chunks, as numbers or as text whose numbers have a decimal point."""
+        line = self._layout.first_line
+        for text, is_last in self._whole_lines():
+            table, chunk, _ = self._table(text, line, chosen, is_last=is_last)
+            yield table
+            line += chunk.line_count
+
+    def _whole_lines(self) -> Iterator[tuple[bytes, bool]]:
+        path = self._file.path
+        for text in self._file.chunks(self._layout.first_line):
             is_last = len(text) < CHUNK_BYTES
             if not text.endswith(b"\n"):
                 text, end, incomplete = text.rpartition(b"\n")
                 text += end
                 if incomplete.strip(b" \t\r\0\x1a`"):
                     warn(f"{path}: the last line has no line end, so it may be cut short, and is left out.")
-            yield (chunk := self.parse(text, line, tracks, chosen, is_last=is_last))
-            line += chunk.line_count
+            yield text, is_last
 
     def parse(
         self, text: bytes, line: int, tracks: Sequence[Track], chosen: Sequence[int], *, is_last: bool = False
     ) -> ParsedChunk:
         """Parse the samples in some complete lines. `line` is the index of the first of them in the file."""
+        table, chunk, locate = self._table(text, line, chosen, is_last=is_last)
+        block = [_as_floats(column, tracks[k].name, locate) for k, column in zip(chosen, table, strict=True)]
+        return chunk._replace(block=block)
+
+    def _table(
+        self, text: bytes, line: int, chosen: Sequence[int], *, is_last: bool
+    ) -> tuple[pl.DataFrame, ParsedChunk, Callable[[int], str]]:
+        """The chosen columns' cells, their chunk without its samples, and a function that names a row's line."""
         path, lines = self._file.path, None
         text = self._layout.separate_stamps(self._file.decode(text)).encode() if self._layout.has_stamps else text
         if (table := self._parse_with_polars(text)) is not None:
@@ -124,8 +160,7 @@ class TextParser:
 
         table = pl.DataFrame([table.to_series(k) for k in chosen])
         table = table if lines is None else self._style.normalize(table, locate)
-        block = [_as_floats(column, tracks[k].name, locate) for k, column in zip(chosen, table, strict=True)]
-        return ParsedChunk(block, text, line, count, lines)
+        return table, ParsedChunk([], text, line, count, lines), locate
 
     def _parse_with_polars(self, text: bytes) -> pl.DataFrame | None:
         """The chunk as polars reads it, or None if it has anything that polars could misread."""

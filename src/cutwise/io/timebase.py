@@ -166,6 +166,27 @@ def seconds_of(stamps: pl.Series) -> pl.Series:
     return (hours * 3600 + minutes * 60 + seconds).alias(stamps.name)
 
 
+def has_dates(stamps: pl.Series) -> bool:
+    """Whether time stamps have a date that cannot be misread: year first, or day first with points."""
+    if stamps.dtype != pl.String:
+        return stamps.dtype == pl.Datetime
+    return bool(stamps[:100].str.contains(r"^\s*(\d{4}[-/]\d\d[-/]\d\d|\d\d\.\d\d\.\d{4})").any())
+
+
+def seconds_since_1970(stamps: pl.Series) -> np.ndarray:
+    """Convert dates with times, with NaN where a cell holds none. A time with an offset becomes UTC."""
+    if stamps.dtype != pl.String:
+        return (stamps.dt.epoch("us") / 1e6).to_numpy()
+    seconds = stamps.str.strip_suffix("Z").str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False)
+    if seconds.null_count() == stamps.null_count():
+        return (seconds.dt.epoch("us") / 1e6).to_numpy()
+    dates = stamps.str.strip_chars().str.replace(r"^(\d\d)\.(\d\d)\.(\d{4})", "$3-$2-$1").str.replace_all("/", "-")
+    days = dates.str.head(10).str.to_date("%Y-%m-%d", strict=False).dt.epoch("s")
+    sign, hours, minutes = stamps.str.extract_groups(r":\d\d(?:[.,]\d+)? ?([+-])(\d\d):?(\d\d)$").struct.unnest()
+    offsets = (sign + "1").cast(pl.Int64) * (3600 * hours.cast(pl.Int64) + 60 * minutes.cast(pl.Int64))
+    return (days + seconds_of(stamps) - offsets.fill_null(0)).to_numpy()
+
+
 @dataclass(frozen=True)
 class TimeStep:
     """The usual step of a time column, in the column's own unit."""

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 from cutwise.errors import CutwiseError
 
-MQTT_TLS = "mqtts"
+MQTT_TLS, MTCONNECT_TLS = "mqtts", "mtconnects"
 MQTT_PORTS = {"mqtt": 1883, MQTT_TLS: 8883}
 _HOST = re.compile(r"\[[\da-fA-F:.]+\]|[\w-]{1,63}(\.[\w-]{1,63})*\.?")  # urlsplit accepts any text as a host
 

@@ -4,17 +4,18 @@ Their conditions and features come by name, because the journal keeps them so fo
 """
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from math import isnan, nan
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from cutwise.errors import CutwiseError
 from cutwise.io.columns import find_column
 from cutwise.monitor.baseline import Baseline
+from cutwise.monitor.limits import Limits
+from cutwise.monitor.operations import MISSING_TOOL, OVERLOAD, is_use
 from cutwise.units import split_header
 from cutwise.wear.cut import Cut, Row
-from cutwise.wear.decision import Assessment, untrusted
+from cutwise.wear.decision import BREAKAGE, GAP, Assessment, untrusted
 from cutwise.wear.judge import Judge, TrackedTool
 from cutwise.wear.ready_features import Conditions, ReadyFeatures
 from cutwise.wear.sensors import CUTTING
@@ -29,10 +30,10 @@ NO_CONDITION, NO_ESTIMATE = "no_condition", "no_estimate"
 class Assessor:
     """Assesses a machine's cuts. A model reads each cut as `wear predict` would read its row."""
 
-    def __init__(self, judge: "WearModel | Baseline") -> None:
-        self.model = None if isinstance(judge, Baseline) else judge
+    def __init__(self, model: "WearModel | None", limits: Limits) -> None:
+        self.model, self.limits = model, limits
         self._stream = self.model and self.model.stream()  # this refuses a model that is not fitted
-        self.judge: Judge = judge if isinstance(judge, Baseline) else judge.fitted_
+        self.judge: Judge = model.fitted_ if model else Baseline(limits)
         self._conditions = self.model.fitted_.conditions if self.model else ReadyFeatures(())
 
     def checked(self, conditions: Conditions) -> Row:
@@ -42,11 +43,24 @@ class Assessor:
         self._conditions.values(_study(cells | self._missing(cells)), "")
         return cells | {name: value for name, value in conditions.items() if name not in known}
 
-    def assess(self, tool: TrackedTool, cut: Cut) -> Assessment:
-        """Add the cut to the tool, and assess it. It is not trusted if a condition that the model needs is missing."""
+    def assess_use(self, tool: TrackedTool, cut: Cut, by_limits: Assessment) -> Assessment:
+        """Add a use from a control's log to the tool. A model replaces the limits' wear, but not their sudden faults."""
+        if not self.model:
+            tool.age.advance(cut)
+            return by_limits
+        found = self.assess(tool, cut, is_by_name=True)
+        faults = [code for code in by_limits.warnings if code in (MISSING_TOOL, BREAKAGE, OVERLOAD)]
+        found = found.with_warnings(*faults, needs_inspection=True, is_worn_out=found.is_worn_out or MISSING_TOOL in faults)
+        return found.with_warnings(*[GAP] * (GAP in by_limits.warnings))
+
+    def assess(self, tool: TrackedTool, cut: Cut, *, is_by_name: bool = False) -> Assessment:
+        """Add the cut to the tool, and assess it. It is not trusted if a condition that the model needs is missing.
+
+        `is_by_name` says that the cut's features were not computed for this model, and must be found by their names.
+        """
         if tool.tracker is None:  # a model does not read the cuts of a tool whose age is unknown
             return tool.update([cut._replace(warnings=()) if self.model else cut])[0]
-        (found,) = tool.update([self._read(cut)])
+        (found,) = tool.update([self._read(cut, is_stored=is_by_name)])
         if any(isinstance(figure, float) and isnan(figure) for figure in found.figures):
             return untrusted(*found.warnings, NO_ESTIMATE)
         codes = (f"{NO_CONDITION}:{split_header(header)[0]}" for header in self._missing(cut.named_conditions))
@@ -57,7 +71,11 @@ class Assessor:
         if already_cut is not None and self.judge.clock:
             try:
                 tool = TrackedTool(self.judge, name, already_cut)
-                tool.update([self._read(cut, is_stored=True) for cut in cuts])
+                if not self.model and any(is_use(cut.named_features) for cut in cuts):
+                    for cut in cuts:
+                        tool.age.advance(cut)
+                else:
+                    tool.update([self._read(cut, is_stored=True) for cut in cuts])
                 return tool
             except CutwiseError:
                 pass  # this model cannot tell the tool's age from what was recorded for another one
@@ -84,9 +102,9 @@ class Assessor:
 
 def live_cut(conditions: Mapping[str, Any], features: Row, wear: float | None, signals: Cut | None = None) -> Cut:
     """A cut from its values by name. `signals` has its features in the order of the model's inputs."""
-    header = find_column(conditions, "time", source="the cut")
-    cells = [conditions.get("cut"), conditions.get(header or ""), features.get(CUTTING)]
-    number, time, seconds = np.array(cells, float).tolist()
+    header = _time_header(tuple(conditions))
+    cells = conditions.get("cut"), conditions.get(header or ""), features.get(CUTTING)
+    number, time, seconds = (nan if cell is None else float(cell) for cell in cells)
     return (signals or Cut())._replace(
         number=number,
         time=time,
@@ -96,6 +114,11 @@ def live_cut(conditions: Mapping[str, Any], features: Row, wear: float | None, s
         named_conditions=conditions,
         named_features=features,
     )
+
+
+@lru_cache(maxsize=256)
+def _time_header(headers: tuple[str, ...]) -> str | None:
+    return find_column(headers, "time", source="the cut")
 
 
 def _study(cells: Row) -> Study:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from cutwise.errors import CutwiseError
 from cutwise.io.columns import parse_number
+from cutwise.monitor.limits import FRESH_CUTS, Limits, Trend
 from cutwise.signals.breakage import load_groups
 from cutwise.signals.features import column_medians
 from cutwise.units import split_header
@@ -20,11 +20,8 @@ from cutwise.wear.judge import Tracker
 from cutwise.wear.ready_features import parse_feature
 from cutwise.wear.sensors import ZEROED
 
-DEFAULT_RISE = 25.0  # percent
-RISE, FALL, LEARNING = "rise", "fall", "learning"
 HELD = ".held"  # a feature's suffix, which marks a channel whose source sends only changes, so it may stay flat
-_FRESH_CUTS, _MOST_OPERATIONS = 3, 256
-_STILL_FRESH = 0.4  # of the rise: below it, a tool may still set the baseline of a new operation
+_MOST_OPERATIONS = 256
 _STATISTICS = {
     "rms": ("rms", 1.0),
     "std": ("deviation", 1.0),
@@ -47,24 +44,20 @@ class _Sizes:
 
 @dataclass
 class _Operation:
+    trend: Trend
     fresh: list[_Sizes] = field(default_factory=list)
-    level: float = 1.0
 
 
 @dataclass(frozen=True)
 class Baseline:
-    """A `Judge`. A load `rise` percent above the baseline calls for inspection, and twice that for a change."""
+    """A `Judge` of a sensor's cuts. The uses in a control's log are judged by `Operations`, with the same limits."""
 
-    rise: float = DEFAULT_RISE
+    limits: Limits = field(default_factory=Limits)
 
     columns, clock, limit = ("level",), CUTTING_TIME, None
 
-    def __post_init__(self) -> None:
-        if not 1 <= self.rise <= 1000:
-            raise CutwiseError(f"--rise is in percent, from 1 to 1000, and cannot be {self.rise:g}.")
-
     def track(self, age: float) -> Tracker:
-        return _BaselineTracker(self.rise / 100, is_new=age == 0)
+        return _BaselineTracker(self.limits, is_new=age == 0)
 
     def is_air(self, cut: Cut) -> bool:
         return True  # with no training cuts to compare it with, only an entry or an exit can show a cut
@@ -74,8 +67,8 @@ class Baseline:
 
 
 class _BaselineTracker(Tracker):
-    def __init__(self, rise: float, *, is_new: bool) -> None:
-        self._rise, self._is_new, self._has_worn = rise, is_new, False
+    def __init__(self, limits: Limits, *, is_new: bool) -> None:
+        self._limits, self._is_new, self._has_worn = limits, is_new, False
         self._operations: dict[tuple[object, ...], _Operation] = {}
 
     def update(self, cuts: Sequence[Cut]) -> list[Assessment]:
@@ -84,26 +77,19 @@ class _BaselineTracker(Tracker):
     def _assess(self, cut: Cut) -> Assessment:
         sizes = sizes_of(cut.named_features)
         key = (operation_of(cut.named_conditions), sizes.channels)
-        operation = self._operations.get(key) or _Operation()
+        operation = self._operations.get(key) or _Operation(Trend(self._limits))
         if faults := _faults(sizes, operation.fresh):
             return untrusted(*cut.warnings, *faults)
         if not operation.fresh and (self._has_worn or len(self._operations) >= _MOST_OPERATIONS):
             return untrusted(*cut.warnings, NO_FRESH_LEVEL)
 
-        self._operations[key], is_learning = operation, len(operation.fresh) < _FRESH_CUTS and not self._has_worn
-        level = _level(sizes, operation.fresh or [sizes])
+        self._operations[key], is_learning = operation, len(operation.fresh) < FRESH_CUTS and not self._has_worn
+        level, trend = _level(sizes, operation.fresh or [sizes]), operation.trend
+        found = trend.update(level, is_learning=is_learning, is_over_idle=sizes.is_zeroed or _groups(sizes)[1])
         if is_learning:
-            operation.fresh.append(sizes)
-        else:  # it takes two cuts in a row, since one may be an outlier
-            self._has_worn |= min(level, operation.level) > 1 + _STILL_FRESH * self._rise
-            operation.level = level
-        changes = [RISE] * (level >= 1 + self._rise) + [FALL] * (level <= 1 / (1 + self._rise))
-        return Assessment(
-            warnings=(*cut.warnings, *changes, *[LEARNING] * is_learning),
-            is_worn_out=level >= 1 + 2 * self._rise and not is_learning,
-            needs_inspection=bool(changes),
-            figures=(round(level, 3),),
-        )
+            operation.fresh = [sizes] if trend.is_running_in(level) else [*operation.fresh, sizes]
+        self._has_worn |= trend.has_worn
+        return found._replace(warnings=(*cut.warnings, *found.warnings))
 
 
 def conditions_in(cells: Mapping[str, Any]) -> Row:
@@ -135,8 +121,8 @@ def sizes_of(features: Mapping[str, Any]) -> _Sizes:
     rms = np.array([own.get("rms", own.get("deviation")) for own in found.values()])
     deviation = np.array([own.get("deviation", own.get("rms")) for own in found.values()])
     pinned = np.array([features.get(f"{channel}.pinned") or 0.0 for channel in found])
-    is_held = np.array([channel + HELD in features for channel in found], bool)
-    # The deviation of a held value says only how often it changed.
+    is_held = np.array([channel + HELD in features or units[channel] == "%" for channel in found], bool)
+    # The deviation of a held value, or of a load in whole percent, says only how often it changed.
     deviation = np.where(is_held, rms, deviation)
     return _Sizes(tuple(units.items()), rms, deviation, pinned, is_held, bool(features.get(ZEROED)))
 

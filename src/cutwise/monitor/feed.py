@@ -4,14 +4,16 @@
 air, at events, and at interruptions of the stream. A stretch is a run of samples with no interruption in it.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from cutwise.io.log_columns import LogRoles, roles_by_name
+from cutwise.io.logs import LogReading, is_spindle_log
 from cutwise.io.recording_file import Block, RecordingFile, Track
 from cutwise.io.recordings import AUTO, Reading, RecordingInfo, RecordingStream
 from cutwise.monitor.schema import StreamProgress
@@ -21,7 +23,7 @@ from cutwise.signals.air import CUTTING, IN_AIR, OPENING
 from cutwise.signals.breakage import BreakageDetector, BreakageEvent, BreakageThresholds, new_baseline
 from cutwise.signals.features import Windowing, column_medians
 from cutwise.signals.passes import OVER_RANGE, Pass, PassMeter, RecordingMeter
-from cutwise.units import split_header
+from cutwise.units import join_header, split_header
 from cutwise.wear.cut import Cut
 from cutwise.wear.sensors import Sensors, cut_file, unscaled_sensors
 from cutwise.wear.study import Study
@@ -51,6 +53,14 @@ class Intake:
     sensors: Sensors | None  # the model's
     given: Reading  # the user's options
     windowing: Windowing
+    roles: Mapping[str, str] = field(default_factory=dict)  # of the channels of a control's log
+
+    def log_roles(self, headers: Sequence[str], rate: float | None, source: str) -> LogRoles | None:
+        """The roles of a live source's channels, if they are a control's log and not a sensor's signals."""
+        roles = roles_by_name(headers, headers)
+        if self.sensors or not (self.roles or roles.says_what_is_cut or is_spindle_log(headers, roles, rate or np.inf)):
+            return None
+        return LogReading(self.given, self.roles).checked(roles, headers, source)
 
     @property
     def reading(self) -> Reading:
@@ -68,6 +78,10 @@ class Intake:
                 yield stream.trimmed(self.given.start, self.given.stop)
 
     def stream(self, file: RecordingFile, source: str) -> RecordingStream:
+        headers = [join_header(file.tracks[k].name, file.tracks[k].unit) for k in file.channel_names]
+        rate = self.given.rate or next((track.rate for track in file.tracks if track.rate), None)
+        if roles := self.log_roles(headers, rate, source):  # its context is kept, and it needs no windows
+            return replace(self.given, channels=tuple(roles.headers)).stream(file, source)
         stream = self.reading.stream(file, source)
         stream = self.sensors.conformed(stream, self.given) if self.sensors else stream
         self.windowing.in_samples(stream.known_rate(), source)
@@ -163,6 +177,10 @@ class Feed:
     @property
     def is_between_stretches(self) -> bool:
         return self._meter is None
+
+    @property
+    def is_in_file(self) -> bool:
+        return self._file is not None
 
     @property
     def is_at_rest(self) -> bool:

@@ -2,14 +2,16 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from cutwise.errors import CutwiseError
+from cutwise.io.log_columns import LogColumns
 from cutwise.io.recordings import RecordingInfo
 from cutwise.monitor import events
 from cutwise.monitor.alarms import TWO_SENDERS, Alarms, kind_of
@@ -17,10 +19,11 @@ from cutwise.monitor.assessor import Assessor, live_cut
 from cutwise.monitor.baseline import HELD, conditions_in, operation_of
 from cutwise.monitor.feed import CutPasses, Feed, Intake
 from cutwise.monitor.journal import Journal, now
+from cutwise.monitor.log_feed import LogFeed
 from cutwise.monitor.schema import STATE_CELL, HistoryPosition, MachineState
 from cutwise.monitor.tools import Tool, ToolStore, fingerprint
 from cutwise.signals.breakage import BreakageEvent
-from cutwise.units import split_header
+from cutwise.units import join_header, split_header
 from cutwise.wear.cut import Cut, Row
 from cutwise.wear.decision import CONTINUE, GAP, NO_CUTTING
 from cutwise.wear.ready_features import Conditions
@@ -37,16 +40,19 @@ Tell = Callable[[str, dict[str, Any]], None]  # one of the kinds above, and its 
 
 @dataclass(frozen=True)
 class Setup:
-    """What all the machines share."""
+    """What a machine is given. Unless a configuration says otherwise, all the machines get the same."""
 
     journal: Journal
     assessor: Assessor
     intake: Intake
     tell: Tell
-    overload_factor: float
     at: Conditions
     already_cut: float | None  # min, of the first tool of a machine that the journal does not know
     on_save: list[Callable[[], None]] = field(default_factory=list)  # what a source writes with each machine's state
+    tools: Mapping[str, Assessor] = field(default_factory=dict)  # by `tool_key`: those with a model or limits of their own
+
+    def assessor_of(self, tool: str) -> Assessor:
+        return self.tools.get(tool_key(tool), self.assessor)
 
 
 @dataclass(frozen=True)
@@ -76,9 +82,11 @@ class Machine:
 
     def __init__(self, name: str, setup: Setup, save_all: Callable[[], None]) -> None:
         self.name, self._setup, self._journal, self._save_all = name, setup, setup.journal, save_all
-        self._tools = ToolStore(name, setup.journal, setup.assessor)
+        self._tools = ToolStore(name, setup.journal, setup.assessor_of)
         self.alarms = Alarms(name, setup.journal, lambda alarm: setup.tell(ALARM, alarm))
-        self.feed = Feed(setup.intake.windowing, setup.overload_factor, self._finish, self._add_time, self._on_breakage)
+        self.feed = Feed(setup.intake.windowing, setup.assessor.limits.overload, self._finish, self._add_time, self._on_breakage)
+        self.log: LogFeed | None = None  # takes the feed's place if the source is a control's log
+        self._log_signals: tuple[RecordingInfo, LogColumns | None] | None = None
         self.counts = Counter[str]()
         self.heard: float | None = None  # `time.monotonic()` of the latest samples or cut
         self.judged: float | None = None  # the same, of the latest cut
@@ -142,7 +150,10 @@ class Machine:
     def take(self, signals: RecordingInfo, block: np.ndarray, *, is_live: bool = True) -> None:
         """Judge a (channels, samples) block. If it is not live, it can be read again, so no progress is saved."""
         self.heard, self.counts["samples"] = time.monotonic(), self.counts["samples"] + block.shape[1]
-        self.feed.push(signals, block)
+        if columns := self._log_columns(signals):
+            self._take_as_log(columns, signals, block)
+        else:
+            self.feed.push(signals, block)
         if is_live:
             is_first, self.state.is_open, self._is_streaming = not self.state.is_open, True, True
             if is_first:
@@ -150,24 +161,109 @@ class Machine:
             elif self.unsaved_seconds() >= _MAX_UNSAVED:
                 self._save_all()
 
+    def begin_log(self, columns: LogColumns, *, is_resumed: bool = False) -> None:
+        if self.log:
+            self.log.close()
+        self.log, self.state.is_log = LogFeed(self, columns, is_resumed=is_resumed), True
+        self.log.meter.has_gap, self.feed.gap_end = self.feed.gap_end is not None, None
+
+    def take_log(self, block: np.ndarray, on_taken: Callable[[float], object] | None = None) -> None:
+        """Judge the next moments of the log that `begin_log` began."""
+        assert self.log is not None
+        self.heard, self.counts["samples"] = time.monotonic(), self.counts["samples"] + block.shape[1]
+        self.log.push(block, on_taken)
+
+    def put_in(self, name: str) -> None:
+        """Make this the tool in use. In a log, --new-tool and --already-cut give the age of each tool that it brings."""
+        if name != self.tool.name:
+            self.state.tool = (self._tools.find(name) or self._tools.start(name, self._setup.already_cut)).id
+
+    def renew(self, name: str, end: str | None) -> None:
+        """Start the fresh edge that a log announces. If it gives no reason, the old edge's last cuts do."""
+        old = self._tools.find(name)
+        if old and not old.cuts and old.already_cut == 0:
+            self.state.tool = old.id
+            return
+        if old and old.cuts:
+            self._tools.end(old, end or old.operations.apparent_end())
+        self.state.tool = self._tools.start(name, 0.0).id
+        self._log_event("new_tool", {"tool": name})
+
+    @contextmanager
+    def recording_cuts(self) -> Iterator[list[Row]]:
+        """One transaction for many cuts. The rows that are added to the list are announced when it has committed."""
+        rows: list[Row] = []
+        with self._journal.transaction():
+            yield rows
+            self.save()
+        for row in rows:
+            self._setup.tell(CUT, row)
+
+    def record_use(self, cut: Cut, place: Row) -> Row:
+        """Judge and record a log's cut by the tool in use, inside `recording_cuts`."""
+        tool = self.tool
+        by_limits = tool.operations.assess(cut.named_conditions, cut.named_features)
+        found = tool.assessor.assess_use(tool.tracked, cut, by_limits)
+        row = {"tool": tool.name, "cut": tool.cuts, **place, **found.row(tool.assessor.judge.columns)}
+        self._tools.record(tool, cut, row, None)
+        self.alarms.after_use(tool, row)
+        self.judged, self.counts["cuts"] = self.heard, self.counts["cuts"] + 1
+        return {"machine": self.name, **row}
+
+    def _log_columns(self, signals: RecordingInfo) -> LogColumns | None:
+        if not self._log_signals or (self._log_signals[0] is not signals and self._log_signals[0] != signals):
+            headers = list(map(join_header, signals.channels, signals.units))
+            roles = self._setup.intake.log_roles(headers, signals.rate, signals.source)
+            self._log_signals = signals, roles and LogColumns(roles, signals.source)
+        return None if self.feed.is_in_file else self._log_signals[1]
+
+    def _take_as_log(self, columns: LogColumns, signals: RecordingInfo, block: np.ndarray) -> None:
+        if not self.log or self.log.meter.columns is not columns:
+            self.begin_log(columns)
+        positions = self.feed.samples + np.arange(block.shape[1])
+        self.feed.samples += block.shape[1]
+        cells = dict(zip(map(join_header, signals.channels, signals.units), map(pl.Series, block), strict=True))
+        assert self.log is not None
+        self.log.push(columns.block(positions / signals.known_rate(), positions, cells))
+
+    def _seconds_under_way(self) -> tuple[float, float]:
+        return (self.log.meter.seconds_under_way(), 0.0) if self.log and self._log_signals else self.feed.seconds_under_way()
+
     def unsaved_seconds(self) -> float:
         """How far the journal's time for the cut under way lags behind."""
-        saved, (cutting, doubtful) = self.state.progress, self.feed.seconds_under_way()
+        saved, (cutting, doubtful) = self.state.progress, self._seconds_under_way()
         if saved.cutting_s + saved.doubtful_s > 0 == cutting + doubtful:  # it turned out to be air
             return np.inf
         return abs(cutting - saved.cutting_s) + abs(doubtful - saved.doubtful_s)
 
     def lose(self, count: int | None, cause: str) -> None:
         """Record a gap of `count` samples, or of unknown length if that is None."""
-        self.counts["gaps"] += 1
         if self.feed.gap_end is None:
-            with self._journal.transaction(waits_for_disk=False):
-                self._log_event(GAP, {"cause": cause, "samples": count})
-            self._setup.tell(NOTE, {"machine": self.name, "text": f"Samples were lost: {cause}."})
-        self.feed.lose(count)
+            self.note_gap(count, cause)
+        else:
+            self.counts["gaps"] += 1
+        if self.log:
+            self.log.meter.lose()
+        else:
+            self.feed.lose(count)
         self.save()
 
+    def note_gap(self, count: int | None, cause: str) -> None:
+        self.counts["gaps"] += 1
+        with self._journal.transaction(waits_for_disk=False):
+            self._log_event(GAP, {"cause": cause, "samples": count})
+        self._setup.tell(NOTE, {"machine": self.name, "text": f"Samples were lost: {cause}."})
+
+    def settle(self) -> None:
+        """Judge a cut that has left the work, without waiting for more."""
+        if not self.log:
+            self.feed.settle()
+        elif self._is_streaming and self._log_signals and self.log.meter.has_cut_waiting:
+            self.log.close()
+
     def end_stream(self) -> None:
+        if self.log:
+            self.log.close()
         self.feed.close(is_end=True)
         self.state.is_open = False
         self.save()
@@ -217,6 +313,8 @@ class Machine:
             case events.MeasuredWear():
                 self.feed.settle()
             case events.NewTool() | events.EndOfCut() | events.ToolInUse() | events.ConditionsEvent():
+                if self.log:
+                    self.log.close(is_cut=isinstance(event, events.EndOfCut))
                 self.feed.close(is_cut=isinstance(event, events.EndOfCut))
                 self.feed.doubtful_seconds = 0.0
         return True
@@ -263,7 +361,7 @@ class Machine:
     def recover(self) -> None:
         """After an internal error, return to the tool and the conditions that the journal has."""
         stored = self._stored_state() or self.state
-        self._tools = ToolStore(self.name, self._journal, self._setup.assessor)
+        self._tools = ToolStore(self.name, self._journal, self._setup.assessor_of)
         self.state.tool, self.state.conditions = stored.tool, stored.conditions
 
     def save(self) -> None:
@@ -271,6 +369,8 @@ class Machine:
         with self._journal.transaction(waits_for_disk=False):
             if self._is_streaming:
                 self.state.progress = self.feed.progress()
+                if self.log and self._log_signals:  # other logs are read again after a restart
+                    self.state.progress = replace(self.state.progress, cutting_s=self._seconds_under_way()[0])
                 if self.tool.cuts or self.tool.unjudged or self.state.progress.cutting_s:
                     self._tools.save_age(self.tool, self.state.progress.cutting_s)
             self._journal.add("machines", name=self.name, state=STATE_CELL.dump_json(self.state).decode())
@@ -278,6 +378,7 @@ class Machine:
                 write()
 
     def _set_operation(self) -> None:
+        self.feed.overload_factor = self.tool.assessor.limits.overload if self.state.tool else self.feed.overload_factor
         self.feed.operation = f"{self.state.tool} {operation_of(self.conditions)}"
 
     def _stored_state(self) -> MachineState | None:
@@ -325,7 +426,7 @@ class Machine:
 
     def _measure(self, tool: Tool, wear: float, cut: int) -> None:
         self._tools.measure(tool, wear, min(cut, tool.cuts))
-        self.alarms.after_measurement(tool, wear, self._setup.assessor.judge.limit)
+        self.alarms.after_measurement(tool, wear, tool.assessor.judge.limit)
 
     def _measured_tool(self, tool: Tool, cuts: int) -> Tool:
         """The tool that was measured. Until a new tool has cut, that is the tool which it replaced."""
@@ -384,13 +485,13 @@ class Machine:
         self, tool: Tool, cut: Cut, warnings: list[str], origin: InputRecord | None, study_row: StudyRow | None = None
     ) -> Row:
         """Judge a cut, write it to the journal and raise its alarms. `warnings` are those of the feed."""
-        found = self._setup.assessor.assess(tool.tracked, cut)
+        found = tool.assessor.assess(tool.tracked, cut, is_by_name=tool.assessor.model is not self._setup.assessor.model)
         has_event = bool(set(warnings) - {GAP})  # a breakage or an overload, which has raised its own alarm
         is_announced = has_event and found.action == CONTINUE
         found = found.with_warnings(*warnings, needs_inspection=found.needs_inspection or has_event)
         found = found.with_warnings(*[TWO_SENDERS] * self.has_two_senders, is_untrusted=True)
         name = study_row.name if study_row else tool.cuts
-        row = {"tool": tool.name, "cut": name, **found.row(self._setup.assessor.judge.columns)}
+        row = {"tool": tool.name, "cut": name, **found.row(tool.assessor.judge.columns)}
         with self._journal.transaction():
             number = self._tools.record(tool, cut, row, study_row.number if study_row else None)
             if study_row and study_row.end:

@@ -42,7 +42,7 @@ PRAGMA application_id = {APPLICATION_ID};
 _VERSION_2 = """
 ALTER TABLE tools ADD COLUMN unjudged_s REAL NOT NULL DEFAULT 0;
 ALTER TABLE tools ADD COLUMN ended TEXT;
-CREATE TABLE receipts (id INTEGER PRIMARY KEY, packets BLOB NOT NULL);
+CREATE TABLE receipts (session TEXT NOT NULL, id INTEGER NOT NULL, packets BLOB NOT NULL, PRIMARY KEY (session, id));
 UPDATE machines SET state = json_set(state, '$.sequences', json_array(json_object(
     'run', json_extract(state, '$.run'), 'first', 0, 'last', json_extract(state, '$.seq')
 ))) WHERE CASE WHEN json_valid(state) THEN json_extract(state, '$.seq') IS NOT NULL END;
@@ -53,7 +53,7 @@ FORMAT_VERSION = len(MIGRATIONS)
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Duration = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _Cells = dict[str, bool | int | float | str | None]
-RESULT_TEXTS = ("machine", "tool", "cut", "state", "action", "life_unit", "warning")  # the other columns are numbers
+RESULT_TEXTS = ("machine", "tool", "cut", "state", "action", "life_unit", "warning", "operation", "part", "start")  # the other columns are numbers
 
 
 @dataclass(frozen=True)
@@ -91,6 +91,16 @@ class StreamProgress:
     is_settled: bool = False  # the latest cut was judged early, so the air after it may still arrive
 
 
+@dataclass(frozen=True)
+class AgentPosition:
+    """A moment in an MTConnect agent's buffer, with the value that each data item had then."""
+
+    instance: str
+    sequence: Count
+    stamp: str
+    values: dict[str, str]
+
+
 @dataclass
 class MachineState:
     """All that a machine needs to continue after a restart."""
@@ -106,6 +116,8 @@ class MachineState:
     sequences: list[SequenceRange] = field(default_factory=list)  # MQTT: the current range is the last
     spooled: Count = 0  # MQTT: number of the latest record in the spool
     nodes: dict[str, float | str] = field(default_factory=dict)  # OPC UA: the last good value of each event node
+    agent: AgentPosition | None = None  # MTConnect: where the use under way began
+    is_log: bool = False  # the samples are a control's log
 
 
 def _checked_result(row: dict[str, Any]) -> dict[str, Any]:

@@ -185,7 +185,7 @@ class Shop:
             taken[0]()
         self._source.drain(deadline)
         for machine in self.machines.values():
-            self.guarded(machine.name, machine.feed.settle)
+            self.guarded(machine.name, machine.settle)
             machine.save()
 
     @contextmanager
@@ -239,12 +239,12 @@ class Shop:
             self.journal.checkpoint()
         for name, machine in self.machines.items():
             if machine.heard is None and not self.link and now - self._linked_at > self._silence:
-                self.guarded(name, machine.feed.settle)  # judge a cut from before a restart
+                self.guarded(name, machine.settle)  # judge a cut from before a restart
             earlier = self._statuses.get(name, {"action": None, "causes": {}, "open_alarms": 0})
             causes = causes_of(machine, now, self._silence, self.link, is_behind=now - self._late_at < _MAX_DELAY)
             for code in [code for code in (SILENT, BACKLOG, DEAD_CHANNEL) if code in causes and machine.heard]:
                 if code == SILENT and code not in earlier["causes"]:
-                    self.guarded(name, machine.feed.settle)
+                    self.guarded(name, machine.settle)
                 # An amplifier is often held at zero between cuts, so a dead channel is an alarm only during a cut.
                 is_new = code not in earlier["causes"] or (code == DEAD_CHANNEL and not earlier["is_cutting"])
                 if is_new and (code != DEAD_CHANNEL or machine.feed.is_cutting):

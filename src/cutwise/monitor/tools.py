@@ -1,18 +1,21 @@
 """A machine's tools. The journal has their cuts, so a tool that is not in memory is rebuilt from it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from math import isnan
 from typing import Any
 
 from cutwise.monitor.assessor import Assessor, live_cut
 from cutwise.monitor.journal import Journal, now
+from cutwise.monitor.operations import Operations, is_use
 from cutwise.wear.cut import Cut, Row
 from cutwise.wear.judge import TrackedTool
 from cutwise.wear.sensors import CUTTING
 from cutwise.wear.study import tool_key
 
 _IN_MEMORY = 256  # tools of one machine
+_INHERITED_EDGES, _INHERITED_CUTS = 2, 200  # from which a restart learns the baselines that a new edge starts with
+_LAST_ID = 2**63 - 1
 _COARSE = 0.1  # a signal is coarse if this share of a window's samples is at its extremes
 
 
@@ -23,7 +26,9 @@ class Tool:
     id: int
     name: str
     already_cut: float | None  # min; None if nobody has said
+    assessor: Assessor
     tracked: TrackedTool
+    operations: Operations  # what a control's log has shown of it
     latest: Row | None = None
     measured: float | None = None  # mm, since the latest cut
     unjudged: float = 0.0  # s of cutting that gave no row, and that will be added to the next cut
@@ -60,16 +65,21 @@ def cuts_of(journal: Journal, tool: Row) -> list[Row]:
 class ToolStore:
     """One machine's tools, of which the most recently used are kept in memory."""
 
-    def __init__(self, machine: str, journal: Journal, assessor: Assessor) -> None:
-        self._machine, self._journal, self._assessor = machine, journal, assessor
+    def __init__(self, machine: str, journal: Journal, assessor_of: Callable[[str], Assessor]) -> None:
+        self._machine, self._journal, self._assessor_of = machine, journal, assessor_of
+        self._latest: dict[str, int] = {}  # the id of the latest edge, by the key of its name
         self._tools: dict[int, Tool] = {}  # the most recently used last
 
-    def find(self, name: str, *, before: int = 2**63 - 1) -> Tool | None:
+    def find(self, name: str, *, before: int = _LAST_ID) -> Tool | None:
         """The latest tool of this name, of those with an id under `before`."""
+        if (latest := self._latest.get(tool_key(name), before)) < before:
+            return self.get(latest)
         row = self._journal.first(
             "SELECT id FROM tools WHERE machine = ? AND key = ? AND id < ? ORDER BY id DESC LIMIT 1",
             self._machine, tool_key(name), before,
         )  # fmt: skip
+        if row and before == _LAST_ID:
+            self._latest[tool_key(name)] = row["id"]
         return row and self.get(row["id"])
 
     def get(self, number: int) -> Tool:
@@ -79,11 +89,15 @@ class ToolStore:
         return self._tools[number]
 
     def start(self, name: str, already_cut: float | None) -> Tool:
-        TrackedTool(self._assessor.judge, name, already_cut)  # it may refuse the age
+        assessor = self._assessor_of(name)
+        tracked = TrackedTool(assessor.judge, name, already_cut)  # it may refuse the age
         if replaced := self.find(name):
             del self._tools[replaced.id]
         cells = {"machine": self._machine, "name": name, "key": tool_key(name), "already_cut_min": already_cut}
-        return self.get(self._journal.add("tools", started=now(), **cells))
+        number = self._latest[tool_key(name)] = self._journal.add("tools", started=now(), **cells)
+        operations = Operations(assessor.limits, _is_fresh(already_cut), replaced and replaced.operations)
+        self._tools[number] = Tool(number, name, already_cut, assessor, tracked, operations)
+        return self.get(number)
 
     def end(self, tool: Tool, end: str) -> None:
         """Record why the edge came out."""
@@ -138,8 +152,9 @@ class ToolStore:
         rows = cuts_of(self._journal, stored)
         try:
             cuts = [live_cut(row["settings"], row["features"], row["measured_mm"]) for row in rows]
-            tracked = self._assessor.restore(name, minutes, cuts)
-            tool = Tool(number, name, minutes, tracked, unjudged=stored["unjudged_s"])
+            assessor = self._assessor_of(name)
+            tracked, operations = assessor.restore(name, minutes, cuts), self._operations(stored, rows, assessor)
+            tool = Tool(number, name, minutes, assessor, tracked, operations, unjudged=stored["unjudged_s"])
             for count, row in enumerate(rows, start=1):
                 tool.fingerprints.setdefault(fingerprint(row["features"]), (row["id"], count))
                 tool.latest, tool.measured = row["result"], row["measured_mm"]
@@ -148,3 +163,21 @@ class ToolStore:
                 f"the cuts of the tool with id {number} cannot be used ({failure})"
             ) from None
         return tool
+
+    def _operations(self, stored: Row, rows: list[Row], assessor: Assessor) -> Operations:
+        """Learn an edge's operations again, after the first cuts of the edges before it."""
+        query = "SELECT * FROM tools WHERE machine = ? AND key = ? AND id < ? AND cuts ORDER BY id DESC LIMIT ?"
+        earlier = self._journal.rows(query, self._machine, stored["key"], stored["id"], _INHERITED_EDGES)
+        query = "SELECT id, settings, features FROM cuts WHERE tool = ? ORDER BY id LIMIT ?"
+        operations = None
+        for edge in [*reversed(earlier), stored]:
+            operations = Operations(assessor.limits, _is_fresh(edge["already_cut_min"]), operations)
+            for row in rows if edge is stored else self._journal.rows(query, edge["id"], _INHERITED_CUTS):
+                if is_use(row["features"]):
+                    operations.assess(row["settings"], row["features"])
+        assert operations is not None
+        return operations
+
+
+def _is_fresh(already_cut: float | None) -> bool | None:
+    return None if already_cut is None else already_cut == 0

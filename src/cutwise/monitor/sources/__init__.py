@@ -15,12 +15,15 @@ from typing import Protocol
 import numpy as np
 
 from cutwise.errors import CutwiseError
+from cutwise.io.logs import LogReading
 from cutwise.io.paths import PathLike
 from cutwise.io.recordings import Reading, RecordingInfo, RecordingStream
-from cutwise.monitor.address import MQTT_PORTS, Address, parse_address
+from cutwise.monitor.address import MQTT_PORTS, MTCONNECT_TLS, Address, parse_address
 from cutwise.monitor.feed import Intake, as_array
 from cutwise.monitor.journal import Journal
 from cutwise.monitor.machine import Machine
+from cutwise.monitor.operations import FEATURES
+from cutwise.units import split_header
 from cutwise.wear.model import WearModel
 from cutwise.wear.ready_features import ReadyFeatures
 from cutwise.wear.study import is_study, study_of_recordings
@@ -30,6 +33,9 @@ _SOURCES: dict[str, tuple[str, int | None]] = {
     "mqtt": ("mqtt:Mqtt", MQTT_PORTS["mqtt"]),
     "mqtts": ("mqtt:Mqtt", MQTT_PORTS["mqtts"]),
     "opc.tcp": ("opcua:OpcUa", 4840),
+    "mtconnect": ("mtconnect:MTConnect", 5000),
+    MTCONNECT_TLS: ("mtconnect:MTConnect", 443),
+    "log": ("log:LogReplay", None),
     "stdin": ("pipe:Pipe", None),
     "folder": ("folder:Folder", None),
     "recording": ("replay:RecordingReplay", None),
@@ -55,7 +61,7 @@ class SourceOptions:
 
     model: WearModel | None = None
     _: KW_ONLY
-    source: PathLike = field(repr=False)  # an address may contain a password
+    source: PathLike = field(default="", repr=False)  # an address may contain a password
     journal: PathLike | None = None
     out: PathLike | None = None
     already_cut: float | None = None
@@ -70,6 +76,14 @@ class SourceOptions:
     event_nodes: Mapping[str, str] = field(default_factory=dict)
     security: str | None = field(default=None, repr=False)
     ca_file: Path | None = None
+    roles: Mapping[str, str] = field(default_factory=dict)
+    devices: PathLike | None = None
+    device: str | None = None
+
+    @property
+    def log_reading(self) -> LogReading:
+        roles = {"tool": self.tool, **self.roles} if self.tool and self.roles else self.roles
+        return LogReading(self.reading, roles, self.devices, self.device)
 
 
 class Sink(Protocol):
@@ -79,6 +93,7 @@ class Sink(Protocol):
     raises `Stopped` once the monitor is stopping. If a live source's work fails, that input is counted as dropped.
     """
 
+    machine_name: str
     intake: Intake  # converts channels, units and rates to those that are judged
     journal: Journal  # only for submitted work; the source's thread opens `journal.path` itself
     closed: threading.Event  # set when the source should return from `read`
@@ -198,6 +213,7 @@ def open_source(options: SourceOptions) -> MonitorSource:
     """Make the source that `options.source` names, after refusing the options that it does not take."""
     path, address, model = Path(options.source), source_address(options), options.model
     needs_table = model is not None and isinstance(model.fitted_.inputs, ReadyFeatures)
+    has_sensors = model is not None and not needs_table
     if address:
         kind = address.scheme
     elif str(options.source) == STANDARD_INPUT:
@@ -206,20 +222,28 @@ def open_source(options: SourceOptions) -> MonitorSource:
         kind = "folder"
     elif not path.exists():
         raise CutwiseError(f"--source {path}: there is no such file or folder. Check the path.")
+    elif not options.where and options.log_reading.is_log(path, needs_context=has_sensors):
+        kind = "log"
     elif needs_table or is_study(path, options.tool or (model.tool if model else None), options.reading.dialect):
         kind = "study"
     else:
         kind = "recording"
     source_class = pkgutil.resolve_name(f"{__name__}.{_SOURCES[kind][0]}")
     _check_options(options, source_class)
-    if kind != "study":
-        if needs_table:
+    if kind not in ("study", "log", "mtconnect", MTCONNECT_TLS):
+        if model and needs_table and not reads_logs(model):
             raise CutwiseError(
                 "The model was fitted on a table of features, so it cannot read signals. Fit a model on recordings."
             )
         if model and model.fitted_.clock:  # a live source may get a condition later, by an event
             model.fitted_.conditions.with_given(study_of_recordings([path]), options.at, may_lack=source_class.is_live)
     return source_class(options)
+
+
+def reads_logs(model: WearModel) -> bool:
+    """Whether a model needs no features but those that a control's log gives."""
+    inputs = model.fitted_.inputs
+    return isinstance(inputs, ReadyFeatures) and all(split_header(own.header)[0] in FEATURES for own in inputs.columns)
 
 
 def source_address(options: SourceOptions) -> Address | None:
@@ -243,6 +267,9 @@ def _check_options(options: SourceOptions, source_class: type[MonitorSource]) ->
         "--node": options.nodes,
         "--event-node": options.event_nodes,
         "--security": options.security,
+        "--role": options.roles,
+        "--devices": options.devices,
+        "--device": options.device,
         "--where": options.where,
         "--use-measured": options.use_measured,
         "--already-cut": options.already_cut,

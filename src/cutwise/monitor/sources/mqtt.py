@@ -58,7 +58,7 @@ class _Delivery:
 
 
 class Mqtt(MonitorSource):
-    description, options = "an MQTT source", ("--already-cut",)
+    description, options = "an MQTT source", ("--already-cut", "--role")
 
     def __init__(self, options: SourceOptions) -> None:
         address = source_address(options)
@@ -76,11 +76,12 @@ class Mqtt(MonitorSource):
         self._unjudged_bytes = 0
 
     def start(self, sink: DirectSink, machines: Sequence[Machine]) -> None:
-        self.sink, self.receipts = sink, Receipts(sink.journal)
+        self.sink = sink
         self.channel_map = lru_cache(_CACHED_LAYOUTS)(sink.intake.channel_map)
         sink.change_link(f"Connecting to {self._address.server}.")
         # With the same client id each time, the broker keeps our messages while the monitor is stopped.
         self._session = _short_hash(sink.journal.identity + self._address.path)
+        self.receipts = Receipts(sink.journal, self._session)
         self._broker = Broker(
             self._address, f"cutwise{self._session}", self._ca_file,
             keeps_session=True, prepare=self._prepare, on_link=self._on_link, on_refusal=sink.end,
@@ -257,7 +258,7 @@ class _Topic:
         machine, state, records = self.machine, self.machine.state, self.spool.recover()
         progress, saved = state.progress, state.spooled
         needed = max(progress.start, progress.needed) if progress.cutting_s + progress.doubtful_s else np.inf
-        if not (records and state.sequences and records[-1].number >= saved and records[0].position <= needed):
+        if state.is_log or not (records and state.sequences and records[-1].number >= saved and records[0].position <= needed):
             self.spool.delete()
             machine.resume_after_gap()
             return

@@ -55,7 +55,7 @@ _ORDER = {"end_of_cut": 0, _WEAR: 1, _TOOL: 2, "new_tool": 4}  # conditions have
 
 
 class OpcUa(ThreadedSource):
-    description, options = "an OPC UA source", ("--node", "--event-node", "--security", "--already-cut")
+    description, options = "an OPC UA source", ("--node", "--event-node", "--security", "--already-cut", "--role")
 
     def __init__(self, options: SourceOptions) -> None:
         nodes, event_nodes, security = options.nodes, options.event_nodes, options.security

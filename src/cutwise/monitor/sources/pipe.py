@@ -41,7 +41,7 @@ class _Head(TextFile):
 
 
 class Pipe(ThreadedSource):
-    description, options, files = _NAME, ("--already-cut",), (Path("/dev/stdin"),)
+    description, options, files = _NAME, ("--already-cut", "--role"), (Path("/dev/stdin"),)
 
     def __init__(self, _options: SourceOptions) -> None:
         self._pieces: queue.Queue[bytes] = queue.Queue(_READS_AHEAD)

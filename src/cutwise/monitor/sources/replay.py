@@ -30,12 +30,12 @@ from cutwise.wear.ready_features import split_conditions, usable_columns
 from cutwise.wear.sensors import Sensors, cut_file, exported_headers, is_exported
 from cutwise.wear.study import Study, is_about_wear, read_study, study_of_recordings, tool_key
 
-_PACED_SECONDS, _UNPACED_SECONDS = 0.05, 10.0  # of signal in one block, at real time and at --speed 0
+PACED_SECONDS, _UNPACED_SECONDS = 0.05, 10.0  # of signal in one block, at real time and at --speed 0
 _ROW_BYTES = 2**16  # what a row of features counts for in the queue
 _FRESH_CUTS = 3  # without a model, a tool is fresh if its first row is within this many usual cuts of its start
 
 
-class _Replay(ThreadedSource):
+class Replay(ThreadedSource):
     is_live, silence = False, math.inf
     queue_bytes = 2**22  # small, since an operator's event waits behind the queue
 
@@ -47,7 +47,7 @@ class _Replay(ThreadedSource):
 
     def _play(self, sink: Sink, study: Study, cut: int, judged: int = 0) -> None:
         """Hand over a cut's recording. Its first `judged` samples were judged before a restart, and take no time."""
-        seconds, seen = _PACED_SECONDS * max(self._speed, 1) if self._speed else _UNPACED_SECONDS, 0
+        seconds, seen = PACED_SECONDS * max(self._speed, 1) if self._speed else _UNPACED_SECONDS, 0
         with sink.intake.open(study, cut) as stream:
             signals = stream.signals
             for block in chunks(stream, seconds):
@@ -63,7 +63,7 @@ class _Replay(ThreadedSource):
                 raise Stopped
 
 
-class RecordingReplay(_Replay):
+class RecordingReplay(Replay):
     """One recording, which is split into cuts like a live stream."""
 
     description, options = "a recording", ("--speed", "--already-cut", "--from", "--to")
@@ -83,7 +83,7 @@ class RecordingReplay(_Replay):
         sink.submit(Machine.end_stream)
 
 
-class StudyReplay(_Replay):
+class StudyReplay(Replay):
     """A study, in which each row is one cut. It refuses at once all that `wear predict` would refuse."""
 
     description, options = "a study", ("--speed", "--where", "--use-measured", "--from", "--to")

@@ -91,11 +91,11 @@ class Spool:
 class Receipts:
     """The receipts of the latest messages. `save` writes the new ones to the journal."""
 
-    def __init__(self, journal: Journal) -> None:
-        self._journal, self._unsaved = journal, list[int]()
+    def __init__(self, journal: Journal, session: str) -> None:
+        self._journal, self._session, self._unsaved = journal, session, list[int]()
         self._latest: dict[int, tuple[int, int]] = {}  # by packet id: the count at its arrival, and its receipt
         self._count = 0
-        for row in journal.rows("SELECT * FROM receipts ORDER BY id"):
+        for row in journal.rows("SELECT * FROM receipts WHERE session = ? ORDER BY id", session):
             receipts = np.frombuffer(row["packets"], "<u8", len(row["packets"]) // 8).tolist()
             self._count = row["id"] - len(receipts)
             for receipt in receipts:
@@ -115,13 +115,13 @@ class Receipts:
 
     def save(self) -> None:
         if self._unsaved:
-            self._journal.add("receipts", id=self._count, packets=np.array(self._unsaved, "<u8").tobytes())
-            self._journal.rows("DELETE FROM receipts WHERE id <= ?", self._count - _RECEIPTS_KEPT)
+            self._journal.add("receipts", session=self._session, id=self._count, packets=np.array(self._unsaved, "<u8").tobytes())
+            self._journal.rows("DELETE FROM receipts WHERE session = ? AND id <= ?", self._session, self._count - _RECEIPTS_KEPT)
             self._unsaved.clear()
 
     def clear(self) -> None:
         """Forget all receipts, because a new session starts its packet ids again."""
-        self._journal.rows("DELETE FROM receipts")
+        self._journal.rows("DELETE FROM receipts WHERE session = ?", self._session)
         self._latest, self._unsaved = {}, []
 
 

@@ -5,7 +5,6 @@ import base64
 import numpy as np
 
 from cutwise.monitor.assessor import Assessor
-from cutwise.monitor.baseline import Baseline
 from cutwise.monitor.journal import Journal
 from cutwise.monitor.scope import Oscilloscope
 from cutwise.report.blocks import Figure
@@ -50,8 +49,8 @@ def tool_figures(journal: Journal, tool: int, assessor: Assessor) -> list[Figure
     def columns(*names: str) -> np.ndarray:
         return np.array([[row.get(name) for name in names] for row in rows], np.float64).reshape(-1, len(names))
 
-    if isinstance(assessor.judge, Baseline):
-        rise = assessor.judge.rise
+    if assessor.model is None:
+        rise = 100 * assessor.limits.share
         level = series_plot(
             {"load": (x, 100 * columns("level")[:, 0])}, x_axis, axis("load [% of baseline]"), mode="lines+markers"
         )

@@ -1,0 +1,277 @@
+"""What is learned of each of a tool's operations from a control's log, and how a later use is judged against it.
+
+A use is described by named features, so that the journal can give it back after a restart. docs/methods.md has the rules.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import log, nan
+from statistics import median
+from typing import Any, NamedTuple, Self
+
+from cutwise.monitor.limits import FRESH_CUTS, LEARNING, RISE, Limits, Trend
+from cutwise.signals.uses import Use
+from cutwise.units import join_header
+from cutwise.wear.cut import Row
+from cutwise.wear.decision import AGE_UNKNOWN, BREAKAGE, GAP, NO_FRESH_LEVEL, Assessment, untrusted
+from cutwise.wear.ends import BROKEN, EARLY, WORN
+from cutwise.wear.sensors import CUTTING
+
+MISSING_TOOL, OVERLOAD, LIGHT_CUT, CLIPPED = "missing_tool", "overload", "light_cut", "clipped:load"
+OVERRIDE, SPEED = "feed_override [%]", "spindle_speed [rpm]"
+FEATURES = "cutting", "load", "peak_load"  # that a model can learn from
+PRIVATE = "use."  # the prefix of the features that only this module reads, and that a study leaves out
+_TRACE = f"{PRIVATE}trace"
+
+_MOST_OPERATIONS, _MOST_KINDS = 1024, 8
+_VISIBLE_STEPS, _SURE_STEPS, _VISIBLE_SHARE = 2.5, 5.0, 0.1  # of the load over idle: in steps, and as a share of the idle level
+_SAME_LENGTH, _NAMED_LENGTH, _SAME_SPEED, _SAME_LEVEL = 1.2, 2.5, 1.25, 1.25  # ratios
+_LOST, _CUT_SHORT = 0.25, 0.75  # of the usual load or time in the cut
+_FEED_POWERS = 0.5, 0.75, 1.0  # the load grows with the feed to a power in this range (Kienzle's 1 - mc)
+_FULL_LOAD = 99.5  # percent
+
+
+class Trace(NamedTuple):
+    """The figures of one use: those of `LoadFigures`, and the time after which tool it came."""
+
+    running: float
+    loaded: float
+    idle: float
+    load: float
+    mean: float
+    peak: float
+    speed: float
+    feed: float  # the override, as a factor
+    resolution: float
+    has_gap: float
+    shape: tuple[float, ...]
+
+    @classmethod
+    def of(cls, features: Mapping[str, Any]) -> Self:
+        values = [float(text) for text in str(features[_TRACE]).split()]
+        return cls(*values[:10], tuple(values[10:]))  # type: ignore[arg-type, call-arg]
+
+
+def is_use(features: Mapping[str, Any]) -> bool:
+    return _TRACE in features
+
+
+def features_of(use: Use, unit: str | None, after: str | None) -> Row:
+    """A use as the journal keeps it. `after` is the tool that cut before it."""
+    own, feed = use.figures, use.figures.override / 100
+    values = own.running, own.loaded, own.idle, own.load, own.mean, own.peak, own.speed, feed if feed > 0 else 1.0
+    idle = own.idle if own.idle == own.idle else 0.0
+    return {
+        CUTTING: round(use.cutting, 2),
+        join_header("load", unit): round(own.load - idle, 4),
+        join_header("peak_load", unit): round(own.peak - idle, 4),
+        _TRACE: ("%.5g " * (10 + len(use.shape))) % (*values, use.resolution, use.has_gap, *use.shape),
+        f"{PRIVATE}after": after,
+    }
+
+
+@dataclass
+class _Baseline:
+    """The medians of an operation's first good uses. Loads are over idle, and like times are scaled to `feed`."""
+
+    traces: list[Trace]
+
+    def __post_init__(self) -> None:
+        traces, self.feed = self.traces, self.traces[-1].feed
+        self.has_air = 2 * sum(own.loaded > 0 for own in traces) > len(traces)
+        idles = [own.idle for own in traces if own.idle == own.idle]
+        self.is_over_idle = len(idles) == len(traces)
+        self.idle = median(idles) if self.is_over_idle else 0.0
+        gains = [(self.feed / own.feed) ** _FEED_POWERS[1] for own in traces]
+        loads = [gain * ((own.load if self.has_air else own.mean) - self.idle) for gain, own in zip(gains, traces, strict=True)]
+        self.load, self.spread = median(loads), max(loads) - min(loads)
+        self.peak = max(gain * (own.peak - self.idle) for gain, own in zip(gains, traces, strict=True))
+        times = [own.loaded * own.feed / self.feed for own in traces]
+        self.loaded, self.shortest = median(times), min(times)
+        self.running = median(own.running + time - own.loaded for own, time in zip(traces, times, strict=True))
+        self.speed, steps = traces[-1].speed, traces[-1].resolution
+        highest = [max(values) - self.idle for values in zip(*(own.shape for own in traces), strict=True)]
+        self.shape = [max(highest[max(0, k - 1) : k + 2]) for k in range(len(highest))]  # a cut may come a little late
+        self.is_light = self.load <= max(_VISIBLE_STEPS * steps, _VISIBLE_SHARE * self.idle)
+        self.is_clear = self.load >= _SURE_STEPS * steps and self.spread < self.load / 2
+
+    def distance(self, trace: Trace) -> float:
+        """The ratio by which a use's length differs from the usual one, in the cut or as a whole."""
+        slowed = self.feed / trace.feed
+        ratios = [trace.running / (self.running + self.loaded * (own - 1)) for own in (1, slowed)]
+        ratios += [trace.running / self.running / slowed]
+        if self.loaded and trace.loaded:
+            ratios += [trace.loaded / self.loaded, trace.loaded / self.loaded / slowed]
+        return min(max(ratio, 1 / ratio) for ratio in ratios if ratio > 0)
+
+    def idle_in(self, trace: Trace) -> float:
+        """The idle level drifts as a spindle warms up. One that is far off was taken from something else."""
+        return trace.idle if self.has_air and trace.loaded and abs(trace.idle - self.idle) < 0.3 * self.load else self.idle
+
+    def level(self, trace: Trace) -> float:
+        """The load as a share of the baseline. Of what another feed may explain, the part nearest to 1 is taken."""
+        level = ((trace.load if self.has_air else trace.mean) - self.idle_in(trace)) / (self.load or 1e-9)
+        if trace.feed == self.feed:
+            return level
+        low, high = sorted(level * (self.feed / trace.feed) ** power for power in _FEED_POWERS[::2])
+        return min(max(1.0, low), high)
+
+
+@dataclass
+class _Kind:
+    """Uses of one operation that are alike in length. With no operation in the log, they may be different operations."""
+
+    trend: Trend
+    baseline: _Baseline
+    fresh: list[Trace] = field(default_factory=list)  # this edge's; the baseline may still be an earlier edge's
+    after: set[str | None] = field(default_factory=set)
+    latest: Assessment = field(default_factory=Assessment)
+    is_late: bool = False  # its baseline is from an edge that was no longer fresh
+
+
+class Operations:
+    """One edge's operations. `is_fresh` is None if its age is not known."""
+
+    def __init__(self, limits: Limits, is_fresh: bool | None, earlier: "Operations | None" = None) -> None:
+        self._limits, self._is_fresh = limits, is_fresh
+        self._kinds: dict[tuple[object, ...], list[_Kind]] = {}
+        for key, kinds in earlier._kinds.items() if earlier else ():
+            self._kinds[key] = [_Kind(Trend(limits), own.baseline, after=set(own.after)) for own in kinds if not own.is_late]
+
+    @property
+    def standing(self) -> list[Assessment]:
+        """The latest assessment in each operation."""
+        return [kind.latest for kinds in self._kinds.values() for kind in kinds]
+
+    def apparent_end(self) -> str:
+        """Why this edge came out, as far as its last cuts show."""
+        codes = {code for own in self.standing for code in own.warnings}
+        return BROKEN if codes & {MISSING_TOOL, BREAKAGE} else WORN if RISE in codes else EARLY
+
+    def is_fragment(self, conditions: Mapping[str, Any], features: Mapping[str, Any]) -> bool:
+        """Whether a use with no load was too short to have reached the cut that this operation has."""
+        trace = Trace.of(features)
+        kinds = [] if trace.loaded else self._kinds.get(_key(conditions), [])
+        return bool(kinds) and all(own.baseline.has_air and trace.running < own.baseline.loaded * 0.6 and own.baseline.level(trace) < _LOST for own in kinds)
+
+    def assess(self, conditions: Mapping[str, Any], features: Mapping[str, Any]) -> Assessment:
+        trace, after = Trace.of(features), features.get(f"{PRIVATE}after")
+        kinds = self._kinds.setdefault(_key(conditions), []) if len(self._kinds) < _MOST_OPERATIONS else self._kinds.get(_key(conditions), [])
+        is_named = conditions.get("operation") is not None
+        kind = _matching(kinds, trace, after, is_named=is_named)
+        if kind is None:
+            kind = _Kind(Trend(self._limits), _Baseline([trace]))
+            found = self._first_use(kind, trace)
+            if kind.fresh:
+                kinds.append(kind)
+                if len(kinds) > _MOST_KINDS:
+                    kinds.remove(min(kinds, key=lambda own: len(own.baseline.traces)))
+        else:
+            found = self._later_use(kind, trace, is_named=is_named)
+        kind.after.add(after)
+        kind.latest = found
+        if not found.figures and any(own.is_worn_out for own in self.standing):
+            found = found._replace(is_worn_out=True)
+        if self._is_fresh is None:  # what is wrong shows all the same
+            found = found.with_warnings(AGE_UNKNOWN, is_untrusted=not found.needs_inspection)
+        return found.with_warnings(GAP, is_untrusted=not found.needs_inspection) if trace.has_gap else found
+
+    def _may_learn(self) -> bool:
+        return self._is_fresh is not False and not any(own.trend.has_worn for kinds in self._kinds.values() for own in kinds)
+
+    def _first_use(self, kind: _Kind, trace: Trace) -> Assessment:
+        if kind.baseline.is_light:
+            kind.fresh.append(trace)
+            return untrusted(LIGHT_CUT)
+        if not trace.has_gap:
+            kind.fresh.append(trace)
+        kind.is_late = not self._may_learn()
+        return untrusted(NO_FRESH_LEVEL) if kind.is_late else Assessment((LEARNING,))
+
+    def _later_use(self, kind: _Kind, trace: Trace, *, is_named: bool) -> Assessment:
+        baseline, trend = kind.baseline, kind.trend
+        if baseline.is_light:
+            own = _Baseline([trace])
+            if own.is_clear and not own.is_light and len(baseline.traces) < FRESH_CUTS:  # the first part was a dry run
+                kind.baseline, kind.fresh = own, []
+                return self._first_use(kind, trace)
+            self._learn(kind, trace)
+            return untrusted(LIGHT_CUT)
+        level = baseline.level(trace)
+        if not trace.has_gap and (fault := self._sudden_fault(kind, trace, level, is_named=is_named)):
+            return Assessment((fault,), is_worn_out=fault == MISSING_TOOL, needs_inspection=True, figures=(round(max(level, 0), 3),))
+        is_learning = len(kind.fresh) < FRESH_CUTS and (bool(kind.fresh) or self._may_learn()) and not trend.has_worn
+        least = 1.5 * trace.resolution / baseline.load
+        found = trend.update(level, is_learning=is_learning, is_over_idle=baseline.is_over_idle, least=least)
+        if is_learning and trend.is_running_in(level) and kind.fresh:
+            kind.fresh = []
+        if is_learning and not trace.has_gap and (level > _LOST):
+            self._learn(kind, trace)
+        elif self._is_fresh is None and trend.latest < 1 and found.needs_inspection and kind.latest.needs_inspection:
+            kind.fresh, kind.trend = [], Trend(self._limits)  # a new edge, of which nobody has said
+            self._learn(kind, trace)
+        if min(trace.shape[2:-2]) == trace.peak >= _FULL_LOAD and baseline.peak + baseline.idle < trace.peak:
+            found = found.with_warnings(CLIPPED, needs_inspection=True)
+        return found.with_warnings(*[NO_FRESH_LEVEL] * (kind.is_late and not found.needs_inspection), is_untrusted=True)
+
+    def _learn(self, kind: _Kind, trace: Trace) -> None:
+        """An earlier edge's baseline stays until this edge has as many uses."""
+        if len(kind.fresh) < FRESH_CUTS:
+            kind.fresh.append(trace)
+            if len(kind.fresh) >= len(kind.baseline.traces) or kind.baseline.level(trace) > 1 + 2 * self._limits.share:
+                kind.baseline = _Baseline(list(kind.fresh))
+
+    def _sudden_fault(self, kind: _Kind, trace: Trace, level: float, *, is_named: bool) -> str | None:
+        baseline, recent = kind.baseline, max(kind.trend.recent, 1.0)
+        is_settled = len(baseline.traces) >= FRESH_CUTS
+        if not is_settled and not (baseline.is_clear and (is_named or kind.after != {None})):
+            return None
+        slowed = baseline.feed / trace.feed
+        usual = baseline.shortest * min(slowed, 1.0)
+        air, usual_air = trace.running - trace.loaded, baseline.running - baseline.loaded
+        went_to_air = air - usual_air * max(slowed, 1.0) > (usual - trace.loaded) / 2
+        is_unloaded = level < _LOST and baseline.load * (1 - level) >= _VISIBLE_STEPS * trace.resolution
+        if is_unloaded or (baseline.has_air and baseline.is_clear and 0 < trace.loaded < _LOST * usual and went_to_air):
+            return MISSING_TOOL
+        if not baseline.is_clear:
+            return None
+        if baseline.has_air and 0 < trace.loaded < min(_CUT_SHORT * usual, usual - 1.5) and went_to_air:
+            return BREAKAGE
+        if not baseline.has_air and trace.loaded and baseline.is_over_idle and trace.idle - baseline.idle < _LOST * baseline.load and trace.loaded < _CUT_SHORT * trace.running and trace.shape[-1] > 2 * baseline.idle + baseline.load:
+            return BREAKAGE
+        gain, idle = recent * max(1 / slowed, 1.0), baseline.idle_in(trace)
+        margin = _SURE_STEPS * trace.resolution
+        if is_settled and trace.peak - idle > max(self._limits.overload * gain * baseline.peak, gain * baseline.peak + margin):
+            return OVERLOAD
+        if is_settled and slowed == 1 and level < _SAME_LEVEL * recent * _SAME_LEVEL and abs(log((trace.loaded or 1) / (baseline.loaded or 1))) < 0.1:
+            rises = [(own - idle - gain * limit) for own, limit in zip(trace.shape, baseline.shape, strict=True)]
+            step = max(min(rises[k : k + 2]) for k in range(len(rises) - 1))
+            if baseline.has_air and step > max(0.35 * gain * baseline.load, margin) and min(rises[1:-1]) < step / 3 and step > 8 * kind.trend.scatter * baseline.load:
+                return BREAKAGE
+        return None
+
+
+def _key(conditions: Mapping[str, Any]) -> tuple[object, ...]:
+    return tuple((name, str(value).casefold()) for name, value in conditions.items() if name not in (OVERRIDE, SPEED))
+
+
+def _matching(kinds: list[_Kind], trace: Trace, after: str | None, *, is_named: bool) -> _Kind | None:
+    """The earlier uses that this one repeats, if any."""
+    found = []
+    for kind in kinds:
+        baseline = kind.baseline
+        ratio = trace.speed / (baseline.speed or nan)
+        if ratio > _SAME_SPEED or ratio < 1 / _SAME_SPEED:
+            continue
+        distance, level = baseline.distance(trace), baseline.level(trace) / max(kind.trend.latest, 0.5)
+        is_like = not baseline.is_light and 1 / _SAME_LEVEL < level < _SAME_LEVEL
+        is_in_air = not trace.loaded and level < _LOST and not baseline.is_light
+        if is_named:
+            is_match = distance < _NAMED_LENGTH or (len(kinds) == 1 and (is_like or (is_in_air and trace.running > baseline.loaded)))
+        elif len(baseline.traces) < FRESH_CUTS and not (is_like or is_in_air or (baseline.is_light and not trace.loaded)):
+            is_match = False
+        else:
+            is_match = distance < _SAME_LENGTH or (is_like and distance < _NAMED_LENGTH**0.5)
+        if is_match:
+            found.append(((distance >= _SAME_LENGTH, after not in kind.after, not is_like, distance), len(found), kind))
+    return min(found)[2] if found else None

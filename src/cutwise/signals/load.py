@@ -1,0 +1,256 @@
+"""A control's load during one use of a tool: its idle level, the passes that stand out from it, and their shape.
+
+The load is slow and coarse, so the rules for forces in `air.py` do not apply. It comes as frames of 0.1 s, which cover
+only the time in which the program runs and the spindle turns. The rules are our own: see docs/methods.md.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cutwise.runtime.compiled import compiled, compiled_builder, compiled_loop
+
+FRAME = 0.1  # s
+# The rows of an array of frames.
+TIME, POSITION, LOAD, SPEED, FEED, OVERRIDE, KIND = range(7)
+# The kinds of frame. RESTART is a frame that follows a stop of the spindle, and LOST one that follows a gap.
+FEEDING, IN_AIR, RESTART, LOST = range(4)
+SHAPE_BINS = 12
+
+_PLATEAU = 5  # frames: the shortest air, and the shortest pause between two passes
+_TRANSIENT = 30  # frames: the longest run-up or braking
+_RAPID = 4.0  # times the usual feed of the use
+_ACCELERATING = 0.25  # of the speed in a second; turning at a constant cutting speed changes it more slowly
+_CONTRAST_STEPS, _CONTRAST_NOISE, _CONTRAST_SHARE = 2.5, 4.0, 0.08  # a pass is this far above the idle level
+_ENTRY = 0.25  # of the load over idle
+_QUIET = 0.15  # of the load over idle: air varies less
+_ZERO = 0.05  # of the load: below it, a spindle whose speed is not logged may be standing still
+
+
+class LoadFigures(NamedTuple):
+    """Loads are in the log's unit, with the idle level still in them. Times are in seconds."""
+
+    running: float  # while the program ran and the spindle turned
+    feeding: float  # of that, outside rapid moves and changes of speed
+    loaded: float  # in passes; 0 if none stands out
+    idle: float  # if no pass stands out, the lowest load that lasted
+    load: float  # the mean in the passes, or else `mean`
+    mean: float  # while feeding
+    peak: float
+    speed: float
+    override: float
+    start: float  # the log's time at the first pass
+    has_run_up: float  # 1 if the spindle was seen to start or stop, so that the tool was in air for a while
+
+
+@compiled
+def measure_load(frames: np.ndarray, step: int, resolution: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The values of `LoadFigures`, the mean load in each part of the cut, and each pass's first and last frame.
+
+    `step` is the number of frames between two samples, and `resolution` the load's smallest step.
+    """
+    count, load = frames.shape[1], frames[LOAD].copy()
+    is_changing = _changing_speed(frames[SPEED], frames[KIND], step)
+    is_feeding = _feeding(frames[FEED], frames[KIND])
+    has_speed = not np.isnan(frames[SPEED, 0])
+    is_usable = ~is_changing
+    idle, passes = _passes(load, is_usable, step, resolution, has_speed)
+    if not has_speed and len(passes) and idle <= _ZERO * _mean_in(load, passes, is_usable):
+        idle, passes = _above_turning(load, is_usable, idle, passes, step, resolution)
+    in_cut = np.zeros(count, np.bool_)
+    for first, stop in passes:
+        in_cut[first:stop] = is_usable[first:stop] & is_feeding[first:stop]
+    is_steady, loaded = is_usable & is_feeding, np.count_nonzero(in_cut)
+    if loaded <= 2:
+        loaded, in_cut = 0, _without_peaks(load, is_steady, step, resolution)
+        idle = _lowest_plateau(load[is_usable], _PLATEAU) if np.count_nonzero(is_usable) >= _PLATEAU else np.nan
+    places = np.flatnonzero(in_cut)
+    figures, shape = np.full(11, np.nan), np.zeros(SHAPE_BINS)
+    figures[0], figures[2], figures[3] = count * FRAME, loaded * FRAME, idle
+    figures[1] = FRAME * np.count_nonzero(is_feeding if step > _PLATEAU else is_steady)
+    figures[9] = frames[TIME, places[0] if len(places) else 0]
+    figures[10] = not is_usable.all() or (not loaded and len(places) < np.count_nonzero(is_steady))
+    if len(places):
+        values = load[places]
+        edge = min(step + 1, len(places) // 4) if loaded else 0  # an entry and an exit are partly air
+        figures[4] = values[edge : len(values) - edge].mean()
+        figures[5] = load[is_steady].mean() if loaded else figures[4]
+        figures[6] = _held_peak(values, step + 1 if step > _PLATEAU else 1)
+        figures[7], figures[8] = frames[SPEED][places].mean(), frames[OVERRIDE][places].mean()
+        for k in range(SHAPE_BINS):
+            first = k * len(values) // SHAPE_BINS
+            shape[k] = values[first : max(first + 1, (k + 1) * len(values) // SHAPE_BINS)].mean()
+    return figures, shape, passes if loaded else passes[:0]
+
+
+@compiled_builder
+def _changing_speed(speed: np.ndarray, kind: np.ndarray, step: int) -> np.ndarray:
+    """The frames in which the spindle runs up or brakes, and one sample on either side."""
+    count = len(speed)
+    is_changing, lag = np.zeros(count, np.bool_), max(step, 3)
+    if np.isnan(speed[0]):
+        return is_changing
+    for k in range(count):
+        earlier = speed[max(0, k - lag)]
+        if abs(speed[k] - earlier) > _ACCELERATING * FRAME * lag * max(speed[k], earlier):
+            is_changing[max(0, k - lag - 1) : k + 1] = True
+        if kind[k] == RESTART:
+            is_changing[max(0, k - step) : k + step] = True
+    return is_changing
+
+
+@compiled_builder
+def _feeding(feed: np.ndarray, kind: np.ndarray) -> np.ndarray:
+    """The frames that are neither a rapid move nor a dwell."""
+    is_feeding = kind != IN_AIR
+    if not np.isnan(feed[0]):
+        moving = feed[is_feeding & (feed > 0)]
+        if len(moving):  # a log may have a feed that is always 0
+            is_feeding &= (feed > 0) & (feed < _RAPID * np.quantile(moving, 0.4))
+    return is_feeding
+
+
+@compiled_builder
+def _passes(load: np.ndarray, is_usable: np.ndarray, step: int, resolution: float, has_speed: bool) -> tuple[float, np.ndarray]:
+    """The idle level and the passes above it, without the spindle's own peaks. No passes, if there is no quiet air."""
+    values, none = load[is_usable], np.zeros((0, 2), np.int64)
+    if len(values) < 2 * _PLATEAU:
+        return np.nan, none
+    lowest = _lowest_plateau(values, max(_PLATEAU, min(2 * step, 2 * _PLATEAU)))
+    margin = max(_CONTRAST_STEPS * resolution, _CONTRAST_NOISE * _noise(values, step), _CONTRAST_SHARE * lowest, 1e-12)
+    idle = _median_below(values, lowest + margin)
+    passes = _runs(load, is_usable, idle + margin, step)
+    passes = passes[~_are_transients(load, is_usable, passes, idle, step, has_speed)]
+    if not len(passes):
+        return idle, none
+    threshold = idle + max(margin, _ENTRY * (_mean_in(load, passes, is_usable) - idle))
+    in_passes = np.zeros(len(load), np.bool_)
+    for first, stop in passes:
+        in_passes[first:stop] = is_usable[first:stop]
+    passes = _runs(load, in_passes, threshold, step)
+    if not len(passes):
+        return idle, none
+    contrast, air = _mean_in(load, passes, is_usable) - idle, values[values <= idle + margin]
+    is_at_end = min(values[:_PLATEAU].mean(), values[-_PLATEAU:].mean()) <= threshold or len(air) > len(values) / 3
+    is_quiet = air.std() <= max(_QUIET * contrast, resolution)
+    return idle, passes if is_quiet and is_at_end else none
+
+
+@compiled_builder
+def _above_turning(
+    load: np.ndarray, is_usable: np.ndarray, zero: float, passes: np.ndarray, step: int, resolution: float
+) -> tuple[float, np.ndarray]:
+    """With no speed in the log, a load of zero may be a standing spindle, and what stood out from it a turning one.
+
+    That is so if it starts with a run-up, or with a lower plateau. The standing frames then become unusable.
+    """
+    is_turning = np.zeros(len(load), np.bool_)
+    threshold = zero + max(1.5 * resolution, _ZERO * _mean_in(load, passes, is_usable))
+    for first, stop in _runs(load, is_usable, threshold, step):
+        if stop - first > 2 * step:
+            is_turning[first + step : stop - step] = True
+    values = load[is_turning]
+    idle, inner = _passes(load, is_turning, step, resolution, False)
+    if np.isnan(idle):
+        return zero, passes
+    if len(inner):
+        level = _mean_in(load, inner, is_turning)
+        is_air = is_turning & (load < idle + _QUIET * (level - idle))
+        before, after = np.count_nonzero(is_air[: inner[0, 0]]), np.count_nonzero(is_air[inner[-1, 1] :])
+        is_idle = before >= _PLATEAU - 2 and (after >= _PLATEAU - 2 or idle < 0.4 * level)
+    else:
+        is_idle = values[:_TRANSIENT].max() > 2 * np.median(values)
+    if not is_idle:
+        return zero, passes
+    is_usable[:] = is_turning
+    return idle, inner
+
+
+@compiled_builder
+def _are_transients(load: np.ndarray, is_usable: np.ndarray, passes: np.ndarray, idle: float, step: int, has_speed: bool) -> np.ndarray:
+    """Which passes are a run-up or braking: short ones at a change of speed, or before or after the real passes."""
+    lengths, count = passes[:, 1] - passes[:, 0], len(load)
+    is_short, found = lengths <= _TRANSIENT + step - 1, np.zeros(len(passes), np.bool_)
+    if not is_short.any():
+        return found
+    peaks = np.array([load[first:stop].max() - idle for first, stop in passes])
+    for k, (first, stop) in enumerate(passes):
+        near = is_usable[max(0, first - step - 1) : stop + step + 1]
+        is_at_end = (first <= step or stop >= count - step) and count > 3 * lengths[k]
+        found[k] = is_short[k] and (not near.all() or (is_at_end and not (has_speed and first <= step)))
+    if found.all():
+        return found
+    longest = np.argmax(np.where(found, 0, lengths))
+    is_unlike = is_short & ((2 * lengths <= lengths[longest]) | (peaks > 1.6 * peaks[longest]))
+    real = np.flatnonzero(~found & ~is_unlike)
+    for k in range(len(passes)):
+        found[k] |= is_unlike[k] and not real[0] < k < real[-1]
+    return found
+
+
+@compiled_builder
+def _without_peaks(load: np.ndarray, is_steady: np.ndarray, step: int, resolution: float) -> np.ndarray:
+    """In a use with no passes, the frames that are not far above its usual load, as a run-up is."""
+    if not is_steady.any():
+        return is_steady
+    values = load[is_steady]
+    return is_steady & (load <= 2 * np.median(values) + _CONTRAST_STEPS * resolution + _CONTRAST_NOISE * _noise(values, step))
+
+
+@compiled_builder
+def _runs(load: np.ndarray, is_usable: np.ndarray, threshold: float, step: int) -> np.ndarray:
+    """The first frame and the end of each stretch above the threshold. A dip is bridged, and a blip is left out."""
+    runs, count = np.empty((len(load) // 2 + 1, 2), np.int64), 0
+    for k in range(len(load)):
+        if is_usable[k] and load[k] > threshold:
+            if not count or k - runs[count - 1, 1] >= _PLATEAU - 1:
+                runs[count, 0], count = k, count + 1
+            runs[count - 1, 1] = k + 1
+    return runs[:count][runs[:count, 1] - runs[:count, 0] > 2]
+
+
+@compiled_builder
+def _median_below(values: np.ndarray, limit: float) -> float:
+    """Their mean without the extremes, since the median of whole percents would jump by a whole step."""
+    low = values[values <= limit]
+    mean, deviation = low.mean(), low.std()
+    return low[np.abs(low - mean) <= 2 * deviation + 1e-9 * limit].mean()
+
+
+@compiled_builder
+def _noise(values: np.ndarray, step: int) -> float:
+    """The standard deviation from one sample to the next, from the median of up to 64 differences."""
+    if len(values) <= step:
+        return 0.0
+    stride = max(step, len(values) // 64)
+    return 1.05 * np.median(np.abs(values[step::stride] - values[:-step:stride]))
+
+
+@compiled_loop
+def _lowest_plateau(values: np.ndarray, width: int) -> float:
+    total = lowest = 0.0
+    for k in range(len(values)):
+        total += values[k] - (values[k - width] if k >= width else 0.0)
+        lowest = total if k < width or total < lowest else lowest
+    return max(lowest / width, 0.0)
+
+
+@compiled_loop
+def _mean_in(load: np.ndarray, passes: np.ndarray, is_usable: np.ndarray) -> float:
+    total, count = 0.0, 0
+    for number in range(len(passes)):
+        for k in range(passes[number, 0], passes[number, 1]):
+            total, count = total + load[k] * is_usable[k], count + is_usable[k]
+    return total / max(count, 1)
+
+
+@compiled_loop
+def _held_peak(values: np.ndarray, width: int) -> float:
+    """The highest load that lasted `width` frames."""
+    peak = 0.0
+    for first in range(max(1, len(values) - width + 1)):
+        lowest = np.inf
+        for k in range(first, min(first + width, len(values))):
+            lowest = min(lowest, values[k])
+        peak = max(peak, lowest)
+    return peak

@@ -1,0 +1,330 @@
+"""Splitting a control's log into uses: one tool in one operation on one part.
+
+The context says where a use starts and ends. Where the log has too little of it, pauses of the spindle and the load do.
+"""
+
+import re
+from collections import deque
+from math import isnan, nan
+from typing import NamedTuple
+
+import numpy as np
+
+from cutwise.io import log_columns as log
+from cutwise.io.log_columns import LogColumns
+from cutwise.runtime.compiled import compiled
+from cutwise.signals import load
+from cutwise.signals.load import FRAME, LoadFigures, measure_load
+
+# Why the frames are interrupted.
+_CONTEXT, _NEW_EDGE, _END, _PAUSE, _GAP = range(5)
+_LONGEST_USE, _LONGEST_UNPROVEN = 36_000, 6_000  # frames; the second while the context has never changed
+_LONGEST_HOLD, _LONGEST_STEP = 3600.0, 10.0  # s that a value holds in a log of changes, and in an evenly sampled one
+_PAUSE_ALONE, _PAUSE_WITH_TOOL, _SHORT_PASS, _AFTER_SHORT_PASS = 10, 50, 30, 100  # frames
+_SHORTEST, _SHORTEST_LIGHT, _LONGEST_HANDOVER = 0.5, 1.5, 10.0  # s
+_FEWEST_SAMPLES = 4
+_SLOW_STEP, _CLEAR_STEPS, _VISIBLE_STEPS = 8, 10.0, 2.5  # frames between samples; steps of the load over idle
+_NOT_CUTTING = re.compile(r"0|-*|none|idle|air|rapid|prep|start(ing)?|end|reposition.*|tool.?change|(un)?load(ing)?", re.I)
+
+
+class Context(NamedTuple):
+    tool: str | None = None
+    operation: str | None = None
+    part: str | None = None
+    program: str | None = None
+
+
+class Use(NamedTuple):
+    """One use of a tool, as the log shows it."""
+
+    context: Context
+    figures: LoadFigures
+    shape: list[float]
+    cutting: float  # s
+    resolution: float  # of the load
+    has_gap: bool
+
+
+class NewEdge(NamedTuple):
+    tool: str | None
+    word: str | None  # in the log's cell, which may say why the old edge came out
+
+
+class Gap(NamedTuple):
+    cause: str
+
+
+Finding = Use | NewEdge | Gap
+
+
+class UseMeter:
+    """Push a log's blocks, of any size, and get each use when it has ended. It holds the frames of one use."""
+
+    def __init__(self, columns: LogColumns, *, is_resumed: bool = False) -> None:
+        self.columns, self.context = columns, Context()
+        self.position = 0.0  # of the moment from which the log must be read again to get the use under way
+        self.has_gap = False  # in the use under way
+        self._latest = np.full(log.OVERRIDE + 1, nan)  # the values of the latest moment
+        self._latest[log.NEW_TOOL] = np.inf if is_resumed else 0.0  # that moment's new edge has been counted
+        self._frame = np.zeros(6)  # the state of `_add_moments`
+        self._parts: list[np.ndarray] = []
+        self._count = self._examined = 0  # frames
+        self._timed = 0, 0.0  # frames, and `seconds_under_way` then
+        self._steps, self._step, self._resolution = deque[float](maxlen=256), 1, 0.0
+        self._is_proven = False  # the context has changed after cutting, so it does follow the work
+        self._is_alone = not any(map(columns.has, (log.TOOL, log.OPERATION, log.PART)))
+        self._is_named = columns.has(log.OPERATION) or columns.has(log.PART)
+        self._is_marked = "cutting" in columns.roles.context
+        self._has_motion = columns.has(log.FEED) or not {"cutting", "rapid"}.isdisjoint(columns.roles.context)
+        self._previous: Context | None = None  # of the use before
+        self._has_cut = False  # under this context
+        self._longest: tuple[int, Context] = 0, Context()  # of the short blocks that were joined
+        self._block_start = 0
+        self._idles: dict[str | None, float] = {}  # by tool, the latest last
+
+    @property
+    def is_running(self) -> bool:
+        return not (self._latest[log.STATE] > log.IN_AIR or self._latest[log.SPEED] == 0 or isnan(self._latest[log.LOAD]))
+
+    @property
+    def is_held(self) -> bool:
+        return bool(self._latest[log.STATE] == log.HELD)
+
+    @property
+    def has_cut_waiting(self) -> bool:
+        """Whether the use under way has cut, and has left the work."""
+        passes = self._measure(self._frames())[2] if self._count else ()
+        return len(passes) > 0 and (passes[-1][1] < self._count - 2 or not self.is_running) and not self.is_held
+
+    def seconds_under_way(self) -> float:
+        """The time in the passes of the use under way. It is worked out again once it has grown by a second."""
+        if not 0 <= self._count - self._timed[0] < 1 / FRAME + self._count / 100 or not self._count:
+            self._timed = self._count, LoadFigures(*self._measure(self._frames())[0]).loaded if self._count else 0.0
+        return float(self._timed[1])
+
+    def push(self, block: np.ndarray) -> list[Finding]:
+        if not block.shape[1]:
+            return []
+        self._learn_steps(block)
+        longest = _LONGEST_HOLD if self.columns.is_held else max(_LONGEST_STEP, 10 * FRAME * self._step)
+        found: list[Finding] = []
+        done = 0
+        while done < block.shape[1]:
+            frames, marks, done = _add_moments(block, done, self.columns.places, self._latest, self._frame, longest, self._is_marked)
+            first = 0
+            for stop, reason, position, flag, *labels in marks.tolist():
+                found += self._add(frames[:, first : (first := int(stop))])
+                found += self._interrupt(int(reason), position, flag, labels)
+            found += self._add(frames[:, first:])
+        return found
+
+    def lose(self) -> None:
+        """Note that moments are missing here."""
+        self._latest[log.TIME], self.has_gap = nan, True
+
+    def close(self, *, is_cut: bool = False) -> list[Finding]:
+        """End the use here. If `is_cut` is set, someone has said that it was a cut."""
+        return self._close(None, self._latest[log.POSITION] + 1, is_cut=is_cut)
+
+    def _learn_steps(self, block: np.ndarray) -> None:
+        """How often the log is sampled, and whether its load is in whole steps."""
+        if len(self._steps) < 256 or self.columns.is_held:
+            steps = np.diff(block[log.TIME, :2000], prepend=self._latest[log.TIME])
+            self._steps.extend(steps[steps > 1e-4 + 0.02 * self.columns.is_held].tolist())
+            if self._steps:
+                self._step = int(np.clip(round(sorted(self._steps)[len(self._steps) // 5] / FRAME), 1, 10))
+        values = block[log.LOAD, :2000]
+        if self._resolution >= 0 and len(values := values[values > 0]):
+            self._resolution = 1.0 if (values == np.round(values)).all() else -1.0
+
+    def _add(self, frames: np.ndarray) -> list[Finding]:
+        found: list[Finding] = []
+        for first in range(0, frames.shape[1], _LONGEST_UNPROVEN):
+            self._parts.append(part := frames[:, first : first + _LONGEST_UNPROVEN])
+            self._count += part.shape[1]
+            is_unproven = not (self._is_proven or self._is_named and self.columns.has(log.PART))
+            if self._count > _LONGEST_UNPROVEN and is_unproven and not self._is_marked:
+                self._is_alone = self._is_alone or len(self._measure(self._frames())[2]) > 2
+            if self._is_alone and not self._is_marked and self._count >= self._examined + _PAUSE_ALONE:
+                found += self._split(_PAUSE_ALONE)
+            if self._count >= _LONGEST_USE:
+                found += self._close(None, self._parts[-1][load.POSITION, -1] + 1)
+        return found
+
+    def _interrupt(self, reason: int, position: float, flag: float, labels: list[float]) -> list[Finding]:
+        if reason == _GAP:
+            self.has_gap = True
+            return [Gap("the log has no values for a while")]
+        if reason == _PAUSE and self._is_named and (self._is_proven or self.columns.has(log.PART)):
+            return []
+        if reason in (_PAUSE, _END):
+            return self._close(None, position)
+        old, new = self.context, Context(*map(self.columns.label, labels))
+        if reason == _NEW_EDGE:
+            return [*self._close(None, position), NewEdge(new.tool, self.columns.label(flag))]
+        if new._replace(operation=old.operation) == old and self._count < self._shortest():
+            # A program's blocks can be too short to judge. They are joined, under the name of the longest.
+            self._longest = max(self._longest, (self._count - self._block_start, old), key=lambda own: own[0])
+            self.context, self._block_start = new, self._count
+            return []
+        self._is_proven |= self._has_cut or self._count >= self._shortest()
+        found = self._close(new, position)
+        self._is_alone &= not self._is_proven
+        self.context, self._has_cut = new, False
+        return found
+
+    def _shortest(self) -> float:
+        return max(_SHORTEST / FRAME, _FEWEST_SAMPLES * self._step)
+
+    def _frames(self) -> np.ndarray:
+        self._parts = [np.concatenate(self._parts, axis=1)]
+        return self._parts[0]
+
+    def _measure(self, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return measure_load(np.ascontiguousarray(frames), self._step, max(self._resolution, 0.0))
+
+    def _split(self, pause: int, *, is_final: bool = False) -> list[Finding]:
+        """Take off each group of passes that a pause of the load has ended. A short pass may be a run-up, and waits."""
+        frames, found, first = self._frames(), list[Finding](), 0
+        passes = self._measure(frames)[2].tolist()
+        for k, (start, stop) in enumerate(passes):
+            is_last = k + 1 == len(passes)
+            following, until = (self._count, self._count) if is_last else passes[k + 1]
+            is_short = stop - start <= _SHORT_PASS and (is_last or until - following >= 2 * (stop - start))
+            if following - stop >= (_AFTER_SHORT_PASS if is_short else pause) and not (is_last and is_final):
+                end = stop + min(pause, (following - stop) // 2)
+                if (use := self._use(frames[:, first:end])).figures.loaded:
+                    found.append(use)
+                    self._has_cut, self.has_gap, self._previous = True, False, self.context
+                first = end
+        if first:
+            self._parts, self._count, self.position = [frames[:, first:]], self._count - first, frames[load.POSITION, first]
+        self._examined = self._count + self._count // 50
+        return found
+
+    def _close(self, following: Context | None, position: float, *, is_cut: bool = False) -> list[Finding]:
+        found: list[Finding] = []
+        if self._count and not self._is_marked and not (self._is_named and (self._is_proven or self.columns.has(log.PART))):
+            found += self._split(_PAUSE_WITH_TOOL if self._is_proven and not self._is_alone else _PAUSE_ALONE, is_final=True)
+        if self._count:
+            use = self._use(self._frames())
+            if use.figures.loaded or ((is_cut or self._may_cut(use, following)) and not found):
+                found.append(use)
+                self._has_cut = True
+            self._previous, self.has_gap = self.context, False
+        self._parts, self._count, self._examined, self.position = [], 0, 0, position
+        self._longest, self._block_start = (0, Context()), 0
+        return found
+
+    def _use(self, frames: np.ndarray) -> Use:
+        values, shape, _ = self._measure(frames)
+        own, resolution = LoadFigures(*values.tolist()), max(self._resolution, 0.0)
+        context = self._longest[1] if self._longest[0] > self._count - self._block_start else self.context
+        if own.loaded:
+            self._idles.pop(context.tool, None)
+            self._idles[context.tool] = own.idle
+        else:
+            own = own._replace(idle=self._idle_without_passes(own, context.tool))
+        # At about 1 Hz, the control's own state gives the time better than a load that shows only the heavier moments.
+        is_clear = self._step < _SLOW_STEP or (own.load - own.idle >= _CLEAR_STEPS * resolution and not self._has_motion)
+        is_timed_by_load = own.loaded and (is_clear or not self.columns.has(log.STATE)) and not self._is_marked
+        return Use(context, own, shape.tolist(), own.loaded if is_timed_by_load else own.feeding, resolution, self.has_gap)
+
+    def _idle_without_passes(self, own: LoadFigures, tool: str | None) -> float:
+        """An even load is the idle level if the tool was surely in air. Else it may be a cut from start to end."""
+        known = self._idles.get(tool, next(reversed(self._idles.values()), nan))
+        is_changed = self._previous is not None and self._previous.tool != tool
+        if own.has_run_up or own.load <= known or (is_changed and own.load < 3 * known):
+            idle = own.idle if own.idle < own.load / 2 else own.load  # drilling in pecks has air that is not quiet
+            self._idles.setdefault(tool, idle)
+            return idle
+        return known
+
+    def _may_cut(self, use: Use, following: Context | None) -> bool:
+        """Whether a use in which no pass stands out was meant to cut, and is not just the time between two others."""
+        context, own, before = use.context, use.figures, self._previous
+        if isnan(own.load) or any(_NOT_CUTTING.fullmatch(name) for name in context[:2] if name is not None) and not self._is_loaded(use):
+            return False
+        if self._is_marked or self._is_loaded(use):
+            return use.cutting >= _SHORTEST
+        has_state = self.columns.has(log.STATE) or self.columns.has(log.SPEED)
+        if use.cutting < _SHORTEST or own.running < _SHORTEST_LIGHT:
+            return False
+        if (self._is_alone and not (has_state or own.has_run_up)) or (not has_state and own.load <= use.resolution / 2 < max(self._idles.values(), default=0)):
+            return False
+        if self._has_cut and self._is_named and self._is_proven and not (own.has_run_up and following is None):
+            return False
+        if before is None or following is None:
+            return not (self._has_cut and not own.has_run_up and not self._is_marked and not has_state)
+        # The columns do not all change at once: the part may be counted first, or the tool named before its operation.
+        is_tail = before[:2] == context[:2] != following[:2] and before.part != context.part
+        is_handover = any(before[k] == context[k] != following[k] and before[1 - k] != context[1 - k] == following[1 - k] for k in (0, 1))
+        return not (is_tail or (is_handover and use.cutting < _LONGEST_HANDOVER and before.operation != following.operation))
+
+    def _is_loaded(self, use: Use) -> bool:
+        own = use.figures
+        return own.load - own.idle > max(_VISIBLE_STEPS * use.resolution, own.idle) and own.feeding >= FRAME * self._shortest()
+
+
+@compiled
+def _add_moments(
+    block: np.ndarray, first: int, places: np.ndarray, latest: np.ndarray, frame: np.ndarray, longest: float, is_marked: bool
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """Average the moments from `first` on into frames, until the output is full. `latest` and `frame` are updated.
+
+    Returns the frames, the interruptions and the next moment. An interruption is a row of the number of frames before
+    it, its reason, its position, the value of `new_tool`, and the context from there on.
+    """
+    room = min(block.shape[1] - first, 2**15)
+    frames, marks = np.empty((load.KIND + 1, 2 * room + int(longest / FRAME) + 2)), np.empty((min(4 * room, 2**12), 8))
+    count = marked = 0
+    filled, total, kind, was_lost, was_paused, was_ended = frame
+    moment = first
+    while moment < block.shape[1] and count <= room and marked + 4 <= len(marks):
+        time, state = block[log.TIME, moment], latest[log.STATE]
+        seconds, is_lost = time - latest[log.TIME], np.isnan(latest[log.LOAD])
+        is_running = not (state > log.IN_AIR or latest[log.SPEED] == 0 or is_lost or (is_marked and state == log.IN_AIR))
+        is_jump = is_running and seconds > longest
+        if is_running and seconds > 0:
+            left = FRAME if is_jump else seconds
+            kind = load.IN_AIR if state == log.IN_AIR and kind == load.FEEDING else kind
+            while left > 0:
+                taken = min(left, FRAME - filled)
+                filled, total, left = filled + taken, total + taken * latest[log.LOAD], left - taken
+                if filled > FRAME - 1e-6:
+                    frames[load.TIME, count] = (latest[log.TIME] + FRAME if is_jump else time) - left - FRAME
+                    frames[load.POSITION, count], frames[load.LOAD, count] = latest[log.POSITION], total / filled
+                    frames[load.SPEED, count], frames[load.FEED, count] = latest[log.SPEED], latest[log.FEED]
+                    frames[load.OVERRIDE, count], frames[load.KIND, count] = latest[log.OVERRIDE], kind
+                    count, filled, total, left = count + 1, 0.0, 0.0, left if left > 1e-6 else 0.0
+                    kind = load.IN_AIR if state == log.IN_AIR and left else load.FEEDING
+
+        tool, flag, is_changed = latest[log.TOOL], latest[log.NEW_TOOL], False
+        for row in range(len(places)):
+            if places[row] >= 0:
+                value = block[places[row], moment]
+                if log.TOOL <= row <= log.NEW_TOOL and np.isnan(value):
+                    continue  # the context outlasts a gap
+                is_changed |= log.TOOL <= row <= log.PROGRAM and value != latest[row]
+                latest[row] = value
+        state, is_now_lost = latest[log.STATE], np.isnan(latest[log.LOAD])
+        is_paused = state == log.STOPPED or (latest[log.SPEED] == 0 and state != log.HELD) or (is_marked and state == log.IN_AIR)
+        is_flagged = places[log.NEW_TOOL] >= 0 and latest[log.NEW_TOOL] != 0 and flag != np.inf
+        reasons = (
+            is_changed,
+            is_flagged and (latest[log.NEW_TOOL] != flag or (latest[log.TOOL] != tool and not np.isnan(tool))),
+            state == log.ENDED and not was_ended,
+            is_paused and not was_paused,
+            (is_now_lost and not is_lost) or (is_jump and not is_changed),
+        )
+        was_lost, was_paused, was_ended = is_now_lost, is_paused, state == log.ENDED
+        kind = load.RESTART if latest[log.SPEED] == 0 else kind
+        for reason in range(len(reasons)):
+            if reasons[reason]:
+                marks[marked, 0], marks[marked, 1] = count, reason
+                marks[marked, 2], marks[marked, 3] = latest[log.POSITION], latest[log.NEW_TOOL]
+                marks[marked, 4:] = latest[log.TOOL : log.PROGRAM + 1]
+                marked += 1
+        moment += 1
+    frame[0], frame[1], frame[2], frame[3], frame[4], frame[5] = filled, total, kind, was_lost, was_paused, was_ended
+    return frames[:, :count].copy(), marks[:marked], moment
