@@ -121,6 +121,24 @@ def named_values(values: Sequence[str] | None, option: str = "--at", example: st
     return dict(pairs)
 
 
+Role = Annotated[
+    Repeated,
+    Option(
+        metavar="ROLE=NAME",
+        help="In a control's log, give a column its role: tool, operation, part, program, new_tool, execution, "
+        "spindle_speed, feed, feed_override, cutting, rapid, feed_hold, load or time. Can be repeated.",
+    ),
+]
+Devices = Annotated[
+    Path | None, Option(metavar="FILE", help="For an MTConnect adapter's log: the Devices.xml that gives the roles.")
+]
+Device = Annotated[str | None, Option(metavar="NAME", help="The MTConnect device, if there are several.")]
+
+
+def roles(values: Sequence[str] | None) -> dict[str, str]:
+    return named_values(values, "--role", "tool=T_act")
+
+
 def dialect(sheet: Sheet = None, encoding: Encoding = None, decimal: Decimal = None) -> "Dialect":
     """The options for reading tables."""
     from cutwise.io.formats import Dialect

@@ -16,7 +16,7 @@ from cutwise.cli import options as o
 from cutwise.cli.terminal import INTERRUPTED, asking_to_stop, say, show, write
 from cutwise.errors import CutwiseError
 from cutwise.report.blocks import counted, records
-from cutwise.report.render import printable
+from cutwise.report.render import printable, render_text
 
 if TYPE_CHECKING:
     from cutwise.io.recordings import Reading
@@ -211,11 +211,23 @@ def monitor(
         str,
         Option(
             "--source",
+            show_default=False,
             metavar="SOURCE",
-            help="Where the signals come from: a study or a recording to replay, a folder to watch, - for CSV on "
-            "standard input, mqtt://HOST/TOPIC or opc.tcp://HOST.",
+            help="Where the signals come from: a study, a recording or a control's log to replay, a folder to watch, "
+            "- for CSV on standard input, mqtt://HOST/TOPIC, opc.tcp://HOST or mtconnect://HOST:PORT/DEVICE.",
         ),
-    ],
+    ] = "",
+    config: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="In place of --source: a TOML file with several machines, and each tool's model or limits.",
+        ),
+    ] = None,
+    role: o.Role = None,
+    devices: o.Devices = None,
+    device: o.Device = None,
+    report: o.Report = None,
     journal: Annotated[
         Path | None,
         Option(
@@ -244,7 +256,8 @@ def monitor(
         str | None, Option(metavar="mqtt://HOST/TOPIC", help="Publish results and alarms under this MQTT topic.")
     ] = None,
     ca_file: Annotated[
-        Path | None, Option(metavar="FILE", help="Trust this CA certificate when connecting to an mqtts:// broker.")
+        Path | None,
+        Option(metavar="FILE", help="Trust this CA certificate when connecting to mqtts:// or mtconnects://."),
     ] = None,
     speed: Annotated[
         float | None,
@@ -294,8 +307,8 @@ def monitor(
         float | None,
         Option(
             metavar="PERCENT",
-            help="Without a model, advise inspecting the tool when the load rises or falls by this percentage, and "
-            "changing it when the load rises by twice as much.  [default: 25]",
+            help="Without a model, advise inspecting the tool when the load has risen by this percentage in two cuts "
+            "in a row, and changing it at twice as much.  [default: learned from the scatter, and 50 for a change]",
         ),
     ] = None,
     window: Annotated[
@@ -319,7 +332,7 @@ def monitor(
 
     if risk is not None and not model_file:
         raise CutwiseError("--risk needs a wear model. Give one, or leave the option out.")
-    check_outputs(others=[out, journal], inputs=[model_file] if model_file else [])
+    check_outputs(others=[out, journal, report], inputs=[model_file] if model_file else [])
     watching = Monitor(
         load_wear_model(model_file).with_risk(risk) if model_file else None,
         source=source, journal=journal, out=out, new_tool=new_tool, already_cut=already_cut, at=o.named_values(at),
@@ -327,16 +340,19 @@ def monitor(
         speed=speed, tool=tool, where=where or (), use_measured=use_measured, settle=settle,
         nodes=o.named_values(node, "--node", '"Fx=ns=2;s=Fx"'),
         event_nodes=o.named_values(event_node, "--event-node", '"tool=ns=2;s=Tool"'),
+        config=config, report=report, roles=o.roles(role), devices=devices, device=device,
         security=security, publish=publish, ca_file=ca_file,
         page=False if no_page else None, host=host, port=port, token=token,
-        on_news=lambda kind, content: _print_news(kind, content, as_json),
+        on_news=lambda kind, content: _print_news(kind, content, as_json, is_hurried=speed == 0),
     )  # fmt: skip
     with asking_to_stop(watching.stop), _low_latency(watching.is_running):
         record = watching.run()
-    if out:
-        say(f"Wrote {out}")
+    for path in filter(None, (out, report)):
+        say(f"Wrote {path}")
     if as_json:
-        print(json.dumps({"cuts": records(record.cuts), "alarms": record.alarms}))
+        print(json.dumps({"cuts": records(record.cuts), "alarms": record.alarms, "tools": records(record.tools)}))
+    elif "start" in record.cuts.columns or record.cuts.is_empty() and report:  # the cuts of a control's log
+        print(f"\n{render_text(record.summary)}")
     if record.is_cut_short:
         say("Stopped before the end of the replay. If you gave --journal, run the same command again to continue.")
         raise Exit(INTERRUPTED)
@@ -384,8 +400,13 @@ def _low_latency(is_running: threading.Event) -> Iterator[None]:
         gc.unfreeze()
 
 
-def _print_news(kind: str, content: dict[str, Any], as_json: bool) -> None:
-    """Print a line for a note, an alarm or a cut. With `as_json`, standard output is kept for the final document."""
+def _print_news(kind: str, content: dict[str, Any], as_json: bool, *, is_hurried: bool) -> None:
+    """Print a line for a note, an alarm or a cut. With `as_json`, standard output is kept for the final document.
+
+    A log that is replayed as fast as possible may have 100,000 cuts, so only its alarms and its tools are printed.
+    """
+    if kind == "cut" and is_hurried and "start" in content:
+        return
     from cutwise.monitor.alarms import describe_result
     from cutwise.monitor.machine import ALARM, CUT, NOTE, ONE_MACHINE
 

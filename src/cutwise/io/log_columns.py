@@ -54,7 +54,17 @@ _STATE_WORDS = {
     STOPPED: r"stop|alarm|off|manual|setup|false|^0$",
     IN_AIR: r"rapid|change|^g0?0$",
 }
-_FLAG_WORDS = {"false": 0.0, "no": 0.0, "off": 0.0, "feed": 0.0, "cut": 0.0, "g1": 0.0, "g01": 0.0, "g2": 0.0, "g3": 0.0}
+_FLAG_WORDS = {
+    "false": 0.0,
+    "no": 0.0,
+    "off": 0.0,
+    "feed": 0.0,
+    "cut": 0.0,
+    "g1": 0.0,
+    "g01": 0.0,
+    "g2": 0.0,
+    "g3": 0.0,
+}
 _FIRST_CODE = -(2.0**52)  # texts are numbered upwards from here, where no number in a log lies
 _MOST_LABELS = 1_000_000
 
@@ -81,15 +91,23 @@ class LogRoles:
     def says_what_is_cut(self) -> bool:
         return not {"tool", "operation", "part", "new_tool", "execution", "cutting"}.isdisjoint(self.context)
 
-    def overruled(self, headers: Sequence[str], given: Mapping[str, str], channels: Sequence[str], source: str) -> "LogRoles":
+    def overruled(
+        self, headers: Sequence[str], given: Mapping[str, str], channels: Sequence[str], source: str
+    ) -> "LogRoles":
         """With the choices of --role and --channels. A role with the name `none` is not used."""
         context, loads, speeds = dict(self.context), list(self.loads), list(self.speeds)
 
         def column(name: str, option: str) -> str:
             return require_column(headers, name, source=source, fix=f"Correct {option}.")
 
-        chosen = {_role(role): None if name.casefold() == "none" else column(name, "--role") for role, name in given.items()}
-        context = {role: name for role, name in context.items() if role not in chosen and (name not in chosen.values() or role == "cutting")}
+        chosen = {
+            _role(role): None if name.casefold() == "none" else column(name, "--role") for role, name in given.items()
+        }
+        context = {
+            role: name
+            for role, name in context.items()
+            if role not in chosen and (name not in chosen.values() or role == "cutting")
+        }
         context |= {role: name for role, name in chosen.items() if name and role in ROLES and role != "spindle_speed"}
         if "spindle_speed" in chosen:
             speeds = list(filter(None, [chosen["spindle_speed"]]))
@@ -114,9 +132,15 @@ def roles_by_name(headers: Sequence[str], numeric: Sequence[str]) -> LogRoles:
     for role, pattern in ROLES.items():
         found = [header for header in headers if re.fullmatch(pattern, plain_name(header))]
         if role == "spindle_speed":
-            found += [header for header in numeric if unit_factor(split_header(header)[1], "rpm") and "hz" not in header.casefold()]
+            found += [
+                header
+                for header in numeric
+                if unit_factor(split_header(header)[1], "rpm") and "hz" not in header.casefold()
+            ]
         elif role == "execution":
-            found += [header for header in headers if plain_name(header) in ("state", "status") and header not in numeric]
+            found += [
+                header for header in headers if plain_name(header) in ("state", "status") and header not in numeric
+            ]
         elif role not in _NUMBERS:  # `cutting [N]` is a force, and `line [V]` a voltage
             found = [header for header in found if split_header(header)[1] in (None, "-", "#")]
         if found:
@@ -214,11 +238,17 @@ class LogColumns:
             values = cells.cast(pl.Float64)
             if role == "execution":
                 values = (values == 0).cast(pl.Float64) * STOPPED + 0 * values
-        elif role in ("load", *_NUMBERS) and (numbers := cells.cast(pl.Float64, strict=False)).null_count() == cells.null_count():
+        elif (
+            role in ("load", *_NUMBERS)
+            and (numbers := cells.cast(pl.Float64, strict=False)).null_count() == cells.null_count()
+        ):
             values = numbers
         else:
             runs = cells.cast(pl.String).rle().struct.unnest()
-            codes = {text: self._code(text.strip(), header, role) for text in runs["value"].drop_nulls().unique(maintain_order=True)}
+            codes = {
+                text: self._code(text.strip(), header, role)
+                for text in runs["value"].drop_nulls().unique(maintain_order=True)
+            }
             known = pl.Series([codes.get(text) for text in runs["value"].to_list()], dtype=pl.Float64)
             values = known.gather(np.repeat(np.arange(len(known)), runs["len"].to_numpy()))
         if values.has_nulls():

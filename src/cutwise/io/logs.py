@@ -64,7 +64,9 @@ class LogReading:
         """The log's columns, and its blocks. A long file is read as the blocks are taken."""
         kind = formats.detect_format(path)
         if self.devices and kind != formats.SHDR:
-            raise CutwiseError(f"{path}: --devices is for the log of an MTConnect adapter, which this is not. Leave it out.")
+            raise CutwiseError(
+                f"{path}: --devices is for the log of an MTConnect adapter, which this is not. Leave it out."
+            )
         if kind == formats.SHDR:
             yield self._shdr(path)
         elif kind == formats.SINUMERIK:
@@ -105,7 +107,9 @@ class LogReading:
             needed = {*columns.roles.loads} or {columns.roles.context["execution"]}
             is_found = False
             for changes in read_changes(path, encoding):
-                changes = changes.with_columns(header=pl.col("key").replace_strict(headers, default=None, return_dtype=pl.String))
+                changes = changes.with_columns(
+                    header=pl.col("key").replace_strict(headers, default=None, return_dtype=pl.String)
+                )
                 is_found |= bool(changes["header"].is_in(list(needed)).any())
                 yield columns.block(*mtconnect.moments(changes, columns.roles.headers))
             if not is_found:
@@ -116,7 +120,9 @@ class LogReading:
     def _sinumerik(self, path: PathLike) -> Log:
         capture = read_capture(path)
         signals = zip(capture.tracks, capture.samples, strict=True)
-        cells = {join_header(track.name, track.unit): pl.Series(values) for track, values in signals} | capture.context()
+        cells = {
+            join_header(track.name, track.unit): pl.Series(values) for track, values in signals
+        } | capture.context()
         columns = LogColumns(self.checked(capture.roles(), list(cells), str(path)), str(path), has_dates=True)
         return columns, iter([columns.block(capture.times, np.arange(len(capture.times)), cells)])
 
@@ -162,7 +168,9 @@ class _Table:
     def read(self) -> Log:
         read_cells, source = self._file.read_cells, self._source
         if read_cells is None:
-            raise CutwiseError(f"{source}: --role needs a table of samples, as text, a workbook or Parquet. Export it as one.")
+            raise CutwiseError(
+                f"{source}: --role needs a table of samples, as text, a workbook or Parquet. Export it as one."
+            )
         roles = self._options.checked(self.roles, self.headers, source)
         parts = read_cells([*self._clock, *map(self.headers.index, roles.headers)])
         if (first := next(parts, None)) is None or not first.height:
@@ -184,7 +192,10 @@ class _Table:
                 positions = np.arange(count, count := count + part.height)
                 times = scale * self._seconds(part.to_series(0)) if scale else positions / (self._rate or 1.0)
                 if is_time_of_day and len(times):
-                    times = np.unwrap(np.r_[latest if latest == latest else times[0], pl.Series(times).fill_nan(None).forward_fill()], period=_DAY)[1:]
+                    times = np.unwrap(
+                        np.r_[latest if latest == latest else times[0], pl.Series(times).fill_nan(None).forward_fill()],
+                        period=_DAY,
+                    )[1:]
                     latest = times[-1]
                 cells = dict(zip(roles.headers, part.get_columns()[len(self._clock) :], strict=True))
                 block = columns.block(times, positions, cells)

@@ -56,17 +56,23 @@ def parse_xml(text: bytes, source: str) -> Element:
         parser.feed(text)
         return parser.close()
     except (ParseError, ValueError, LookupError) as failure:
-        raise CutwiseError(f"{source}: it is not an MTConnect document ({failure}). Check that it is complete.") from None
+        raise CutwiseError(
+            f"{source}: it is not an MTConnect document ({failure}). Check that it is complete."
+        ) from None
 
 
 def find_device(document: Element, name: str | None, source: str) -> Element:
     """The device with this name or UUID. With no name, the document must have only one."""
     devices = list(document.iter("Device"))
-    wanted = [own for own in devices if not name or name.casefold() in (own.get("name", "").casefold(), own.get("uuid"))]
+    wanted = [
+        own for own in devices if not name or name.casefold() in (own.get("name", "").casefold(), own.get("uuid"))
+    ]
     if len(wanted) != 1:
         fault = f"it has no device '{name}'" if name and not wanted else f"it has {len(wanted)} devices"
         names = listing(own.get("name") for own in devices)
-        raise CutwiseError(f"{source}: {fault}. " + (f"Name one of these: {names}." if devices else "Check the address."))
+        raise CutwiseError(
+            f"{source}: {fault}. " + (f"Name one of these: {names}." if devices else "Check the address.")
+        )
     return wanted[0]
 
 
@@ -93,7 +99,12 @@ def roles_by_type(items: Sequence[DataItem]) -> LogRoles:
         return sorted(found, key=lambda item: (kinds.index(item.type), _SUBTYPES.index(item.subtype)))
 
     # Before version 1.3, an override was a subtype of what it overrides.
-    items = [replace(item, type=f"{item.type}_OVERRIDE") if item.subtype == "OVERRIDE" and "OVERRIDE" not in item.type else item for item in items]
+    items = [
+        replace(item, type=f"{item.type}_OVERRIDE")
+        if item.subtype == "OVERRIDE" and "OVERRIDE" not in item.type
+        else item
+        for item in items
+    ]
     context = {role: found[0].header for role, kinds in _TYPES.items() if (found := ranked(kinds, items))}
     spindles: list[tuple[list[DataItem], list[DataItem]]] = []
     for component in dict.fromkeys(item.component for item in items):
@@ -132,8 +143,13 @@ def moments(changes: pl.DataFrame, headers: Sequence[str]) -> tuple[np.ndarray, 
 def columns_of(items: Sequence[DataItem], given: Mapping[str, str], channels: Sequence[str], source: str) -> LogColumns:
     """The device's roles, with those that the user gave by a data item's name or id."""
     headers = {key: item.header for item in items for key in item.keys}
-    given, channels = {role: headers.get(name, name) for role, name in given.items()}, [headers.get(name, name) for name in channels]
+    given, channels = (
+        {role: headers.get(name, name) for role, name in given.items()},
+        [headers.get(name, name) for name in channels],
+    )
     roles = roles_by_type(items).overruled([item.header for item in items], given, channels, source)
     if not roles.loads and "execution" not in roles.context:
-        raise CutwiseError(f"{source}: the device has no spindle load and no execution state. Name its load with --channels.")
+        raise CutwiseError(
+            f"{source}: the device has no spindle load and no execution state. Name its load with --channels."
+        )
     return LogColumns(roles, source, has_dates=True, is_held=True)

@@ -13,7 +13,9 @@ from cutwise.wear.decision import BREAKAGE, CHANGE, DEAD_CHANNEL, INSPECT, UNKNO
 
 TWO_SENDERS = "two_senders"
 MIXED = "Two senders share this machine's topic, so its cuts are mixed. Give each its own topic, then acknowledge."
-HELD_ACTIONS = {CHANGE: CHANGE, MISSING_TOOL: CHANGE} | dict.fromkeys((INSPECT, RISE, FALL, BREAKAGE, OVERLOAD), INSPECT)
+HELD_ACTIONS = {CHANGE: CHANGE, MISSING_TOOL: CHANGE} | dict.fromkeys(
+    (INSPECT, RISE, FALL, BREAKAGE, OVERLOAD), INSPECT
+)
 _CUTS_TO_CLEAR, _SHOWN = 3, 20
 _BREAKAGE_MESSAGES = {
     breakage.JUMP: "The load jumped to {:.1f} times its highest so far in this cut. The tool may be broken.",
@@ -147,4 +149,6 @@ def describe_result(row: Row) -> str:
     else:
         result = f"the state is {row['state']}" if row["state"] else "the tool's condition is unknown"
     place = ", ".join(f"{name} {row[name]}" for name in ("operation", "part") if row.get(name) is not None)
-    return f"After cut {row['cut']}{f' ({place})' * bool(place)}, {result}" + (f". Warnings: {row['warning']}." if row["warning"] else ".")
+    return f"After cut {row['cut']}{f' ({place})' * bool(place)}, {result}" + (
+        f". Warnings: {row['warning']}." if row["warning"] else "."
+    )

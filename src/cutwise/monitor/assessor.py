@@ -50,7 +50,9 @@ class Assessor:
             return by_limits
         found = self.assess(tool, cut, is_by_name=True)
         faults = [code for code in by_limits.warnings if code in (MISSING_TOOL, BREAKAGE, OVERLOAD)]
-        found = found.with_warnings(*faults, needs_inspection=True, is_worn_out=found.is_worn_out or MISSING_TOOL in faults)
+        found = found.with_warnings(
+            *faults, needs_inspection=True, is_worn_out=found.is_worn_out or MISSING_TOOL in faults
+        )
         return found.with_warnings(*[GAP] * (GAP in by_limits.warnings))
 
     def assess(self, tool: TrackedTool, cut: Cut, *, is_by_name: bool = False) -> Assessment:

@@ -13,20 +13,27 @@ from cutwise.errors import CutwiseError, collecting_warnings, listing, warn
 from cutwise.io.columns import find_column
 from cutwise.io.formats import Dialect
 from cutwise.io.output import table_bytes, write_files
-from cutwise.io.paths import PathLike
+from cutwise.io.paths import PathLike, natural_order
 from cutwise.io.tables import read_cells
 from cutwise.monitor.baseline import HELD
 from cutwise.monitor.journal import Journal, reading
 from cutwise.monitor.machine import CUT, ONE_MACHINE, Tell
+from cutwise.monitor.operations import PRIVATE
 from cutwise.monitor.schema import RESULT_TEXTS
 from cutwise.monitor.tools import cuts_of
 from cutwise.runtime import progress
 from cutwise.wear.cut import Row
-from cutwise.wear.decision import GAP, untrusted
+from cutwise.wear.decision import CHANGE, CONTINUE, GAP, INSPECT, UNKNOWN, untrusted
 from cutwise.wear.ends import EARLY
+from cutwise.wear.sensors import CUTTING
 from cutwise.wear.study import tool_key, whole_if_possible
 
 _BATCH = 5000  # cuts, so that only the table itself grows with the journal
+_RECENT_CUTS, _URGENCY = 20, (UNKNOWN, CONTINUE, INSPECT, CHANGE)
+_TOOL_COLUMNS = {
+    "machine": pl.String, "tool": pl.String, "uses": pl.Int64, CUTTING: pl.Float64, "edges": pl.Int64,
+    "age [s]": pl.Float64, "level": pl.Float64, "action": pl.String, "warning": pl.String,
+}  # fmt: skip
 _SHORTEST_REST, _REST_PER_WORK = 0.5, 100  # s, and a factor: the table of a long journal is written less often
 
 
@@ -45,12 +52,52 @@ def results_table(journal: Journal, columns: Sequence[str]) -> pl.DataFrame:
         is_one_study = not table["row"].has_nulls() and table["row"].is_unique().all()
         table = (table.sort("row") if is_one_study else table).drop("row")
     table = table.with_columns(whole_if_possible(table["tool"]), whole_if_possible(table["cut"]))
+    if "start" in table.columns:  # the rows of a control's log
+        seconds = table["start"].cast(pl.Float64, strict=False)
+        table = table.with_columns(whole_if_possible(table["operation"]), whole_if_possible(table["part"]))
+        table = table.with_columns(seconds) if seconds.count() == table["start"].count() else table
+        table = table.select(
+            *(first := ["machine", "tool", "cut", "operation", "part", "start", CUTTING]), pl.exclude(first)
+        )
     return table.drop("machine") if (table["machine"] == ONE_MACHINE).all() else table
 
 
 def _results(rows: list[Row]) -> pl.DataFrame:
     names = dict.fromkeys(name for row in rows for name in row)
     return pl.DataFrame(rows, {name: pl.String if name in RESULT_TEXTS else pl.Float64 for name in names}, strict=False)
+
+
+def tools_table(journal: Journal) -> pl.DataFrame:
+    """A row for each tool of each machine: what all its edges have cut, and the state of its latest edge."""
+    tools: dict[tuple[str, str], list[Row]] = {}
+    for edge in journal.rows("SELECT * FROM tools ORDER BY id"):
+        tools.setdefault((edge["machine"], edge["key"]), []).append(edge)
+    rows = [_tool_row(journal, edges) for edges in tools.values() if any(edge["cuts"] for edge in edges)]
+    rows.sort(key=lambda row: (row["machine"], natural_order(Path(row["tool"]))))
+    table = pl.DataFrame(rows, _TOOL_COLUMNS)
+    table = table.with_columns(whole_if_possible(table["tool"]))
+    return table.drop("machine") if (table["machine"] == ONE_MACHINE).all() else table
+
+
+def _tool_row(journal: Journal, edges: list[Row]) -> Row:
+    """The state is that of the operation which, at its latest cut, called for most attention."""
+    query, edge = "SELECT id, result FROM cuts WHERE tool = ? ORDER BY id DESC LIMIT ?", edges[-1]
+    latest = {
+        cut["result"].get("operation"): cut["result"] for cut in journal.rows(query, edge["id"], _RECENT_CUTS)[::-1]
+    }
+    worst = max(latest.values(), key=lambda row: (_URGENCY.index(row["action"]), row.get("level") or 0), default={})
+    times = [own["age_s"] - 60 * (own["already_cut_min"] or 0) for own in edges if own["age_s"] is not None]
+    return {
+        "machine": edge["machine"],
+        "tool": edge["name"],
+        "uses": sum(own["cuts"] for own in edges),
+        CUTTING: round(sum(times), 1) if times else None,
+        "edges": sum(own["cuts"] > 0 for own in edges[:-1]) + 1,
+        "age [s]": None if edge["already_cut_min"] is None else round(edge["age_s"] or 0.0, 1),
+        "level": worst.get("level"),
+        "action": worst.get("action", UNKNOWN),
+        "warning": worst.get("warning", ""),
+    }
 
 
 def alarm_rows(journal: Journal) -> list[Row]:
@@ -171,5 +218,5 @@ def _study_row(tool: str, number: int, cut: Row) -> Row:
         "wear [mm]": cut["measured_mm"],
         **conditions,
         "warning": GAP if GAP in cut["result"]["warning"].split() else None,
-        **{name: value for name, value in features.items() if not name.endswith(HELD)},
+        **{name: value for name, value in features.items() if not name.endswith(HELD) and not name.startswith(PRIVATE)},
     }

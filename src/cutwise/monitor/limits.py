@@ -69,7 +69,9 @@ class Trend:
         limit, at_once = 1 + max(self.limit(is_over_idle=is_over_idle), least), 1 + max(_AT_ONCE * share, least)
         lasting = 1.0 if is_learning else min(level, earlier)
         fall = 1 / (1 + max(share, least))
-        is_up = lasting >= limit or level >= at_once or (level >= limit and earlier >= (1 + limit) / 2 and not is_learning)
+        is_up = (
+            lasting >= limit or level >= at_once or (level >= limit and earlier >= (1 + limit) / 2 and not is_learning)
+        )
         is_down = (max(level, earlier) <= fall and not is_learning) or level <= 1 / at_once**1.5
         is_odd = not (is_up or is_down or is_learning) and not fall < level < limit
         if self._cuts and level > 0 < earlier:

@@ -8,7 +8,7 @@ import numpy as np
 from cutwise.io.log_columns import LOAD, TIME, LogColumns
 from cutwise.io.recordings import RecordingInfo
 from cutwise.monitor.assessor import live_cut
-from cutwise.monitor.operations import OVERRIDE, SPEED, features_of
+from cutwise.monitor.operations import OVERRIDE, PRIVATE, SPEED, features_of
 from cutwise.monitor.scope import Oscilloscope
 from cutwise.signals.uses import Finding, NewEdge, Use, UseMeter
 from cutwise.wear.cut import Row
@@ -25,6 +25,9 @@ class LogFeed:
     """Splits a log into uses, and records each for its tool."""
 
     def __init__(self, machine: "Machine", columns: LogColumns, *, is_resumed: bool = False) -> None:
+        self.sensor_features: Callable[[float, float], Row] | None = (
+            None  # for a model: of the samples between two times
+        )
         self.meter, self._machine = UseMeter(columns, is_resumed=is_resumed), machine
         self._after: str | None = None  # the tool of the latest use
         shown = RecordingInfo(channels=["load"], units=[columns.unit], rate=_SHOWN_RATE, held=("load",))
@@ -73,9 +76,17 @@ class LogFeed:
         if tool.operations.is_fragment(conditions, features):
             return []
         self._after = context.tool
+        if self.sensor_features:
+            features = self.sensor_features(*use.span) | {
+                name: features[name] for name in features if name.startswith(PRIVATE) or name == CUTTING
+            }
         features[CUTTING] += tool.unjudged
         operation = conditions.get("operation")
-        place = {"operation": operation and str(operation), "part": context.part, "start": columns.moment(figures.start)}
+        place = {
+            "operation": operation and str(operation),
+            "part": context.part,
+            "start": columns.moment(figures.start),
+        }
         return [machine.record_use(live_cut(conditions, features, None), place | {CUTTING: features[CUTTING]})]
 
     def _show(self, block: np.ndarray) -> None:

@@ -49,7 +49,9 @@ class Setup:
     at: Conditions
     already_cut: float | None  # min, of the first tool of a machine that the journal does not know
     on_save: list[Callable[[], None]] = field(default_factory=list)  # what a source writes with each machine's state
-    tools: Mapping[str, Assessor] = field(default_factory=dict)  # by `tool_key`: those with a model or limits of their own
+    tools: Mapping[str, Assessor] = field(
+        default_factory=dict
+    )  # by `tool_key`: those with a model or limits of their own
 
     def assessor_of(self, tool: str) -> Assessor:
         return self.tools.get(tool_key(tool), self.assessor)
@@ -84,7 +86,9 @@ class Machine:
         self.name, self._setup, self._journal, self._save_all = name, setup, setup.journal, save_all
         self._tools = ToolStore(name, setup.journal, setup.assessor_of)
         self.alarms = Alarms(name, setup.journal, lambda alarm: setup.tell(ALARM, alarm))
-        self.feed = Feed(setup.intake.windowing, setup.assessor.limits.overload, self._finish, self._add_time, self._on_breakage)
+        self.feed = Feed(
+            setup.intake.windowing, setup.assessor.limits.overload, self._finish, self._add_time, self._on_breakage
+        )
         self.log: LogFeed | None = None  # takes the feed's place if the source is a control's log
         self._log_signals: tuple[RecordingInfo, LogColumns | None] | None = None
         self.counts = Counter[str]()
@@ -227,7 +231,11 @@ class Machine:
         self.log.push(columns.block(positions / signals.known_rate(), positions, cells))
 
     def _seconds_under_way(self) -> tuple[float, float]:
-        return (self.log.meter.seconds_under_way(), 0.0) if self.log and self._log_signals else self.feed.seconds_under_way()
+        return (
+            (self.log.meter.seconds_under_way(), 0.0)
+            if self.log and self._log_signals
+            else self.feed.seconds_under_way()
+        )
 
     def unsaved_seconds(self) -> float:
         """How far the journal's time for the cut under way lags behind."""
@@ -485,7 +493,9 @@ class Machine:
         self, tool: Tool, cut: Cut, warnings: list[str], origin: InputRecord | None, study_row: StudyRow | None = None
     ) -> Row:
         """Judge a cut, write it to the journal and raise its alarms. `warnings` are those of the feed."""
-        found = tool.assessor.assess(tool.tracked, cut, is_by_name=tool.assessor.model is not self._setup.assessor.model)
+        found = tool.assessor.assess(
+            tool.tracked, cut, is_by_name=tool.assessor.model is not self._setup.assessor.model
+        )
         has_event = bool(set(warnings) - {GAP})  # a breakage or an overload, which has raised its own alarm
         is_announced = has_event and found.action == CONTINUE
         found = found.with_warnings(*warnings, needs_inspection=found.needs_inspection or has_event)

@@ -7,7 +7,8 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,27 +17,32 @@ import polars as pl
 
 from cutwise.errors import CutwiseError
 from cutwise.io.output import check_outputs, table_bytes, write_files
+from cutwise.io.paths import PathLike
 from cutwise.io.recordings import RecordingInfo
-from cutwise.monitor.address import MQTT_PORTS, MQTT_TLS, Address, parse_address
+from cutwise.monitor.address import MQTT_PORTS, MQTT_TLS, MTCONNECT_TLS, Address, parse_address
 from cutwise.monitor.assessor import Assessor
-from cutwise.monitor.baseline import DEFAULT_RISE, Baseline
-from cutwise.monitor.events import Acknowledge, read_event
-from cutwise.monitor.export import alarm_rows, keeping_up_to_date, results_table
+from cutwise.monitor.events import Acknowledge, machine_name, read_event
+from cutwise.monitor.export import alarm_rows, keeping_up_to_date, results_table, tools_table
 from cutwise.monitor.feed import Feed, Intake, as_array
 from cutwise.monitor.journal import Journal, writing
+from cutwise.monitor.limits import Limits
 from cutwise.monitor.machine import ONE_MACHINE, Setup, Tell
 from cutwise.monitor.shop import Shop
-from cutwise.monitor.sources import STANDARD_INPUT, SourceOptions, open_source, source_address
+from cutwise.monitor.sources import STANDARD_INPUT, MonitorSource, SourceOptions, open_source, source_address
 from cutwise.monitor.status import Status
 from cutwise.monitor.web.guard import Guard
-from cutwise.report.blocks import SIMULATED_LABEL
+from cutwise.report.blocks import SIMULATED_LABEL, Summary
+from cutwise.report.shop import shop_page, shop_summary
 from cutwise.signals.breakage import DEFAULT_FACTOR
 from cutwise.signals.features import DEFAULT_WINDOW, Windowing
 from cutwise.wear.age import ToolAge
 from cutwise.wear.cut import Row
+from cutwise.wear.model import WearModel
 from cutwise.wear.sensors import Sensors
+from cutwise.wear.study import tool_key
 
 if TYPE_CHECKING:
+    from cutwise.monitor.config import ToolConfig
     from cutwise.monitor.web.server import PageServer
 
 
@@ -47,6 +53,8 @@ class MonitorResult:
     cuts: pl.DataFrame  # one row for each cut, with the columns of `wear predict`
     alarms: list[Row]
     is_cut_short: bool  # a replay was stopped before its end
+    tools: pl.DataFrame  # one row for each tool, with its uses, its cutting time and its state
+    summary: Summary  # the same in words
 
 
 @dataclass(eq=False, kw_only=True)
@@ -61,15 +69,20 @@ class Monitor(SourceOptions):
     model : WearModel, optional
         A fitted model. Without one, each cut's load is compared with that of a fresh tool.
     source : str or path
-        A study or a recording to replay, a folder to watch, "-" for CSV on standard input,
-        "mqtt://HOST:PORT/TOPIC", "mqtts://HOST:PORT/TOPIC" or "opc.tcp://HOST:PORT".
+        A study, a recording or a control's log to replay, a folder to watch, "-" for CSV on standard input,
+        "mqtt://HOST:PORT/TOPIC", "opc.tcp://HOST:PORT" or "mtconnect://HOST:PORT/DEVICE".
+        "mqtts://" and "mtconnects://" use TLS.
+    config : path, optional
+        In place of `source`: a TOML file with several machines, and a model or limits for each tool.
+    report : path, optional
+        An HTML page with each tool's uses, cutting time and state, which is written at the end.
     journal : path, optional
         The SQLite file that records tools, cuts and alarms, and from which a restart continues.
         By default a live source gets one in the working folder, and a replay keeps none.
     out : path, optional
         A .csv, .xlsx or .parquet table that is kept up to date with one row for each cut.
     new_tool : bool, default False
-        Each machine's first tool is new. This is applied only once for each journal.
+        Each machine's first tool is new, or in a control's log each tool at its first use. This is applied only once for each journal.
     already_cut : float, optional
         Minutes that each machine's first tool has already cut. This is applied only once for each journal.
     at : mapping, optional
@@ -78,8 +91,15 @@ class Monitor(SourceOptions):
         How to read the signals: channels, units and the sampling rate in Hz.
     window : float, default 0.5
         Without a model: the length of a feature window in s.
-    rise : float, default 25
-        Without a model: the change of the load in percent at which the action is "inspect".
+    roles : mapping, optional
+        For a control's log: the column that has each role, such as `{"tool": "T_act"}`.
+    devices : path, optional
+        For the log of an MTConnect adapter: the agent's Devices.xml, from which the roles are taken.
+    device : str, optional
+        The name of the MTConnect device.
+    rise : float, optional
+        Without a model: the lasting rise of the load in percent at which the action is "inspect". At twice that, it
+        is "change". By default the first is learned from the scatter between parts, and the second is 50.
     overload : float, default 1.6
         The ratio of the load to its earlier maximum at which a breakage or overload alarm is raised.
     silence : float, optional
@@ -103,7 +123,7 @@ class Monitor(SourceOptions):
     publish : str, optional
         "mqtt://HOST:PORT/PREFIX" or "mqtts://...", to which cuts, alarms and states are published.
     ca_file : Path, optional
-        The PEM certificate to trust for "mqtts://".
+        The PEM certificate to trust for "mqtts://" and "mtconnects://".
     page : bool, optional
         Whether to serve the page. By default it is served, except for a replay at speed 0.
     host : str, default "127.0.0.1"
@@ -132,6 +152,8 @@ class Monitor(SourceOptions):
     'continue'
     """
 
+    config: PathLike | None = None
+    report: PathLike | None = None
     new_tool: bool = False
     window: float | None = None
     rise: float | None = None
@@ -146,6 +168,7 @@ class Monitor(SourceOptions):
     is_running: threading.Event = field(default_factory=threading.Event, init=False, repr=False)
     url: str | None = field(default=None, init=False)  # the page's
     _shop: Shop | None = field(default=None, init=False, repr=False)
+    _stations: list["_Station"] = field(default_factory=list, init=False, repr=False)
     _failure: Exception | None = field(default=None, init=False, repr=False)
     _is_stopped: bool = field(default=False, init=False, repr=False)
 
@@ -156,39 +179,44 @@ class Monitor(SourceOptions):
         -------
         MonitorResult
             `cuts` is a table of the journal's cuts, and `alarms` a list of its alarms as dictionaries.
-            `is_cut_short` is True if a replay was stopped before its end.
+            `is_cut_short` is True if a replay was stopped before its end. `tools` is a table with a row for each tool:
+            its `uses`, `cutting [s]`, `edges`, and its latest edge's `age [s]`, `level`, `action` and `warning`.
         """
-        assessor, intake = self._assessor_and_intake()
-        source = self._source = open_source(self)
+        stations = self._stations = self._read_config() if self.config else [self._station(ONE_MACHINE, {})]
         listeners, publish_to = [self.on_news] if self.on_news else [], self._publish_address()
-        out, columns = Path(self.out) if self.out else None, assessor.judge.columns
+        out, report = (Path(path) if path else None for path in (self.out, self.report))
+        columns, is_live = stations[0].assessor.judge.columns, any(own.source.is_live for own in stations)
         with ExitStack() as stack:
-            path = self._journal_path(stack)
-            check_outputs(tables=[out], others=[path], inputs=source.files)
+            path = self._journal_path(stack, is_live=is_live)
+            check_outputs(tables=[out], others=[path, report], inputs=[file for own in stations for file in own.files])
             page = self._open_page(stack)
-            journal = stack.enter_context(writing(path, is_kept=source.is_live or bool(self.journal)))
-            shop = self._shop = self._new_shop(journal, assessor, intake, listeners)
+            journal = stack.enter_context(writing(path, is_kept=is_live or bool(self.journal)))
+            shop = self._shop = self._new_shop(journal, listeners)
             if publish_to:
                 from cutwise.monitor.publisher import Publisher
 
-                listeners.insert(0, stack.enter_context(closing(Publisher(publish_to, self.ca_file, shop))).tell)
-            if out and self.speed != 0:
+                publisher = Publisher(publish_to, self.ca_file, shop.connections[0])
+                listeners.insert(0, stack.enter_context(closing(publisher)).tell)
+            if out and (self.speed != 0 or is_live):
                 listeners.append(stack.enter_context(keeping_up_to_date(out, path, columns)))
-            if source.is_live:
+            if is_live:
                 _load_kernels()
                 shop.announce(f"The journal is {path}.")
             if page:
-                stack.enter_context(page.serving(shop, assessor, self._page_header(), self.send))
+                stack.enter_context(page.serving(shop, self._page_header(), self.send))
                 shop.announce(f"The page is at {self.url}")
             if self._is_stopped:  # before there was a shop to stop
                 shop.stop()
             shop.run(self.is_running)
-            cuts, alarms = results_table(journal, columns), alarm_rows(journal)
-        if out:
-            write_files({out: table_bytes(cuts, out)})
+            cuts, tools, alarms = results_table(journal, columns), tools_table(journal), alarm_rows(journal)
+        summary = shop_summary(
+            self._page_header()["source"], tools, alarms, is_simulated=self._caveat() == SIMULATED_LABEL
+        )
+        contents = {out: table_bytes(cuts, out)} if out else {}
+        write_files(contents | ({report: shop_page(summary, cuts, tools, alarms)} if report else {}))
         if self._failure:
             raise self._failure
-        return MonitorResult(cuts, alarms, self._is_stopped and not source.is_live)
+        return MonitorResult(cuts, alarms, self._is_stopped and not is_live, tools, summary)
 
     def stop(self) -> None:
         """Make `run` return after it has judged what has arrived. Call it from another thread or a signal handler."""
@@ -213,12 +241,13 @@ class Monitor(SourceOptions):
         """
         if self._shop is None or not self.is_running.is_set():
             raise CutwiseError("The monitor is not running. Call `run` in another thread first.")
-        if machine is None and self._source.has_many:
+        first = self._stations[0]
+        if machine is None and (first.source.has_many or len(self._stations) > 1):
             raise CutwiseError('This monitor has several machines. Name one, as in "machine": "mill3".')
-        parsed = read_event(event)
+        parsed, name = read_event(event), first.name if machine is None else machine
         if not isinstance(parsed, Acknowledge):
-            self._source.catch_up()
-        return self._shop.request(ONE_MACHINE if machine is None else machine, parsed)
+            self._shop.connection_of(machine_name(name)).source.catch_up()
+        return self._shop.request(name, parsed)
 
     def statuses(self) -> list[Status]:
         """Return what the page shows. Any thread may call this.
@@ -231,34 +260,84 @@ class Monitor(SourceOptions):
         """
         return self._shop.statuses() if self._shop else []
 
-    def _assessor_and_intake(self) -> tuple[Assessor, Intake]:
-        if not (1 < self.overload < math.inf and 0 < (1 if self.silence is None else self.silence) < math.inf):
-            raise CutwiseError("--overload must be a factor above 1, and --silence a number of seconds above 0.")
+    def _read_config(self) -> list["_Station"]:
+        """The command's options apply to each machine, unless the file gives its own."""
+        from cutwise.monitor.config import read_config
+        from cutwise.store.models import load_wear_model
+
+        if self.source or not self.config:
+            raise CutwiseError("--config names the sources, so --source cannot be used with it. Leave one of them out.")
+        load, stations = cache(load_wear_model), []
+
+        def model_of(own: "ToolConfig", otherwise: WearModel | None) -> WearModel | None:
+            model = load(own.model) if own.model else otherwise
+            if model is None and own.risk is not None:
+                raise CutwiseError("'risk' needs a wear model. Give one, or leave it out.")
+            return model and model.with_risk(own.risk)
+
+        for name, own in read_config(self.config).items():
+            try:
+                reading = replace(
+                    self.reading,
+                    rate=own.rate or self.reading.rate,
+                    channels=tuple(own.channels or self.reading.channels),
+                )
+                machine = replace(self, model=model_of(own, self.model), reading=reading, **own.options())
+                if "://" in own.source or Path(own.source).is_dir():
+                    machine.speed = None
+                tools = {}
+                for tool, given in own.tools.items():
+                    limits = Limits(
+                        machine.rise if given.rise is None else given.rise,
+                        machine.overload if given.overload is None else given.overload,
+                    )
+                    tools[tool_key(tool)] = Assessor(model_of(given, None if given.rise else machine.model), limits)
+                stations.append(station := machine._station(name, tools))
+                station.files += [Path(self.config), *(each.model for each in (own, *own.tools.values()) if each.model)]
+                if station.source.has_many:
+                    raise CutwiseError(
+                        "its topic has a +, but each machine needs a topic of its own. Correct 'source'."
+                    )
+            except CutwiseError as failure:
+                raise CutwiseError(f"{self.config}, machine {name}: {failure}") from None
+        return stations
+
+    def _station(self, name: str, tools: Mapping[str, Assessor]) -> "_Station":
+        """Check the options of one source, and make it."""
+        if not self.source:
+            raise CutwiseError("The monitor needs to know where its signals come from. Give --source or --config.")
+        if not 0 < (1 if self.silence is None else self.silence) < math.inf:
+            raise CutwiseError("--silence must be a number of seconds above 0.")
         if self.already_cut and self.new_tool:
             raise CutwiseError("--already-cut is for a used tool, and --new-tool for a new one. Give only one of them.")
         if self.model and (self.window is not None or self.rise is not None):
             raise CutwiseError("--window and --rise cannot be used with a model. Leave them out.")
-        assessor = Assessor(self.model or Baseline(DEFAULT_RISE if self.rise is None else self.rise))
+        assessor = Assessor(self.model, Limits(self.rise, self.overload))
         ToolAge(assessor.judge.clock, self.already_cut or 0.0)  # refuses an --already-cut that cannot be used
         if self.model and isinstance(sensors := self.model.fitted_.inputs, Sensors):
             sensors.reading_for(self.reading)  # refuses options that contradict the model
-            return assessor, Intake(sensors, self.reading, sensors.windowing)
-        return assessor, Intake(None, self.reading, Windowing(DEFAULT_WINDOW if self.window is None else self.window))
+            intake = Intake(sensors, self.reading, sensors.windowing)
+        else:
+            intake = Intake(
+                None, self.reading, Windowing(DEFAULT_WINDOW if self.window is None else self.window), self.roles
+            )
+        source = open_source(self, [own.model for own in tools.values() if own.model])
+        return _Station(name, self, source, assessor, intake, tools, list(source.files))
 
-    def _journal_path(self, stack: ExitStack) -> Path:
+    def _journal_path(self, stack: ExitStack, *, is_live: bool) -> Path:
         """A live source always has a journal, so that a restart loses no tool's age and no measurement."""
         if self.journal:
             return Path(self.journal)
-        if not self._source.is_live:
+        if not is_live:
             return Path(stack.enter_context(tempfile.TemporaryDirectory()), "replay.sqlite")
         if str(self.source) == STANDARD_INPUT:  # it may be another machine than last time
             stamp = time.strftime("%Y%m%d-%H%M%S")
             paths = (Path(f"monitor-{stamp}{f'-{k}' * bool(k)}.sqlite") for k in range(10**6))
             return next(path for path in paths if not path.exists())
-        place = str(source_address(self) or Path(self.source).resolve())
+        place = str(source_address(self) or Path(self.config or self.source).resolve())
         return Path(f"monitor-{hashlib.sha256(place.encode(errors='replace')).hexdigest()[:8]}.sqlite")
 
-    def _new_shop(self, journal: Journal, assessor: Assessor, intake: Intake, listeners: list[Tell]) -> Shop:
+    def _new_shop(self, journal: Journal, listeners: list[Tell]) -> Shop:
         def tell(kind: str, content: dict[str, Any]) -> None:
             for listener in listeners:
                 try:
@@ -267,31 +346,36 @@ class Monitor(SourceOptions):
                     self._failure = self._failure or failure
                     self.stop()
 
-        age = 0.0 if self.new_tool else self.already_cut
-        setup = Setup(journal, assessor, intake, tell, self.overload, self.at, age)
-        shop = Shop(setup, self._source, self.silence or self._source.silence)
-        if age is not None and any(machine.is_resumed for machine in shop.machines.values()):
+        shop, has_age = Shop(journal, tell), False
+        for own in self._stations:
+            age = 0.0 if own.options.new_tool else own.options.already_cut
+            setup = Setup(journal, own.assessor, own.intake, tell, own.options.at, age, tools=own.tools)
+            shop.connect(own.name, own.source, setup, own.options.silence or own.source.silence)
+            has_age |= age is not None
+        if has_age and any(machine.is_resumed for machine in shop.machines.values()):
             shop.announce("The tool's age is taken from the journal. --new-tool and --already-cut apply only once.")
         if caveat := self._caveat():
             shop.announce(caveat)
         return shop
 
     def _caveat(self) -> str:
-        fitted = self.model.fitted_ if self.model else None
-        if self._source.is_simulated or (fitted and fitted.origin.is_simulated):
+        models = [each.model for own in self._stations for each in (own.assessor, *own.tools.values())]
+        fitted = [model.fitted_ for model in models if model]
+        if any(own.source.is_simulated for own in self._stations) or any(own.origin.is_simulated for own in fitted):
             return SIMULATED_LABEL
-        return "" if fitted is None or fitted.validation.is_sound else fitted.validation.conclusion()
+        return next((own.validation.conclusion() for own in fitted if not own.validation.is_sound), "")
 
     def _publish_address(self) -> Address | None:
         """Checks --publish, and --ca-file, which serves both it and the source."""
         address = None if self.publish is None else parse_address(self.publish, "publish", MQTT_PORTS)
-        source = source_address(self)
-        if self.ca_file and not any(each and each.scheme == MQTT_TLS for each in (address, source)):
-            raise CutwiseError("--ca-file can be used only with an mqtts:// address. Leave it out.")
+        sources = [source_address(own.options) for own in self._stations]
+        if self.ca_file and not any(each and each.scheme in (MQTT_TLS, MTCONNECT_TLS) for each in (address, *sources)):
+            raise CutwiseError("--ca-file can be used only with an mqtts:// or mtconnects:// address. Leave it out.")
         if address:
             from cutwise.monitor.publisher import check_topics
 
-            check_topics(address, source)
+            for source in sources:
+                check_topics(address, source)
         return address
 
     def _open_page(self, stack: ExitStack) -> "PageServer | None":
@@ -308,12 +392,29 @@ class Monitor(SourceOptions):
         return page
 
     def _page_header(self) -> dict[str, str]:
-        name = str(source_address(self) or Path(self.source).resolve().name)
+        name = str(source_address(self) or Path(self.config or self.source).resolve().name)
         return {
             "source": "standard input" if str(self.source) == STANDARD_INPUT else name,
-            "judged_by": f"judged by a model of {self.model.fitted_.origin.study}" if self.model else "without a model",
+            "judged_by": f"judged by a model of {self.model.fitted_.origin.study}"
+            if self.model
+            else "as configured"
+            if self.config
+            else "without a model",
             "caveat": self._caveat(),
         }
+
+
+@dataclass
+class _Station:
+    """One source, with its options and with what judges its tools."""
+
+    name: str
+    options: Monitor
+    source: MonitorSource
+    assessor: Assessor
+    intake: Intake
+    tools: Mapping[str, Assessor]
+    files: list[Path]  # that no output may replace
 
 
 def _load_kernels() -> None:

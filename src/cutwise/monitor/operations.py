@@ -24,7 +24,11 @@ PRIVATE = "use."  # the prefix of the features that only this module reads, and 
 _TRACE = f"{PRIVATE}trace"
 
 _MOST_OPERATIONS, _MOST_KINDS = 1024, 8
-_VISIBLE_STEPS, _SURE_STEPS, _VISIBLE_SHARE = 2.5, 5.0, 0.1  # of the load over idle: in steps, and as a share of the idle level
+_VISIBLE_STEPS, _SURE_STEPS, _VISIBLE_SHARE = (
+    2.5,
+    5.0,
+    0.1,
+)  # of the load over idle: in steps, and as a share of the idle level
 _SAME_LENGTH, _NAMED_LENGTH, _SAME_SPEED, _SAME_LEVEL = 1.2, 2.5, 1.25, 1.25  # ratios
 _LOST, _CUT_SHORT = 0.25, 0.75  # of the usual load or time in the cut
 _FEED_POWERS = 0.5, 0.75, 1.0  # the load grows with the feed to a power in this range (Kienzle's 1 - mc)
@@ -83,7 +87,10 @@ class _Baseline:
         self.is_over_idle = len(idles) == len(traces)
         self.idle = median(idles) if self.is_over_idle else 0.0
         gains = [(self.feed / own.feed) ** _FEED_POWERS[1] for own in traces]
-        loads = [gain * ((own.load if self.has_air else own.mean) - self.idle) for gain, own in zip(gains, traces, strict=True)]
+        loads = [
+            gain * ((own.load if self.has_air else own.mean) - self.idle)
+            for gain, own in zip(gains, traces, strict=True)
+        ]
         self.load, self.spread = median(loads), max(loads) - min(loads)
         self.peak = max(gain * (own.peak - self.idle) for gain, own in zip(gains, traces, strict=True))
         times = [own.loaded * own.feed / self.feed for own in traces]
@@ -106,7 +113,9 @@ class _Baseline:
 
     def idle_in(self, trace: Trace) -> float:
         """The idle level drifts as a spindle warms up. One that is far off was taken from something else."""
-        return trace.idle if self.has_air and trace.loaded and abs(trace.idle - self.idle) < 0.3 * self.load else self.idle
+        return (
+            trace.idle if self.has_air and trace.loaded and abs(trace.idle - self.idle) < 0.3 * self.load else self.idle
+        )
 
     def level(self, trace: Trace) -> float:
         """The load as a share of the baseline. Of what another feed may explain, the part nearest to 1 is taken."""
@@ -136,7 +145,9 @@ class Operations:
         self._limits, self._is_fresh = limits, is_fresh
         self._kinds: dict[tuple[object, ...], list[_Kind]] = {}
         for key, kinds in earlier._kinds.items() if earlier else ():
-            self._kinds[key] = [_Kind(Trend(limits), own.baseline, after=set(own.after)) for own in kinds if not own.is_late]
+            self._kinds[key] = [
+                _Kind(Trend(limits), own.baseline, after=set(own.after)) for own in kinds if not own.is_late
+            ]
 
     @property
     def standing(self) -> list[Assessment]:
@@ -152,11 +163,18 @@ class Operations:
         """Whether a use with no load was too short to have reached the cut that this operation has."""
         trace = Trace.of(features)
         kinds = [] if trace.loaded else self._kinds.get(_key(conditions), [])
-        return bool(kinds) and all(own.baseline.has_air and trace.running < own.baseline.loaded * 0.6 and own.baseline.level(trace) < _LOST for own in kinds)
+        return bool(kinds) and all(
+            own.baseline.has_air and trace.running < own.baseline.loaded * 0.6 and own.baseline.level(trace) < _LOST
+            for own in kinds
+        )
 
     def assess(self, conditions: Mapping[str, Any], features: Mapping[str, Any]) -> Assessment:
         trace, after = Trace.of(features), features.get(f"{PRIVATE}after")
-        kinds = self._kinds.setdefault(_key(conditions), []) if len(self._kinds) < _MOST_OPERATIONS else self._kinds.get(_key(conditions), [])
+        kinds = (
+            self._kinds.setdefault(_key(conditions), [])
+            if len(self._kinds) < _MOST_OPERATIONS
+            else self._kinds.get(_key(conditions), [])
+        )
         is_named = conditions.get("operation") is not None
         kind = _matching(kinds, trace, after, is_named=is_named)
         if kind is None:
@@ -177,7 +195,9 @@ class Operations:
         return found.with_warnings(GAP, is_untrusted=not found.needs_inspection) if trace.has_gap else found
 
     def _may_learn(self) -> bool:
-        return self._is_fresh is not False and not any(own.trend.has_worn for kinds in self._kinds.values() for own in kinds)
+        return self._is_fresh is not False and not any(
+            own.trend.has_worn for kinds in self._kinds.values() for own in kinds
+        )
 
     def _first_use(self, kind: _Kind, trace: Trace) -> Assessment:
         if kind.baseline.is_light:
@@ -199,7 +219,9 @@ class Operations:
             return untrusted(LIGHT_CUT)
         level = baseline.level(trace)
         if not trace.has_gap and (fault := self._sudden_fault(kind, trace, level, is_named=is_named)):
-            return Assessment((fault,), is_worn_out=fault == MISSING_TOOL, needs_inspection=True, figures=(round(max(level, 0), 3),))
+            return Assessment(
+                (fault,), is_worn_out=fault == MISSING_TOOL, needs_inspection=True, figures=(round(max(level, 0), 3),)
+            )
         is_learning = len(kind.fresh) < FRESH_CUTS and (bool(kind.fresh) or self._may_learn()) and not trend.has_worn
         least = 1.5 * trace.resolution / baseline.load
         found = trend.update(level, is_learning=is_learning, is_over_idle=baseline.is_over_idle, least=least)
@@ -237,16 +259,35 @@ class Operations:
             return None
         if baseline.has_air and 0 < trace.loaded < min(_CUT_SHORT * usual, usual - 1.5) and went_to_air:
             return BREAKAGE
-        if not baseline.has_air and trace.loaded and baseline.is_over_idle and trace.idle - baseline.idle < _LOST * baseline.load and trace.loaded < _CUT_SHORT * trace.running and trace.shape[-1] > 2 * baseline.idle + baseline.load:
+        if (
+            not baseline.has_air
+            and trace.loaded
+            and baseline.is_over_idle
+            and trace.idle - baseline.idle < _LOST * baseline.load
+            and trace.loaded < _CUT_SHORT * trace.running
+            and trace.shape[-1] > 2 * baseline.idle + baseline.load
+        ):
             return BREAKAGE
         gain, idle = recent * max(1 / slowed, 1.0), baseline.idle_in(trace)
         margin = _SURE_STEPS * trace.resolution
-        if is_settled and trace.peak - idle > max(self._limits.overload * gain * baseline.peak, gain * baseline.peak + margin):
+        if is_settled and trace.peak - idle > max(
+            self._limits.overload * gain * baseline.peak, gain * baseline.peak + margin
+        ):
             return OVERLOAD
-        if is_settled and slowed == 1 and level < _SAME_LEVEL * recent * _SAME_LEVEL and abs(log((trace.loaded or 1) / (baseline.loaded or 1))) < 0.1:
+        if (
+            is_settled
+            and slowed == 1
+            and level < _SAME_LEVEL * recent * _SAME_LEVEL
+            and abs(log((trace.loaded or 1) / (baseline.loaded or 1))) < 0.1
+        ):
             rises = [(own - idle - gain * limit) for own, limit in zip(trace.shape, baseline.shape, strict=True)]
             step = max(min(rises[k : k + 2]) for k in range(len(rises) - 1))
-            if baseline.has_air and step > max(0.35 * gain * baseline.load, margin) and min(rises[1:-1]) < step / 3 and step > 8 * kind.trend.scatter * baseline.load:
+            if (
+                baseline.has_air
+                and step > max(0.35 * gain * baseline.load, margin)
+                and min(rises[1:-1]) < step / 3
+                and step > 8 * kind.trend.scatter * baseline.load
+            ):
                 return BREAKAGE
         return None
 
@@ -267,8 +308,12 @@ def _matching(kinds: list[_Kind], trace: Trace, after: str | None, *, is_named: 
         is_like = not baseline.is_light and 1 / _SAME_LEVEL < level < _SAME_LEVEL
         is_in_air = not trace.loaded and level < _LOST and not baseline.is_light
         if is_named:
-            is_match = distance < _NAMED_LENGTH or (len(kinds) == 1 and (is_like or (is_in_air and trace.running > baseline.loaded)))
-        elif len(baseline.traces) < FRESH_CUTS and not (is_like or is_in_air or (baseline.is_light and not trace.loaded)):
+            is_match = distance < _NAMED_LENGTH or (
+                len(kinds) == 1 and (is_like or (is_in_air and trace.running > baseline.loaded))
+            )
+        elif len(baseline.traces) < FRESH_CUTS and not (
+            is_like or is_in_air or (baseline.is_light and not trace.loaded)
+        ):
             is_match = False
         else:
             is_match = distance < _SAME_LENGTH or (is_like and distance < _NAMED_LENGTH**0.5)

@@ -53,7 +53,18 @@ FORMAT_VERSION = len(MIGRATIONS)
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Duration = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _Cells = dict[str, bool | int | float | str | None]
-RESULT_TEXTS = ("machine", "tool", "cut", "state", "action", "life_unit", "warning", "operation", "part", "start")  # the other columns are numbers
+RESULT_TEXTS = (
+    "machine",
+    "tool",
+    "cut",
+    "state",
+    "action",
+    "life_unit",
+    "warning",
+    "operation",
+    "part",
+    "start",
+)  # the other columns are numbers
 
 
 @dataclass(frozen=True)

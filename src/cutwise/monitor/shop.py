@@ -5,68 +5,86 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
-from contextlib import closing, contextmanager, suppress
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 
-import numpy as np
-
-from cutwise.errors import CutwiseError
-from cutwise.io.recordings import RecordingInfo
-from cutwise.monitor.events import Event, machine_name, read_event
-from cutwise.monitor.journal import JournalError
-from cutwise.monitor.machine import NOTE, ONE_MACHINE, STATE, Machine, Setup
-from cutwise.monitor.sources import MESSAGE_OVERHEAD, QUEUE_BYTES, MachineWork, MonitorSource, Stopped
+from cutwise.errors import CutwiseError, listing
+from cutwise.monitor.connection import MAX_DELAY, POLL, Connection
+from cutwise.monitor.events import Event, machine_name
+from cutwise.monitor.journal import Journal, JournalError
+from cutwise.monitor.machine import NOTE, ONE_MACHINE, STATE, Machine, Setup, Tell
+from cutwise.monitor.sources import MESSAGE_OVERHEAD, QUEUE_BYTES, MonitorSource, Stopped
 from cutwise.monitor.status import BACKLOG, SILENT, Status, causes_of, outdated, status_of
 from cutwise.wear.decision import DEAD_CHANNEL
 
 _MAX_MACHINES = 256
 _TICK = 0.1  # s between updates of the statuses
 _STATE_INTERVAL = 1.0  # s between the messages that repeat an unchanged status
-_MAX_DELAY = 2.0  # s that input may wait before the monitor counts as behind
 _NOTE_INTERVAL = 10.0  # s between notes about dropped input
 _REPLY_TIMEOUT = 30.0  # s that an operator's event may wait
-_POLL = 0.2  # s between checks for a stop, in a thread that is waiting
 
 _Work = Callable[[], object]
 
 
 class Shop:
-    """Runs a source, and is its `Sink` and `DirectSink`, where those methods are described.
+    """Runs the sources. Other threads may call `request`, `statuses` and `stop`, and put work in the `inbox`."""
 
-    Other threads may also call `request`, `statuses` and `stop`.
-    """
-
-    def __init__(self, setup: Setup, source: MonitorSource, silence: float) -> None:
-        self._setup, self._source, self._silence = setup, source, silence
-        self.intake, self.journal, self.closed = setup.intake, setup.journal, threading.Event()
+    def __init__(self, journal: Journal, tell: Tell) -> None:
+        self.journal, self._tell, self.closed = journal, tell, threading.Event()
+        self.connections: list[Connection] = []
         self.machines: dict[str, Machine] = {}
-        self.link: str | None = None  # why the source cannot be reached
         self.counts = Counter[str]()
-        self._inbox, self._working, self._is_stopping = _Inbox(self.closed), threading.Lock(), False
+        self.inbox, self._working, self._is_stopping = _Inbox(self.closed), threading.Lock(), False
         self._failure: Exception | None = None
         self._statuses: dict[str, Status] = {}
         self._ticked_at = self._published_at = self._late_at = self._noted_at = -math.inf
-        self._linked_at = time.monotonic()
+
+    @property
+    def link(self) -> str | None:
+        """Why no source can be reached."""
+        return self.connections[0].link if all(each.link for each in self.connections) else None
+
+    @property
+    def is_live(self) -> bool:
+        return any(each.source.is_live for each in self.connections)
+
+    def connect(self, name: str, source: MonitorSource, setup: Setup, silence: float) -> None:
+        """Add the source of the machine with this name. A source with many machines must be the only one."""
+        self.connections.append(Connection(self, name, source, setup, silence))
         known = self.journal.rows("SELECT name FROM machines WHERE name != ? ORDER BY name", ONE_MACHINE)
-        for name in [row["name"] for row in known] if source.has_many else [ONE_MACHINE]:
-            self.machine(name)
+        for each in [row["name"] for row in known] if source.has_many else [name]:
+            self.machine(each)
 
     def run(self, is_running: threading.Event) -> None:
-        """Start the source, and work until it ends or `stop` is called. `is_running` is set in between."""
-        self._setup.on_save.append(self._source.save)
-        self._source.start(self, list(self.machines.values()))
-        with closing(self._source):
+        """Start the sources, and work until they have ended or `stop` is called. `is_running` is set in between."""
+        with ExitStack() as stack:
             try:
+                for each in self.connections:
+                    each.setup.on_save.append(each.source.save)
+                    with self._turn() if each is not self.connections[0] else nullcontext():
+                        each.source.start(
+                            each, [own for own in self.machines.values() if self.connection_of(own.name) is each]
+                        )
+                    stack.callback(each.source.close)
                 is_running.set()
                 self._work_until_stopped()
             finally:
                 is_running.clear()
                 self.closed.set()
             with self._turn():
-                if self._source.is_live:
+                if self.is_live:
                     self._drain()
-            self._source.finish()
+            for each in self.connections:
+                each.source.finish()
+
+    def connection_of(self, machine: str) -> Connection:
+        for each in self.connections:
+            if each.source.has_many or each.machine_name == machine:
+                return each
+        if self.connections[0].machine_name == ONE_MACHINE:
+            raise CutwiseError(f"This monitor has only one machine, named '{ONE_MACHINE}'. Leave the name out.")
+        raise CutwiseError(f"This monitor has no machine '{machine}'. It has: {listing(self.machines)}.")
 
     def stop(self) -> None:
         self._is_stopping = True
@@ -75,7 +93,7 @@ class Shop:
         """Apply an operator's event, wait until it is recorded, and return what was done."""
         reply: Future[str] = Future()
         try:
-            self._inbox.put(partial(self._answer, machine_name(name), event, reply))
+            self.inbox.put(partial(self._answer, machine_name(name), event, reply))
             return reply.result(_REPLY_TIMEOUT)
         except (Stopped, TimeoutError):
             reply.cancel()
@@ -83,46 +101,11 @@ class Shop:
 
     def statuses(self) -> list[Status]:
         statuses = list(self._statuses.values())
-        return list(map(outdated, statuses)) if time.monotonic() - self._ticked_at > _MAX_DELAY else statuses
+        return list(map(outdated, statuses)) if time.monotonic() - self._ticked_at > MAX_DELAY else statuses
 
     def announce(self, text: str, machine: str = ONE_MACHINE) -> None:
-        """Like `note`, with immediate effect."""
-        self._setup.tell(NOTE, {"machine": machine, "text": text})
-
-    def add_samples(self, signals: RecordingInfo, block: np.ndarray, *, is_live: bool = True) -> None:
-        self.submit(lambda machine: machine.take(signals, block, is_live=is_live), block.nbytes)
-
-    def add_gap(self, samples: int | None, cause: str) -> None:
-        self.submit(lambda machine: machine.lose(samples, cause))
-
-    def add_event(self, event: bytes) -> None:
-        self.submit(lambda machine: machine.apply(read_event(event)), len(event))
-
-    def submit(self, work: MachineWork, size: int = 0) -> None:
-        task = partial(work, self.machine())
-        source = self._source
-        self._inbox.put(partial(self.guarded, ONE_MACHINE, task) if source.is_live else task, size, source.queue_bytes)
-
-    def submit_and_wait(self, work: MachineWork) -> bool:
-        outcome: Future[bool] = Future()
-        self._inbox.put(lambda: outcome.set_result(self.guarded(ONE_MACHINE, partial(work, self.machine()))))
-        while not wait([outcome], _POLL).done:
-            if self.closed.is_set():
-                raise Stopped
-        return outcome.result()
-
-    def drop(self, cause: str) -> None:
-        self._inbox.put(partial(self._count_dropped, ONE_MACHINE, cause))
-
-    def note(self, text: str) -> None:
-        self._inbox.put_nowait(partial(self.announce, text))
-
-    def set_link(self, fault: str | None) -> None:
-        self._inbox.put(partial(self.change_link, fault))
-
-    def end(self, failure: Exception | None = None) -> None:
-        if not self.closed.is_set():
-            self._inbox.put_nowait(partial(_raise, failure) if failure else self.stop)
+        """Tell the user something, from the monitor's thread."""
+        self._tell(NOTE, {"machine": machine, "text": text})
 
     def run_now(self, work: _Work) -> None:
         with suppress(Exception), self._turn():  # `run` raises the failure at its next turn
@@ -131,12 +114,11 @@ class Shop:
 
     def machine(self, name: str = ONE_MACHINE) -> Machine:
         if name not in self.machines:
-            if not self._source.has_many and name != ONE_MACHINE:
-                raise CutwiseError(f"This monitor has only one machine, named '{ONE_MACHINE}'. Leave the name out.")
+            setup = self.connection_of(name).setup
             if len(self.machines) >= _MAX_MACHINES:
                 raise CutwiseError(f"A monitor can watch at most {_MAX_MACHINES} machines. Start a second monitor.")
             # A new dictionary, since the page may be reading the old one.
-            self.machines = self.machines | {name: Machine(name, self._setup, self._save_progress)}
+            self.machines = self.machines | {name: Machine(name, setup, self._save_progress)}
         return self.machines[name]
 
     def guarded(self, name: str, work: _Work) -> bool:
@@ -145,29 +127,24 @@ class Shop:
         except (JournalError, Stopped):
             raise
         except CutwiseError as failure:
-            self._count_dropped(name, str(failure))
+            self.count_dropped(name, str(failure))
             return False
         except Exception as failure:
-            self._count_dropped(name, f"Internal error: {failure!r}"[:300])
+            self.count_dropped(name, f"Internal error: {failure!r}"[:300])
             if name in self.machines:
                 self.machines[name].recover()
             return False
         return True
 
-    def change_link(self, fault: str | None) -> None:
-        if fault != self.link:
-            self.link, self._linked_at = fault, time.monotonic()
-            self.announce(fault or "The source is connected.")
-
     def report_delay(self, seconds: float) -> None:
-        if seconds > _MAX_DELAY and self._source.is_live:
+        if seconds > MAX_DELAY and self.is_live:
             self._late_at = time.monotonic()
 
     def _work_until_stopped(self) -> None:
         with self._turn():
             self._tick()
         while not self._is_stopping:
-            if taken := self._inbox.take(_TICK):
+            if taken := self.inbox.take(_TICK):
                 work, waited = taken
                 self.report_delay(waited)
                 with self._turn():
@@ -180,10 +157,11 @@ class Shop:
 
     def _drain(self) -> None:
         """At a stop, judge the input that has already arrived, and the cuts that have just ended."""
-        deadline = time.monotonic() + _MAX_DELAY
-        while time.monotonic() < deadline and (taken := self._inbox.take(0)):
+        deadline = time.monotonic() + MAX_DELAY
+        while time.monotonic() < deadline and (taken := self.inbox.take(0)):
             taken[0]()
-        self._source.drain(deadline)
+        for each in self.connections:
+            each.source.drain(deadline)
         for machine in self.machines.values():
             self.guarded(machine.name, machine.settle)
             machine.save()
@@ -213,13 +191,13 @@ class Shop:
             self._tick()
             reply.set_result(done)
 
-    def _count_dropped(self, name: str, cause: str) -> None:
+    def count_dropped(self, name: str, cause: str) -> None:
         now = time.monotonic()
         self.counts["dropped"] += 1
         if machine := self.machines.get(name):
             machine.counts["dropped"] += 1
             machine.refusal = now, cause
-        if now - self._noted_at > _NOTE_INTERVAL or self._silence > _NOTE_INTERVAL:
+        if now - self._noted_at > _NOTE_INTERVAL or (machine and self.connection_of(name).silence > _NOTE_INTERVAL):
             self._noted_at = now
             self.announce(f"Dropped an input that cannot be used ({self.counts['dropped']} so far). {cause}", name)
 
@@ -232,16 +210,18 @@ class Shop:
 
     def _tick(self) -> None:
         """Renew each machine's status, and raise the alarms that depend on the clock."""
-        self._source.tick()
+        for each in self.connections:
+            each.source.tick()
         now, statuses = time.monotonic(), {}
         is_due = now - self._published_at >= _STATE_INTERVAL
-        if is_due and self._source.is_live:
+        if is_due and self.is_live:
             self.journal.checkpoint()
         for name, machine in self.machines.items():
-            if machine.heard is None and not self.link and now - self._linked_at > self._silence:
+            own = self.connection_of(name)
+            if machine.heard is None and not own.link and now - own.linked_at > own.silence:
                 self.guarded(name, machine.settle)  # judge a cut from before a restart
             earlier = self._statuses.get(name, {"action": None, "causes": {}, "open_alarms": 0})
-            causes = causes_of(machine, now, self._silence, self.link, is_behind=now - self._late_at < _MAX_DELAY)
+            causes = causes_of(machine, now, own.silence, own.link, is_behind=now - self._late_at < MAX_DELAY)
             for code in [code for code in (SILENT, BACKLOG, DEAD_CHANNEL) if code in causes and machine.heard]:
                 if code == SILENT and code not in earlier["causes"]:
                     self.guarded(name, machine.settle)
@@ -251,7 +231,7 @@ class Shop:
                     machine.alarms.sound(machine.tool, code, causes[code])
             statuses[name] = status = status_of(machine, causes)
             if is_due or any(status[key] != earlier[key] for key in ("action", "causes", "open_alarms")):
-                self._setup.tell(STATE, status)
+                self._tell(STATE, status)
         self._statuses, self._ticked_at = statuses, now
         if is_due:
             self._published_at = now
@@ -268,7 +248,7 @@ class _Inbox:
         """Wait until there is room. Raises `Stopped` once the monitor is stopping."""
         with self._changed:
             while self._bytes > max_bytes and not self._closed.is_set():
-                self._changed.wait(_POLL)
+                self._changed.wait(POLL)
             if self._closed.is_set():
                 raise Stopped
             self.put_nowait(work, size)
@@ -288,7 +268,3 @@ class _Inbox:
             self._bytes -= size
             self._changed.notify_all()
         return work, time.monotonic() - arrived
-
-
-def _raise(failure: Exception) -> None:
-    raise failure

@@ -5,6 +5,7 @@ from typing import Any
 from cutwise.monitor.alarms import HELD_ACTIONS, MIXED, TWO_SENDERS
 from cutwise.monitor.assessor import NO_CONDITION, NO_ESTIMATE
 from cutwise.monitor.machine import Machine
+from cutwise.monitor.operations import LIGHT_CUT
 from cutwise.wear.decision import (
     AGE_UNKNOWN,
     BAD_RECORDING,
@@ -35,6 +36,7 @@ _WARNINGS = {
     BAD_RECORDING: "The last recording was damaged.",
     NOT_ZEROED: "The last cut had no air before or after it to take a zero level from.",
     GAP: "Samples were lost.",
+    LIGHT_CUT: "The cut is too light to show in the load, so the load tells nothing about the tool.",
 }
 
 Status = dict[str, Any]
@@ -49,7 +51,7 @@ def causes_of(machine: Machine, now: float, silence: float, link: str | None, *,
     quiet = None if machine.heard is None else now - machine.heard
     if link or quiet is None or quiet > silence:
         causes[SILENT] = link or ("No signal has come yet." if quiet is None else "The source is silent.")
-    elif feed.scope and (dead := feed.scope.dead()):
+    elif not machine.log and feed.scope and (dead := feed.scope.dead()):
         causes[DEAD_CHANNEL] = _WARNINGS[DEAD_CHANNEL].format(", ".join(dead))
     if machine.refusal:
         when, why = machine.refusal
@@ -60,7 +62,7 @@ def causes_of(machine: Machine, now: float, silence: float, link: str | None, *,
         causes[BACKLOG] = BEHIND
     if machine.has_two_senders:
         causes[TWO_SENDERS] = MIXED
-    if feed.gap_end is not None:
+    if feed.gap_end is not None or (machine.log and machine.log.meter.has_gap):
         causes[GAP] = "Samples were lost since the last cut."
     if feed.short_passes >= _TOO_MANY_SHORT:
         causes["short_cuts"] = "The cuts are shorter than one window, and cannot be judged."
@@ -95,7 +97,8 @@ def status_of(machine: Machine, causes: dict[str, str]) -> Status:
         "cutting_min": minutes,
         "measured_mm": tool.measured,
         "conditions": machine.conditions,
-        "is_cutting": machine.feed.is_cutting and SILENT not in causes,
+        "is_cutting": (machine.log.meter.is_running if machine.log else machine.feed.is_cutting)
+        and SILENT not in causes,
         "latest": tool.latest,
         "alarms": alarms,
         "open_alarms": count,

@@ -111,7 +111,9 @@ def _feeding(feed: np.ndarray, kind: np.ndarray) -> np.ndarray:
 
 
 @compiled_builder
-def _passes(load: np.ndarray, is_usable: np.ndarray, step: int, resolution: float, has_speed: bool) -> tuple[float, np.ndarray]:
+def _passes(
+    load: np.ndarray, is_usable: np.ndarray, step: int, resolution: float, has_speed: bool
+) -> tuple[float, np.ndarray]:
     """The idle level and the passes above it, without the spindle's own peaks. No passes, if there is no quiet air."""
     values, none = load[is_usable], np.zeros((0, 2), np.int64)
     if len(values) < 2 * _PLATEAU:
@@ -167,7 +169,9 @@ def _above_turning(
 
 
 @compiled_builder
-def _are_transients(load: np.ndarray, is_usable: np.ndarray, passes: np.ndarray, idle: float, step: int, has_speed: bool) -> np.ndarray:
+def _are_transients(
+    load: np.ndarray, is_usable: np.ndarray, passes: np.ndarray, idle: float, step: int, has_speed: bool
+) -> np.ndarray:
     """Which passes are a run-up or braking: short ones at a change of speed, or before or after the real passes."""
     lengths, count = passes[:, 1] - passes[:, 0], len(load)
     is_short, found = lengths <= _TRANSIENT + step - 1, np.zeros(len(passes), np.bool_)
@@ -194,7 +198,9 @@ def _without_peaks(load: np.ndarray, is_steady: np.ndarray, step: int, resolutio
     if not is_steady.any():
         return is_steady
     values = load[is_steady]
-    return is_steady & (load <= 2 * np.median(values) + _CONTRAST_STEPS * resolution + _CONTRAST_NOISE * _noise(values, step))
+    return is_steady & (
+        load <= 2 * np.median(values) + _CONTRAST_STEPS * resolution + _CONTRAST_NOISE * _noise(values, step)
+    )
 
 
 @compiled_builder

@@ -24,7 +24,9 @@ _PAUSE_ALONE, _PAUSE_WITH_TOOL, _SHORT_PASS, _AFTER_SHORT_PASS = 10, 50, 30, 100
 _SHORTEST, _SHORTEST_LIGHT, _LONGEST_HANDOVER = 0.5, 1.5, 10.0  # s
 _FEWEST_SAMPLES = 4
 _SLOW_STEP, _CLEAR_STEPS, _VISIBLE_STEPS = 8, 10.0, 2.5  # frames between samples; steps of the load over idle
-_NOT_CUTTING = re.compile(r"0|-*|none|idle|air|rapid|prep|start(ing)?|end|reposition.*|tool.?change|(un)?load(ing)?", re.I)
+_NOT_CUTTING = re.compile(
+    r"0|-*|none|idle|air|rapid|prep|start(ing)?|end|reposition.*|tool.?change|(un)?load(ing)?", re.I
+)
 
 
 class Context(NamedTuple):
@@ -43,6 +45,7 @@ class Use(NamedTuple):
     cutting: float  # s
     resolution: float  # of the load
     has_gap: bool
+    span: tuple[float, float]  # the log's times at its start and end
 
 
 class NewEdge(NamedTuple):
@@ -84,7 +87,9 @@ class UseMeter:
 
     @property
     def is_running(self) -> bool:
-        return not (self._latest[log.STATE] > log.IN_AIR or self._latest[log.SPEED] == 0 or isnan(self._latest[log.LOAD]))
+        return not (
+            self._latest[log.STATE] > log.IN_AIR or self._latest[log.SPEED] == 0 or isnan(self._latest[log.LOAD])
+        )
 
     @property
     def is_held(self) -> bool:
@@ -110,7 +115,9 @@ class UseMeter:
         found: list[Finding] = []
         done = 0
         while done < block.shape[1]:
-            frames, marks, done = _add_moments(block, done, self.columns.places, self._latest, self._frame, longest, self._is_marked)
+            frames, marks, done = _add_moments(
+                block, done, self.columns.places, self._latest, self._frame, longest, self._is_marked
+            )
             first = 0
             for stop, reason, position, flag, *labels in marks.tolist():
                 found += self._add(frames[:, first : (first := int(stop))])
@@ -198,14 +205,24 @@ class UseMeter:
                     self._has_cut, self.has_gap, self._previous = True, False, self.context
                 first = end
         if first:
-            self._parts, self._count, self.position = [frames[:, first:]], self._count - first, frames[load.POSITION, first]
+            self._parts, self._count, self.position = (
+                [frames[:, first:]],
+                self._count - first,
+                frames[load.POSITION, first],
+            )
         self._examined = self._count + self._count // 50
         return found
 
     def _close(self, following: Context | None, position: float, *, is_cut: bool = False) -> list[Finding]:
         found: list[Finding] = []
-        if self._count and not self._is_marked and not (self._is_named and (self._is_proven or self.columns.has(log.PART))):
-            found += self._split(_PAUSE_WITH_TOOL if self._is_proven and not self._is_alone else _PAUSE_ALONE, is_final=True)
+        if (
+            self._count
+            and not self._is_marked
+            and not (self._is_named and (self._is_proven or self.columns.has(log.PART)))
+        ):
+            found += self._split(
+                _PAUSE_WITH_TOOL if self._is_proven and not self._is_alone else _PAUSE_ALONE, is_final=True
+            )
         if self._count:
             use = self._use(self._frames())
             if use.figures.loaded or ((is_cut or self._may_cut(use, following)) and not found):
@@ -226,9 +243,19 @@ class UseMeter:
         else:
             own = own._replace(idle=self._idle_without_passes(own, context.tool))
         # At about 1 Hz, the control's own state gives the time better than a load that shows only the heavier moments.
-        is_clear = self._step < _SLOW_STEP or (own.load - own.idle >= _CLEAR_STEPS * resolution and not self._has_motion)
+        is_clear = self._step < _SLOW_STEP or (
+            own.load - own.idle >= _CLEAR_STEPS * resolution and not self._has_motion
+        )
         is_timed_by_load = own.loaded and (is_clear or not self.columns.has(log.STATE)) and not self._is_marked
-        return Use(context, own, shape.tolist(), own.loaded if is_timed_by_load else own.feeding, resolution, self.has_gap)
+        return Use(
+            context,
+            own,
+            shape.tolist(),
+            own.loaded if is_timed_by_load else own.feeding,
+            resolution,
+            self.has_gap,
+            (frames[load.TIME, 0], frames[load.TIME, -1] + FRAME),
+        )
 
     def _idle_without_passes(self, own: LoadFigures, tool: str | None) -> float:
         """An even load is the idle level if the tool was surely in air. Else it may be a cut from start to end."""
@@ -243,14 +270,20 @@ class UseMeter:
     def _may_cut(self, use: Use, following: Context | None) -> bool:
         """Whether a use in which no pass stands out was meant to cut, and is not just the time between two others."""
         context, own, before = use.context, use.figures, self._previous
-        if isnan(own.load) or any(_NOT_CUTTING.fullmatch(name) for name in context[:2] if name is not None) and not self._is_loaded(use):
+        if (
+            isnan(own.load)
+            or any(_NOT_CUTTING.fullmatch(name) for name in context[:2] if name is not None)
+            and not self._is_loaded(use)
+        ):
             return False
         if self._is_marked or self._is_loaded(use):
             return use.cutting >= _SHORTEST
         has_state = self.columns.has(log.STATE) or self.columns.has(log.SPEED)
         if use.cutting < _SHORTEST or own.running < _SHORTEST_LIGHT:
             return False
-        if (self._is_alone and not (has_state or own.has_run_up)) or (not has_state and own.load <= use.resolution / 2 < max(self._idles.values(), default=0)):
+        if (self._is_alone and not (has_state or own.has_run_up)) or (
+            not has_state and own.load <= use.resolution / 2 < max(self._idles.values(), default=0)
+        ):
             return False
         if self._has_cut and self._is_named and self._is_proven and not (own.has_run_up and following is None):
             return False
@@ -258,17 +291,31 @@ class UseMeter:
             return not (self._has_cut and not own.has_run_up and not self._is_marked and not has_state)
         # The columns do not all change at once: the part may be counted first, or the tool named before its operation.
         is_tail = before[:2] == context[:2] != following[:2] and before.part != context.part
-        is_handover = any(before[k] == context[k] != following[k] and before[1 - k] != context[1 - k] == following[1 - k] for k in (0, 1))
-        return not (is_tail or (is_handover and use.cutting < _LONGEST_HANDOVER and before.operation != following.operation))
+        is_handover = any(
+            before[k] == context[k] != following[k] and before[1 - k] != context[1 - k] == following[1 - k]
+            for k in (0, 1)
+        )
+        return not (
+            is_tail or (is_handover and use.cutting < _LONGEST_HANDOVER and before.operation != following.operation)
+        )
 
     def _is_loaded(self, use: Use) -> bool:
         own = use.figures
-        return own.load - own.idle > max(_VISIBLE_STEPS * use.resolution, own.idle) and own.feeding >= FRAME * self._shortest()
+        return (
+            own.load - own.idle > max(_VISIBLE_STEPS * use.resolution, own.idle)
+            and own.feeding >= FRAME * self._shortest()
+        )
 
 
 @compiled
 def _add_moments(
-    block: np.ndarray, first: int, places: np.ndarray, latest: np.ndarray, frame: np.ndarray, longest: float, is_marked: bool
+    block: np.ndarray,
+    first: int,
+    places: np.ndarray,
+    latest: np.ndarray,
+    frame: np.ndarray,
+    longest: float,
+    is_marked: bool,
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """Average the moments from `first` on into frames, until the output is full. `latest` and `frame` are updated.
 
@@ -283,7 +330,9 @@ def _add_moments(
     while moment < block.shape[1] and count <= room and marked + 4 <= len(marks):
         time, state = block[log.TIME, moment], latest[log.STATE]
         seconds, is_lost = time - latest[log.TIME], np.isnan(latest[log.LOAD])
-        is_running = not (state > log.IN_AIR or latest[log.SPEED] == 0 or is_lost or (is_marked and state == log.IN_AIR))
+        is_running = not (
+            state > log.IN_AIR or latest[log.SPEED] == 0 or is_lost or (is_marked and state == log.IN_AIR)
+        )
         is_jump = is_running and seconds > longest
         if is_running and seconds > 0:
             left = FRAME if is_jump else seconds
@@ -308,7 +357,11 @@ def _add_moments(
                 is_changed |= log.TOOL <= row <= log.PROGRAM and value != latest[row]
                 latest[row] = value
         state, is_now_lost = latest[log.STATE], np.isnan(latest[log.LOAD])
-        is_paused = state == log.STOPPED or (latest[log.SPEED] == 0 and state != log.HELD) or (is_marked and state == log.IN_AIR)
+        is_paused = (
+            state == log.STOPPED
+            or (latest[log.SPEED] == 0 and state != log.HELD)
+            or (is_marked and state == log.IN_AIR)
+        )
         is_flagged = places[log.NEW_TOOL] >= 0 and latest[log.NEW_TOOL] != 0 and flag != np.inf
         reasons = (
             is_changed,

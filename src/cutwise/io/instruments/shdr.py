@@ -60,8 +60,13 @@ def open_shdr(path: PathLike, _stack: ExitStack) -> RecordingFile:
             times, _, cells = moments(changes.rename({"key": "header"}), names)
             if not len(times):
                 continue
-            numbers = (cells[name].cast(pl.Float64, strict=False).fill_null(np.nan).set(cells[name].is_null(), None) for name in names)
-            filled = [own.fill_null(strategy="forward").fill_null(latest[k, 0]).to_numpy() for k, own in enumerate(numbers)]
+            numbers = (
+                cells[name].cast(pl.Float64, strict=False).fill_null(np.nan).set(cells[name].is_null(), None)
+                for name in names
+            )
+            filled = [
+                own.fill_null(strategy="forward").fill_null(latest[k, 0]).to_numpy() for k, own in enumerate(numbers)
+            ]
             values, steps = np.hstack([latest, filled]), np.nan_to_num(np.diff(times, prepend=before)).clip(0)
             pauses += int(np.sum(steps > _LONGEST_HOLD))
             ends = elapsed + np.cumsum(np.where(steps > _LONGEST_HOLD, 0, steps))

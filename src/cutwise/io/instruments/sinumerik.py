@@ -37,7 +37,10 @@ class Capture:
         numbers = [re.match(r"N\d+", str(own.get("GCode"))) for own in self.blocks]
         cells = {
             "tool": [str(own.get("ActiveTool")) for own in self.blocks],
-            "block": [found[0] if found else str(own.get("SeekOffset")) for found, own in zip(numbers, self.blocks, strict=True)],
+            "block": [
+                found[0] if found else str(own.get("SeekOffset"))
+                for found, own in zip(numbers, self.blocks, strict=True)
+            ],
             "rapid": [own.get("IpoGC") == "G0" for own in self.blocks],
         }
         return {name: pl.Series(values).gather(latest) for name, values in cells.items()}

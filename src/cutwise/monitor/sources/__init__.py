@@ -209,7 +209,7 @@ class ThreadedSource(MonitorSource):
             sink.end()
 
 
-def open_source(options: SourceOptions) -> MonitorSource:
+def open_source(options: SourceOptions, tool_models: Sequence[WearModel] = ()) -> MonitorSource:
     """Make the source that `options.source` names, after refusing the options that it does not take."""
     path, address, model = Path(options.source), source_address(options), options.model
     needs_table = model is not None and isinstance(model.fitted_.inputs, ReadyFeatures)
@@ -230,6 +230,13 @@ def open_source(options: SourceOptions) -> MonitorSource:
         kind = "recording"
     source_class = pkgutil.resolve_name(f"{__name__}.{_SOURCES[kind][0]}")
     _check_options(options, source_class)
+    if kind in ("log", "mtconnect", MTCONNECT_TLS):
+        for own in filter(None, [None if has_sensors and kind == "log" else model, *tool_models]):
+            if not reads_logs(own):
+                raise CutwiseError(
+                    f"The model of {own.fitted_.origin.study} needs signals or features that a control's log does not "
+                    "give. Fit one on a study that `cutwise wear export` made from such a log."
+                )
     if kind not in ("study", "log", "mtconnect", MTCONNECT_TLS):
         if model and needs_table and not reads_logs(model):
             raise CutwiseError(

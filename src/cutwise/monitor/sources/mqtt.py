@@ -80,16 +80,21 @@ class Mqtt(MonitorSource):
         self.channel_map = lru_cache(_CACHED_LAYOUTS)(sink.intake.channel_map)
         sink.change_link(f"Connecting to {self._address.server}.")
         # With the same client id each time, the broker keeps our messages while the monitor is stopped.
-        self._session = _short_hash(sink.journal.identity + self._address.path)
+        self._session = _short_hash(sink.journal.identity + self._address.path + self._own_name(sink))
         self.receipts = Receipts(sink.journal, self._session)
         self._broker = Broker(
             self._address, f"cutwise{self._session}", self._ca_file,
             keeps_session=True, prepare=self._prepare, on_link=self._on_link, on_refusal=sink.end,
         )  # fmt: skip
         for machine in machines:
-            self._topic(machine.name)
+            self._topic(machine.name if self.has_many else ONE_MACHINE)
         self._caught_up = time.monotonic()  # all that arrived before this time has been judged
         self._broker.open()
+
+    @staticmethod
+    def _own_name(sink: DirectSink) -> str:
+        """The machines of a configuration may have the same topic on different brokers."""
+        return "" if sink.machine_name == ONE_MACHINE else sink.machine_name
 
     def tick(self) -> None:
         for name, topic in self._topics.items():
@@ -258,7 +263,9 @@ class _Topic:
         machine, state, records = self.machine, self.machine.state, self.spool.recover()
         progress, saved = state.progress, state.spooled
         needed = max(progress.start, progress.needed) if progress.cutting_s + progress.doubtful_s else np.inf
-        if state.is_log or not (records and state.sequences and records[-1].number >= saved and records[0].position <= needed):
+        if state.is_log or not (
+            records and state.sequences and records[-1].number >= saved and records[0].position <= needed
+        ):
             self.spool.delete()
             machine.resume_after_gap()
             return

@@ -54,7 +54,9 @@ class MTConnect(ThreadedSource):
         try:
             self._tls = ssl.create_default_context(cafile=options.ca_file)
         except OSError as failure:
-            raise CutwiseError(f"--ca-file {options.ca_file} cannot be used ({failure}). Give a PEM certificate.") from None
+            raise CutwiseError(
+                f"--ca-file {options.ca_file} cannot be used ({failure}). Give a PEM certificate."
+            ) from None
         self._columns: LogColumns | None = None
         self._instance, self._next = "", 0
         # On the monitor's thread: the values at the start of the use under way, and the changes since.
@@ -90,7 +92,10 @@ class MTConnect(ThreadedSource):
         items, header = mtconnect.data_items(device), _header(probe)
         columns = mtconnect.columns_of(items, self._options.roles, self._options.reading.channels, source)
         self._headers = {item.id: item.header for item in items if item.header in columns.roles.headers}
-        path, count = quote(device.get("name", ""), safe=""), max(1, min(_PAGE, int(header.get("bufferSize", _PAGE)) // 2))
+        path, count = (
+            quote(device.get("name", ""), safe=""),
+            max(1, min(_PAGE, int(header.get("bufferSize", _PAGE)) // 2)),
+        )
         resumed, self._resumed = self._resumed, None
         if self._columns is None or self._columns.roles != columns.roles:
             self._columns = columns
@@ -183,7 +188,10 @@ class MTConnect(ThreadedSource):
         if document.tag == "MTConnectError":
             # From version 2.6, an error is an element such as OutOfRange, and has no code.
             error = next((own for own in document.iter() if own.get("errorCode") or own.tag == "OutOfRange"), document)
-            raise _AgentError(error.get("errorCode", "OUT_OF_RANGE" if error.tag == "OutOfRange" else "error"), "".join(error.itertext()).strip())
+            raise _AgentError(
+                error.get("errorCode", "OUT_OF_RANGE" if error.tag == "OutOfRange" else "error"),
+                "".join(error.itertext()).strip(),
+            )
         return document
 
 

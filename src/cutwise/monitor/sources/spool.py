@@ -115,8 +115,12 @@ class Receipts:
 
     def save(self) -> None:
         if self._unsaved:
-            self._journal.add("receipts", session=self._session, id=self._count, packets=np.array(self._unsaved, "<u8").tobytes())
-            self._journal.rows("DELETE FROM receipts WHERE session = ? AND id <= ?", self._session, self._count - _RECEIPTS_KEPT)
+            self._journal.add(
+                "receipts", session=self._session, id=self._count, packets=np.array(self._unsaved, "<u8").tobytes()
+            )
+            self._journal.rows(
+                "DELETE FROM receipts WHERE session = ? AND id <= ?", self._session, self._count - _RECEIPTS_KEPT
+            )
             self._unsaved.clear()
 
     def clear(self) -> None:

@@ -10,7 +10,6 @@ from importlib.resources import files
 from typing import Any
 
 from cutwise.errors import CutwiseError, needing_extra
-from cutwise.monitor.assessor import Assessor
 from cutwise.monitor.events import MAX_EVENT_BYTES
 from cutwise.monitor.journal import reading
 from cutwise.monitor.machine import ONE_MACHINE
@@ -49,9 +48,9 @@ class PageServer:
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.socket.getsockname()[1]}/"
 
     @contextmanager
-    def serving(self, shop: Shop, assessor: Assessor, header: dict[str, str], send_event: Send) -> Iterator[None]:
+    def serving(self, shop: Shop, header: dict[str, str], send_event: Send) -> Iterator[None]:
         """Serve the page inside this block. `header` has the texts for the top of the page."""
-        app = _application(shop, assessor, header, send_event)
+        app = _application(shop, header, send_event)
 
         async def guarded(scope: Scope, receive: Receive, send: Any) -> None:
             is_the_page = (scope["method"], scope["path"]) == ("GET", "/")
@@ -83,7 +82,7 @@ def _listen(host: str, port: int | None) -> socket.socket:
     raise CutwiseError(f"The page cannot listen on {host}, port {number} ({cause}). Give another --host or --port.")
 
 
-def _application(shop: Shop, assessor: Assessor, header: dict[str, str], send: Send) -> FastAPI:
+def _application(shop: Shop, header: dict[str, str], send: Send) -> FastAPI:
     app = FastAPI(openapi_url=None)
 
     @app.get("/api/machines")
@@ -96,9 +95,13 @@ def _application(shop: Shop, assessor: Assessor, header: dict[str, str], send: S
 
     @app.get("/api/tool")
     def tool(machine: str = ONE_MACHINE) -> Response:
-        tools = [status["tool_id"] for status in shop.statuses() if status["machine"] == machine]
+        tools = [(status["tool_id"], status["tool"]) for status in shop.statuses() if status["machine"] == machine]
         with reading(shop.journal.path) as journal:
-            return _json(tool_figures(journal, tools[0], assessor) if tools else [])
+            return _json(
+                tool_figures(journal, tools[0][0], shop.connection_of(machine).setup.assessor_of(tools[0][1]))
+                if tools
+                else []
+            )
 
     @app.post("/api/events")
     async def events(request: Request) -> Response:
