@@ -96,7 +96,7 @@ def test_a_backlog_shows(broker, model):
         sender, (cut,) = Sender(client, "m"), passes([0.04])
         sender.samples(np.concatenate([cut, cut[:2400], cut[:2400]]))
         watched.status(lambda status: status["action"] == "continue")
-        watched.monitor._shop.submit(lambda _: time.sleep(2.6))
+        watched.monitor._shop.connections[0].submit(lambda _: time.sleep(2.6))
         sender.samples(cut[:400])
         assert "backlog" in watched.status(lambda status: status["action"] == "unknown")["causes"]
         watched.status(lambda status: status["action"] == "continue" and status["alarms"])

@@ -22,13 +22,13 @@ if TYPE_CHECKING:
 app = Typer(no_args_is_help=True, help="Reproduce a paper's comparison of methods.", rich_markup_mode=None)
 
 # Each has a `run_demo`.
-_DEMO_MODULES = {"wear": "milling", "life": "tool_life", "forces": "inconel", "bed": "bed.study", "beam": "beam"}
-_DemoName = StrEnum("_DemoName", "wear life forces bed beam")
+_DEMO_MODULES = {"wear": "milling", "life": "tool_life", "shop": "shop", "forces": "inconel", "bed": "bed.study", "beam": "beam"}
+_DemoName = StrEnum("_DemoName", "wear life shop forces bed beam")
 
 
 def demo(
     which: Annotated[
-        _DemoName, Argument(metavar="[wear|life|forces|bed|beam]", help="The demo to run.")
+        _DemoName, Argument(metavar="[wear|life|shop|forces|bed|beam]", help="The demo to run.")
     ] = _DemoName.wear,
     out: Annotated[Path, Option("-o", "--out", metavar="DIR", help="Folder for the files.")] = Path("cutwise-demo"),
     seed: o.Seed = 0,
@@ -40,6 +40,7 @@ def demo(
     \b
     wear    Predict tool wear from simulated milling forces.
     life    Find the change interval from a simulated list of tool changes.
+    shop    Watch a simulated week of three machines' control logs.
     forces  Model the cutting forces in published turning trials.
     bed     Make a grinder bed lighter, with a finite-element model.
     beam    Run a cantilever in CalculiX, which must be installed.

@@ -77,7 +77,7 @@ def plain_name(header: str) -> str:
 
 @dataclass(frozen=True)
 class LogRoles:
-    """Which column has which role. `speeds` has one column for each of the `loads`, or one for all, or none."""
+    """Which column has which role. If there are as many `speeds` as `loads`, each pair is one spindle's."""
 
     context: Mapping[str, str] = field(default_factory=dict)  # by role
     loads: Sequence[str] = ()
@@ -103,11 +103,9 @@ class LogRoles:
         chosen = {
             _role(role): None if name.casefold() == "none" else column(name, "--role") for role, name in given.items()
         }
-        context = {
-            role: name
-            for role, name in context.items()
-            if role not in chosen and (name not in chosen.values() or role == "cutting")
-        }
+        # A column that only marks the cuts names no tool, operation or part, whichever role it is given.
+        chosen = {role: name for role, name in chosen.items() if role == "cutting" or name != context.get("cutting", "")}
+        context = {role: name for role, name in context.items() if role not in chosen and name not in chosen.values()}
         context |= {role: name for role, name in chosen.items() if name and role in ROLES and role != "spindle_speed"}
         if "spindle_speed" in chosen:
             speeds = list(filter(None, [chosen["spindle_speed"]]))
@@ -115,7 +113,8 @@ class LogRoles:
         if named := [name for name in named if name not in (*context.values(), *speeds)]:
             own = dict(zip(loads, speeds, strict=True)) if len(speeds) == len(loads) > 1 else {}
             loads = _alike(named)
-            speeds = [own[name] for name in loads] if own.keys() >= set(loads) else speeds[:1] * (len(speeds) == 1)
+            if own.keys() == set(loads):
+                speeds = [own[name] for name in loads]
         return LogRoles(context, [name for name in loads if name not in context.values()], speeds)
 
 
@@ -150,6 +149,10 @@ def roles_by_name(headers: Sequence[str], numeric: Sequence[str]) -> LogRoles:
     forces = [header for header in others if unit_factor(split_header(header)[1], "N")]
     drives = [header for header in others if is_drive_signal(header)]
     best = sorted(drives, key=lambda header: (not re.match(_SPINDLE, plain_name(header)), _quantity(header)))
+    alike = best, [name for name in numeric if re.fullmatch(ROLES["spindle_speed"], plain_name(name))]
+    spindles = [{re.sub(r"\D", "", plain_name(name)): name for name in reversed(own) if re.match(_SPINDLE, plain_name(name))} for own in alike]
+    if len(numbers := sorted(spindles[0].keys() & spindles[1].keys())) > 1:  # such as Sload and Srpm, S2load and S2rpm
+        return LogRoles(context, *([own[number] for number in numbers] for own in spindles))
     return LogRoles(context, best[:1] or _alike(forces) or others * (len(others) == 1), speeds)
 
 
@@ -224,7 +227,7 @@ class LogColumns:
             chosen = np.argmax(np.nan_to_num(speeds, nan=-1), axis=0)[None]
             loads, speeds = (list(np.take_along_axis(np.array(own), chosen, axis=0)) for own in (loads, speeds))
         if speeds:
-            block[places[SPEED]] = speeds[0]
+            block[places[SPEED]] = speeds[0] if len(speeds) == 1 else np.fmax.reduce(speeds)
         if loads:
             block[LOAD] = loads[0] if len(loads) == 1 else np.sqrt(sum(load * load for load in loads))
         else:

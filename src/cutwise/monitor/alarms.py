@@ -85,7 +85,7 @@ class Alarms:
             self._count_down(tool)
         if fault := next((code for code in codes if code in _FAULT_MESSAGES), None):
             self.sound(tool, fault, f"{_FAULT_MESSAGES[fault]} {describe_result(row)}", repeats=True)
-        elif action in (CHANGE, INSPECT) and LIGHT_CUT not in codes:
+        elif action in (CHANGE, INSPECT) and (tool.assessor.model or row["level"] is not None):
             self._after_action(tool, row, codes, is_announced=False)
 
     def _count_down(self, tool: Tool) -> None:

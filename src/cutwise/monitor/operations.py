@@ -5,7 +5,7 @@ A use is described by named features, so that the journal can give it back after
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from math import log, nan
+from math import nan
 from statistics import median
 from typing import Any, NamedTuple, Self
 
@@ -23,7 +23,7 @@ FEATURES = "cutting", "load", "peak_load"  # that a model can learn from
 PRIVATE = "use."  # the prefix of the features that only this module reads, and that a study leaves out
 _TRACE = f"{PRIVATE}trace"
 
-_MOST_OPERATIONS, _MOST_KINDS = 1024, 8
+_MOST_OPERATIONS, _MOST_KINDS, _FEWEST_SAMPLES = 1024, 8, 3
 _VISIBLE_STEPS, _SURE_STEPS, _VISIBLE_SHARE = (
     2.5,
     5.0,
@@ -31,12 +31,14 @@ _VISIBLE_STEPS, _SURE_STEPS, _VISIBLE_SHARE = (
 )  # of the load over idle: in steps, and as a share of the idle level
 _SAME_LENGTH, _NAMED_LENGTH, _SAME_SPEED, _SAME_LEVEL = 1.2, 2.5, 1.25, 1.25  # ratios
 _LOST, _CUT_SHORT = 0.25, 0.75  # of the usual load or time in the cut
+_JUMP = 0.35  # of the load over idle
+_LEAST_LOSS, _RUN_UP_AND_BRAKING = 1.0, 2.5  # s
 _FEED_POWERS = 0.5, 0.75, 1.0  # the load grows with the feed to a power in this range (Kienzle's 1 - mc)
 _FULL_LOAD = 99.5  # percent
 
 
 class Trace(NamedTuple):
-    """The figures of one use: those of `LoadFigures`, and the time after which tool it came."""
+    """The figures of one use: as in `LoadFigures` and `Use`."""
 
     running: float
     loaded: float
@@ -47,13 +49,14 @@ class Trace(NamedTuple):
     speed: float
     feed: float  # the override, as a factor
     resolution: float
+    step: float
     has_gap: float
     shape: tuple[float, ...]
 
     @classmethod
     def of(cls, features: Mapping[str, Any]) -> Self:
         values = [float(text) for text in str(features[_TRACE]).split()]
-        return cls(*values[:10], tuple(values[10:]))  # type: ignore[arg-type, call-arg]
+        return cls(*values[:11], tuple(values[11:]))  # type: ignore[arg-type, call-arg]
 
 
 def is_use(features: Mapping[str, Any]) -> bool:
@@ -69,7 +72,7 @@ def features_of(use: Use, unit: str | None, after: str | None) -> Row:
         CUTTING: round(use.cutting, 2),
         join_header("load", unit): round(own.load - idle, 4),
         join_header("peak_load", unit): round(own.peak - idle, 4),
-        _TRACE: ("%.5g " * (10 + len(use.shape))) % (*values, use.resolution, use.has_gap, *use.shape),
+        _TRACE: ("%.5g " * (11 + len(use.shape))) % (*values, use.resolution, use.step, use.has_gap, *use.shape),
         f"{PRIVATE}after": after,
     }
 
@@ -100,6 +103,7 @@ class _Baseline:
         highest = [max(values) - self.idle for values in zip(*(own.shape for own in traces), strict=True)]
         self.shape = [max(highest[max(0, k - 1) : k + 2]) for k in range(len(highest))]  # a cut may come a little late
         self.is_light = self.load <= max(_VISIBLE_STEPS * steps, _VISIBLE_SHARE * self.idle)
+        self.is_light |= (self.loaded or self.running) < _FEWEST_SAMPLES * traces[-1].step
         self.is_clear = self.load >= _SURE_STEPS * steps and self.spread < self.load / 2
 
     def distance(self, trace: Trace) -> float:
@@ -113,9 +117,28 @@ class _Baseline:
 
     def idle_in(self, trace: Trace) -> float:
         """The idle level drifts as a spindle warms up. One that is far off was taken from something else."""
-        return (
-            trace.idle if self.has_air and trace.loaded and abs(trace.idle - self.idle) < 0.3 * self.load else self.idle
-        )
+        is_near = abs(trace.idle - self.idle) < min(0.3 * self.load, 0.5 * self.idle + trace.resolution)
+        return trace.idle if self.has_air and trace.loaded and is_near else self.idle
+
+    def share_cut(self, trace: Trace) -> float:
+        """The time in the cut as a share of the usual time, if the rest was spent in air. Else 1."""
+        slowed = self.feed / trace.feed
+        if not trace.loaded:
+            return 1.0
+        if not self.has_air:  # the operation is all cutting, so any return to the idle level is early
+            has_left = self.is_over_idle and trace.idle - self.idle < _LOST * self.load
+            return trace.loaded / trace.running if has_left and trace.running - trace.loaded > _LEAST_LOSS else 1.0
+        usual, usual_air = self.shortest * min(slowed, 1.0), (self.running - self.loaded) * max(slowed, 1.0)
+        lost, more_air = usual - trace.loaded, trace.running - trace.loaded - usual_air
+        return trace.loaded / usual if lost > max(_LEAST_LOSS, 2 * trace.step) and more_air > lost / 2 else 1.0
+
+    def jump(self, trace: Trace, gain: float) -> float:
+        """By how much two neighbouring parts of the cut exceed the usual shape, if another part does not."""
+        is_aligned = self.has_air and trace.feed == self.feed and abs(trace.loaded - self.loaded) < 0.1 * self.loaded
+        idle = self.idle_in(trace)
+        rises = [own - idle - gain * usual for own, usual in zip(trace.shape, self.shape, strict=True)]
+        highest = max(map(min, rises, rises[1:]))
+        return highest if is_aligned and min(rises[1:-1]) < highest / 3 else 0.0
 
     def level(self, trace: Trace) -> float:
         """The load as a share of the baseline. Of what another feed may explain, the part nearest to 1 is taken."""
@@ -222,12 +245,14 @@ class Operations:
             return Assessment(
                 (fault,), is_worn_out=fault == MISSING_TOOL, needs_inspection=True, figures=(round(max(level, 0), 3),)
             )
+        if level < _LOST:  # in a gap, or with a baseline that is not yet sure enough for an alarm
+            return untrusted(LIGHT_CUT)
         is_learning = len(kind.fresh) < FRESH_CUTS and (bool(kind.fresh) or self._may_learn()) and not trend.has_worn
         least = 1.5 * trace.resolution / baseline.load
         found = trend.update(level, is_learning=is_learning, is_over_idle=baseline.is_over_idle, least=least)
         if is_learning and trend.is_running_in(level) and kind.fresh:
             kind.fresh = []
-        if is_learning and not trace.has_gap and (level > _LOST):
+        if is_learning and not trace.has_gap:
             self._learn(kind, trace)
         elif self._is_fresh is None and trend.latest < 1 and found.needs_inspection and kind.latest.needs_inspection:
             kind.fresh, kind.trend = [], Trend(self._limits)  # a new edge, of which nobody has said
@@ -244,52 +269,24 @@ class Operations:
                 kind.baseline = _Baseline(list(kind.fresh))
 
     def _sudden_fault(self, kind: _Kind, trace: Trace, level: float, *, is_named: bool) -> str | None:
-        baseline, recent = kind.baseline, max(kind.trend.recent, 1.0)
+        baseline = kind.baseline
         is_settled = len(baseline.traces) >= FRESH_CUTS
         if not is_settled and not (baseline.is_clear and (is_named or kind.after != {None})):
             return None
-        slowed = baseline.feed / trace.feed
-        usual = baseline.shortest * min(slowed, 1.0)
-        air, usual_air = trace.running - trace.loaded, baseline.running - baseline.loaded
-        went_to_air = air - usual_air * max(slowed, 1.0) > (usual - trace.loaded) / 2
-        is_unloaded = level < _LOST and baseline.load * (1 - level) >= _VISIBLE_STEPS * trace.resolution
-        if is_unloaded or (baseline.has_air and baseline.is_clear and 0 < trace.loaded < _LOST * usual and went_to_air):
+        if level < _LOST and baseline.load * (1 - level) >= _VISIBLE_STEPS * trace.resolution:
             return MISSING_TOOL
         if not baseline.is_clear:
             return None
-        if baseline.has_air and 0 < trace.loaded < min(_CUT_SHORT * usual, usual - 1.5) and went_to_air:
-            return BREAKAGE
-        if (
-            not baseline.has_air
-            and trace.loaded
-            and baseline.is_over_idle
-            and trace.idle - baseline.idle < _LOST * baseline.load
-            and trace.loaded < _CUT_SHORT * trace.running
-            and trace.shape[-1] > 2 * baseline.idle + baseline.load
-        ):
-            return BREAKAGE
-        gain, idle = recent * max(1 / slowed, 1.0), baseline.idle_in(trace)
-        margin = _SURE_STEPS * trace.resolution
-        if is_settled and trace.peak - idle > max(
-            self._limits.overload * gain * baseline.peak, gain * baseline.peak + margin
-        ):
+        if (share := baseline.share_cut(trace)) < _CUT_SHORT:
+            return MISSING_TOOL if share < _LOST or (share < 0.5 and trace.loaded < _RUN_UP_AND_BRAKING) else BREAKAGE
+        if not is_settled:
+            return None
+        gain = max(kind.trend.recent, 1.0) * max(trace.feed / baseline.feed, 1.0)
+        idle, margin = baseline.idle_in(trace), _SURE_STEPS * trace.resolution
+        if trace.peak - idle > max(self._limits.overload * gain * baseline.peak, gain * baseline.peak + margin):
             return OVERLOAD
-        if (
-            is_settled
-            and slowed == 1
-            and level < _SAME_LEVEL * recent * _SAME_LEVEL
-            and abs(log((trace.loaded or 1) / (baseline.loaded or 1))) < 0.1
-        ):
-            rises = [(own - idle - gain * limit) for own, limit in zip(trace.shape, baseline.shape, strict=True)]
-            step = max(min(rises[k : k + 2]) for k in range(len(rises) - 1))
-            if (
-                baseline.has_air
-                and step > max(0.35 * gain * baseline.load, margin)
-                and min(rises[1:-1]) < step / 3
-                and step > 8 * kind.trend.scatter * baseline.load
-            ):
-                return BREAKAGE
-        return None
+        least = max(max(_JUMP, 8 * kind.trend.scatter) * gain * baseline.load, margin)
+        return BREAKAGE if baseline.jump(trace, gain) > least else None
 
 
 def _key(conditions: Mapping[str, Any]) -> tuple[object, ...]:
@@ -312,7 +309,7 @@ def _matching(kinds: list[_Kind], trace: Trace, after: str | None, *, is_named: 
                 len(kinds) == 1 and (is_like or (is_in_air and trace.running > baseline.loaded))
             )
         elif len(baseline.traces) < FRESH_CUTS and not (
-            is_like or is_in_air or (baseline.is_light and not trace.loaded)
+            is_like or (is_in_air and after is not None) or (baseline.is_light and not trace.loaded)
         ):
             is_match = False
         else:

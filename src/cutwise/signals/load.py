@@ -13,18 +13,17 @@ from cutwise.runtime.compiled import compiled, compiled_builder, compiled_loop
 FRAME = 0.1  # s
 # The rows of an array of frames.
 TIME, POSITION, LOAD, SPEED, FEED, OVERRIDE, KIND = range(7)
-# The kinds of frame. RESTART is a frame that follows a stop of the spindle, and LOST one that follows a gap.
-FEEDING, IN_AIR, RESTART, LOST = range(4)
+# The kinds of frame. RESTART is one that follows a stop of the spindle.
+FEEDING, IN_AIR, RESTART = range(3)
 SHAPE_BINS = 12
 
 _PLATEAU = 5  # frames: the shortest air, and the shortest pause between two passes
 _TRANSIENT = 30  # frames: the longest run-up or braking
 _RAPID = 4.0  # times the usual feed of the use
 _ACCELERATING = 0.25  # of the speed in a second; turning at a constant cutting speed changes it more slowly
-_CONTRAST_STEPS, _CONTRAST_NOISE, _CONTRAST_SHARE = 2.5, 4.0, 0.08  # a pass is this far above the idle level
+_CONTRAST_STEPS, _CONTRAST_NOISE, _CONTRAST_SHARE = 2.5, 3.0, 0.08  # a pass is this far above the idle level
 _ENTRY = 0.25  # of the load over idle
-_QUIET = 0.15  # of the load over idle: air varies less
-_ZERO = 0.05  # of the load: below it, a spindle whose speed is not logged may be standing still
+_ZERO = 0.15  # of the load: below it, a spindle whose speed is not logged may be standing still
 
 
 class LoadFigures(NamedTuple):
@@ -75,7 +74,7 @@ def measure_load(frames: np.ndarray, step: int, resolution: float) -> tuple[np.n
         edge = min(step + 1, len(places) // 4) if loaded else 0  # an entry and an exit are partly air
         figures[4] = values[edge : len(values) - edge].mean()
         figures[5] = load[is_steady].mean() if loaded else figures[4]
-        figures[6] = _held_peak(values, step + 1 if step > _PLATEAU else 1)
+        figures[6] = _highest_plateau(values, min(len(values), step + 1 if step > _PLATEAU else 1))[0]
         figures[7], figures[8] = frames[SPEED][places].mean(), frames[OVERRIDE][places].mean()
         for k in range(SHAPE_BINS):
             first = k * len(values) // SHAPE_BINS
@@ -114,28 +113,33 @@ def _feeding(feed: np.ndarray, kind: np.ndarray) -> np.ndarray:
 def _passes(
     load: np.ndarray, is_usable: np.ndarray, step: int, resolution: float, has_speed: bool
 ) -> tuple[float, np.ndarray]:
-    """The idle level and the passes above it, without the spindle's own peaks. No passes, if there is no quiet air."""
+    """The idle level and the passes above it, without the spindle's own peaks. No passes, if there is no clear air."""
     values, none = load[is_usable], np.zeros((0, 2), np.int64)
     if len(values) < 2 * _PLATEAU:
         return np.nan, none
-    lowest = _lowest_plateau(values, max(_PLATEAU, min(2 * step, 2 * _PLATEAU)))
-    margin = max(_CONTRAST_STEPS * resolution, _CONTRAST_NOISE * _noise(values, step), _CONTRAST_SHARE * lowest, 1e-12)
-    idle = _median_below(values, lowest + margin)
-    passes = _runs(load, is_usable, idle + margin, step)
+    lowest, noise = _lowest_plateau(values, max(_PLATEAU, min(2 * step, 2 * _PLATEAU))), _noise(values, step)
+    contrast = 0.0
+    for width in (_TRANSIENT + step, _TRANSIENT // 2, _PLATEAU - 1):  # the longest first, which no run-up fills
+        if not contrast and len(values) > width:
+            held, top = _highest_plateau(values, width)
+            least = max(_CONTRAST_STEPS * resolution, _CONTRAST_SHARE * lowest, _CONTRAST_NOISE * noise, 1e-12)
+            least += _CONTRAST_NOISE * noise * (width < 4 * step)
+            contrast = top - lowest if top - lowest > least and held - lowest > least / 3 else 0.0
+    if not contrast:
+        return lowest, none
+    idle = _mean_below(values, lowest + max(_ENTRY * contrast, min(2 * noise, contrast / 2)))
+    contrast -= idle - lowest
+    threshold = idle + max(_ENTRY * contrast, min(max(2 * noise, 1.5 * resolution), contrast / 2))
+    passes = _runs(load, is_usable, threshold, step)
     passes = passes[~_are_transients(load, is_usable, passes, idle, step, has_speed)]
     if not len(passes):
         return idle, none
-    threshold = idle + max(margin, _ENTRY * (_mean_in(load, passes, is_usable) - idle))
-    in_passes = np.zeros(len(load), np.bool_)
-    for first, stop in passes:
-        in_passes[first:stop] = is_usable[first:stop]
-    passes = _runs(load, in_passes, threshold, step)
-    if not len(passes):
-        return idle, none
-    contrast, air = _mean_in(load, passes, is_usable) - idle, values[values <= idle + margin]
-    is_at_end = min(values[:_PLATEAU].mean(), values[-_PLATEAU:].mean()) <= threshold or len(air) > len(values) / 3
-    is_quiet = air.std() <= max(_QUIET * contrast, resolution)
-    return idle, passes if is_quiet and is_at_end else none
+    # Air is a level of its own, and not the low end of a varying cut.
+    is_air = is_usable & (load <= threshold)
+    between = np.count_nonzero((values > threshold) & (values <= 2 * threshold - idle))
+    outside = np.count_nonzero(is_air[: passes[0, 0]]) + np.count_nonzero(is_air[passes[-1, 1] :])
+    is_clear = np.count_nonzero(is_air) > between or idle < contrast
+    return idle, passes if is_clear and (outside >= _PLATEAU - 2 or idle < contrast) else none
 
 
 @compiled_builder
@@ -146,22 +150,22 @@ def _above_turning(
 
     That is so if it starts with a run-up, or with a lower plateau. The standing frames then become unusable.
     """
-    is_turning = np.zeros(len(load), np.bool_)
-    threshold = zero + max(1.5 * resolution, _ZERO * _mean_in(load, passes, is_usable))
+    is_turning, level = np.zeros(len(load), np.bool_), _mean_in(load, passes, is_usable)
+    threshold = zero + max(1.5 * resolution, _ZERO * level / 2, 2 * zero)
     for first, stop in _runs(load, is_usable, threshold, step):
-        if stop - first > 2 * step:
-            is_turning[first + step : stop - step] = True
-    values = load[is_turning]
+        if stop - first > _TRANSIENT:
+            is_turning[first + step - 1 : stop - step + 1] = True
     idle, inner = _passes(load, is_turning, step, resolution, False)
     if np.isnan(idle):
         return zero, passes
     if len(inner):
         level = _mean_in(load, inner, is_turning)
-        is_air = is_turning & (load < idle + _QUIET * (level - idle))
+        is_air = is_turning & (load < idle + _ENTRY * (level - idle))
         before, after = np.count_nonzero(is_air[: inner[0, 0]]), np.count_nonzero(is_air[inner[-1, 1] :])
-        is_idle = before >= _PLATEAU - 2 and (after >= _PLATEAU - 2 or idle < 0.4 * level)
+        is_idle = before >= _PLATEAU - 2 and idle < level * (0.8 if after >= _PLATEAU - 2 else 0.4)
     else:
-        is_idle = values[:_TRANSIENT].max() > 2 * np.median(values)
+        first = np.argmax(is_turning)
+        is_idle = load[max(0, first - step) : first + _TRANSIENT].max() > 2 * np.median(load[is_turning])
     if not is_idle:
         return zero, passes
     is_usable[:] = is_turning
@@ -216,7 +220,7 @@ def _runs(load: np.ndarray, is_usable: np.ndarray, threshold: float, step: int) 
 
 
 @compiled_builder
-def _median_below(values: np.ndarray, limit: float) -> float:
+def _mean_below(values: np.ndarray, limit: float) -> float:
     """Their mean without the extremes, since the median of whole percents would jump by a whole step."""
     low = values[values <= limit]
     mean, deviation = low.mean(), low.std()
@@ -241,6 +245,23 @@ def _lowest_plateau(values: np.ndarray, width: int) -> float:
     return max(lowest / width, 0.0)
 
 
+@compiled_builder
+def _highest_plateau(values: np.ndarray, width: int) -> tuple[float, float]:
+    """The highest level that the values stay above for `width` frames, and their mean there."""
+    best, start, k = -1.0, 0, 0
+    while k + width <= len(values):
+        lowest, place = np.inf, k
+        for other in range(k + width - 1, k - 1, -1):
+            if values[other] < lowest:
+                lowest, place = values[other], other
+                if lowest <= best:
+                    break
+        if lowest > best:
+            best, start = lowest, k
+        k = place + 1  # no window that holds this value is better
+    return best, values[start : start + width].mean()
+
+
 @compiled_loop
 def _mean_in(load: np.ndarray, passes: np.ndarray, is_usable: np.ndarray) -> float:
     total, count = 0.0, 0
@@ -248,15 +269,3 @@ def _mean_in(load: np.ndarray, passes: np.ndarray, is_usable: np.ndarray) -> flo
         for k in range(passes[number, 0], passes[number, 1]):
             total, count = total + load[k] * is_usable[k], count + is_usable[k]
     return total / max(count, 1)
-
-
-@compiled_loop
-def _held_peak(values: np.ndarray, width: int) -> float:
-    """The highest load that lasted `width` frames."""
-    peak = 0.0
-    for first in range(max(1, len(values) - width + 1)):
-        lowest = np.inf
-        for k in range(first, min(first + width, len(values))):
-            lowest = min(lowest, values[k])
-        peak = max(peak, lowest)
-    return peak

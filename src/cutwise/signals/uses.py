@@ -22,7 +22,7 @@ _LONGEST_USE, _LONGEST_UNPROVEN = 36_000, 6_000  # frames; the second while the 
 _LONGEST_HOLD, _LONGEST_STEP = 3600.0, 10.0  # s that a value holds in a log of changes, and in an evenly sampled one
 _PAUSE_ALONE, _PAUSE_WITH_TOOL, _SHORT_PASS, _AFTER_SHORT_PASS = 10, 50, 30, 100  # frames
 _SHORTEST, _SHORTEST_LIGHT, _LONGEST_HANDOVER = 0.5, 1.5, 10.0  # s
-_FEWEST_SAMPLES = 4
+_FEWEST_SAMPLES, _MOST_SEQUENCES = 4, 10_000
 _SLOW_STEP, _CLEAR_STEPS, _VISIBLE_STEPS = 8, 10.0, 2.5  # frames between samples; steps of the load over idle
 _NOT_CUTTING = re.compile(
     r"0|-*|none|idle|air|rapid|prep|start(ing)?|end|reposition.*|tool.?change|(un)?load(ing)?", re.I
@@ -43,7 +43,8 @@ class Use(NamedTuple):
     figures: LoadFigures
     shape: list[float]
     cutting: float  # s
-    resolution: float  # of the load
+    resolution: float  # of the load; coarser for a slow log, which shows only chance moments of it
+    step: float  # s between samples
     has_gap: bool
     span: tuple[float, float]  # the log's times at its start and end
 
@@ -69,7 +70,7 @@ class UseMeter:
         self.has_gap = False  # in the use under way
         self._latest = np.full(log.OVERRIDE + 1, nan)  # the values of the latest moment
         self._latest[log.NEW_TOOL] = np.inf if is_resumed else 0.0  # that moment's new edge has been counted
-        self._frame = np.zeros(6)  # the state of `_add_moments`
+        self._frame = np.zeros(5)  # the state of `_add_moments`
         self._parts: list[np.ndarray] = []
         self._count = self._examined = 0  # frames
         self._timed = 0, 0.0  # frames, and `seconds_under_way` then
@@ -83,6 +84,7 @@ class UseMeter:
         self._has_cut = False  # under this context
         self._longest: tuple[int, Context] = 0, Context()  # of the short blocks that were joined
         self._block_start = 0
+        self._sequences: set[tuple[str | None, ...]] = set()  # a tool and an operation that have cut, and the next tool
         self._idles: dict[str | None, float] = {}  # by tool, the latest last
 
     @property
@@ -119,9 +121,9 @@ class UseMeter:
                 block, done, self.columns.places, self._latest, self._frame, longest, self._is_marked
             )
             first = 0
-            for stop, reason, position, flag, *labels in marks.tolist():
+            for stop, reason, position, time, flag, *labels in marks.tolist():
                 found += self._add(frames[:, first : (first := int(stop))])
-                found += self._interrupt(int(reason), position, flag, labels)
+                found += self._interrupt(int(reason), position, time, flag, labels)
             found += self._add(frames[:, first:])
         return found
 
@@ -140,7 +142,7 @@ class UseMeter:
             self._steps.extend(steps[steps > 1e-4 + 0.02 * self.columns.is_held].tolist())
             if self._steps:
                 self._step = int(np.clip(round(sorted(self._steps)[len(self._steps) // 5] / FRAME), 1, 10))
-        values = block[log.LOAD, :2000]
+        values = block[log.LOAD, :: 1 + block.shape[1] // 20_000]
         if self._resolution >= 0 and len(values := values[values > 0]):
             self._resolution = 1.0 if (values == np.round(values)).all() else -1.0
 
@@ -158,10 +160,10 @@ class UseMeter:
                 found += self._close(None, self._parts[-1][load.POSITION, -1] + 1)
         return found
 
-    def _interrupt(self, reason: int, position: float, flag: float, labels: list[float]) -> list[Finding]:
+    def _interrupt(self, reason: int, position: float, time: float, flag: float, labels: list[float]) -> list[Finding]:
         if reason == _GAP:
-            self.has_gap = True
-            return [Gap("the log has no values for a while")]
+            self.has_gap |= self._count > 0
+            return [Gap(f"the log has no values from {self.columns.moment(time)}")]
         if reason == _PAUSE and self._is_named and (self._is_proven or self.columns.has(log.PART)):
             return []
         if reason in (_PAUSE, _END):
@@ -174,7 +176,7 @@ class UseMeter:
             self._longest = max(self._longest, (self._count - self._block_start, old), key=lambda own: own[0])
             self.context, self._block_start = new, self._count
             return []
-        self._is_proven |= self._has_cut or self._count >= self._shortest()
+        self._is_proven |= self._previous is not None or self._count >= self._shortest()
         found = self._close(new, position)
         self._is_alone &= not self._is_proven
         self.context, self._has_cut = new, False
@@ -228,6 +230,8 @@ class UseMeter:
             if use.figures.loaded or ((is_cut or self._may_cut(use, following)) and not found):
                 found.append(use)
                 self._has_cut = True
+            if use.figures.loaded and following and len(self._sequences) < _MOST_SEQUENCES:
+                self._sequences.add((self.context.tool, self.context.operation, following.tool))
             self._previous, self.has_gap = self.context, False
         self._parts, self._count, self._examined, self.position = [], 0, 0, position
         self._longest, self._block_start = (0, Context()), 0
@@ -252,7 +256,8 @@ class UseMeter:
             own,
             shape.tolist(),
             own.loaded if is_timed_by_load else own.feeding,
-            resolution,
+            resolution * (2 if self._step >= _SLOW_STEP else 1),
+            FRAME * self._step,
             self.has_gap,
             (frames[load.TIME, 0], frames[load.TIME, -1] + FRAME),
         )
@@ -291,6 +296,7 @@ class UseMeter:
             return not (self._has_cut and not own.has_run_up and not self._is_marked and not has_state)
         # The columns do not all change at once: the part may be counted first, or the tool named before its operation.
         is_tail = before[:2] == context[:2] != following[:2] and before.part != context.part
+        is_tail = is_tail and (context.tool, context.operation, following.tool) not in self._sequences
         is_handover = any(
             before[k] == context[k] != following[k] and before[1 - k] != context[1 - k] == following[1 - k]
             for k in (0, 1)
@@ -320,12 +326,12 @@ def _add_moments(
     """Average the moments from `first` on into frames, until the output is full. `latest` and `frame` are updated.
 
     Returns the frames, the interruptions and the next moment. An interruption is a row of the number of frames before
-    it, its reason, its position, the value of `new_tool`, and the context from there on.
+    it, its reason, its position, its time, the value of `new_tool`, and the context from there on.
     """
     room = min(block.shape[1] - first, 2**15)
-    frames, marks = np.empty((load.KIND + 1, 2 * room + int(longest / FRAME) + 2)), np.empty((min(4 * room, 2**12), 8))
+    frames, marks = np.empty((load.KIND + 1, 2 * room + int(longest / FRAME) + 2)), np.empty((min(4 * room, 2**12), 9))
     count = marked = 0
-    filled, total, kind, was_lost, was_paused, was_ended = frame
+    filled, total, kind, was_paused, was_ended = frame
     moment = first
     while moment < block.shape[1] and count <= room and marked + 4 <= len(marks):
         time, state = block[log.TIME, moment], latest[log.STATE]
@@ -370,14 +376,15 @@ def _add_moments(
             is_paused and not was_paused,
             (is_now_lost and not is_lost) or (is_jump and not is_changed),
         )
-        was_lost, was_paused, was_ended = is_now_lost, is_paused, state == log.ENDED
+        was_paused, was_ended = is_paused, state == log.ENDED
         kind = load.RESTART if latest[log.SPEED] == 0 else kind
         for reason in range(len(reasons)):
             if reasons[reason]:
                 marks[marked, 0], marks[marked, 1] = count, reason
-                marks[marked, 2], marks[marked, 3] = latest[log.POSITION], latest[log.NEW_TOOL]
-                marks[marked, 4:] = latest[log.TOOL : log.PROGRAM + 1]
+                marks[marked, 2], marks[marked, 4] = latest[log.POSITION], latest[log.NEW_TOOL]
+                marks[marked, 3] = time - seconds if is_jump else time
+                marks[marked, 5:] = latest[log.TOOL : log.PROGRAM + 1]
                 marked += 1
         moment += 1
-    frame[0], frame[1], frame[2], frame[3], frame[4], frame[5] = filled, total, kind, was_lost, was_paused, was_ended
+    frame[0], frame[1], frame[2], frame[3], frame[4] = filled, total, kind, was_paused, was_ended
     return frames[:, :count].copy(), marks[:marked], moment
