@@ -23,13 +23,13 @@ FEATURES = "cutting", "load", "peak_load"  # that a model can learn from
 PRIVATE = "use."  # the prefix of the features that only this module reads, and that a study leaves out
 _TRACE = f"{PRIVATE}trace"
 
-_MOST_OPERATIONS, _MOST_KINDS, _FEWEST_SAMPLES = 1024, 8, 3
+_MOST_OPERATIONS, _MOST_KINDS, _FEWEST_SAMPLES = 1024, 8, 4
 _VISIBLE_STEPS, _SURE_STEPS, _VISIBLE_SHARE = (
     2.5,
     5.0,
     0.1,
 )  # of the load over idle: in steps, and as a share of the idle level
-_SAME_LENGTH, _NAMED_LENGTH, _SAME_SPEED, _SAME_LEVEL = 1.2, 2.5, 1.25, 1.25  # ratios
+_SAME_LENGTH, _LIKE_LENGTH, _NAMED_LENGTH, _SAME_SPEED, _SAME_LEVEL = 1.2, 1.6, 2.5, 1.25, 1.25  # ratios
 _LOST, _CUT_SHORT = 0.25, 0.75  # of the usual load or time in the cut
 _JUMP = 0.35  # of the load over idle
 _LEAST_LOSS, _RUN_UP_AND_BRAKING = 1.0, 2.5  # s
@@ -104,6 +104,7 @@ class _Baseline:
         self.shape = [max(highest[max(0, k - 1) : k + 2]) for k in range(len(highest))]  # a cut may come a little late
         self.is_light = self.load <= max(_VISIBLE_STEPS * steps, _VISIBLE_SHARE * self.idle)
         self.is_light |= (self.loaded or self.running) < _FEWEST_SAMPLES * traces[-1].step
+        self.is_light |= 0 < self.loaded < min(0.1 * self.running, 2 * _FEWEST_SAMPLES * traces[-1].step) and traces[-1].step > 0.5
         self.is_clear = self.load >= _SURE_STEPS * steps and self.spread < self.load / 2
 
     def distance(self, trace: Trace) -> float:
@@ -271,16 +272,19 @@ class Operations:
     def _sudden_fault(self, kind: _Kind, trace: Trace, level: float, *, is_named: bool) -> str | None:
         baseline = kind.baseline
         is_settled = len(baseline.traces) >= FRESH_CUTS
-        if not is_settled and not (baseline.is_clear and (is_named or kind.after != {None})):
+        if not (is_settled and baseline.spread < baseline.load / 2) and not (baseline.is_clear and (is_named or kind.after != {None})):
             return None
         if level < _LOST and baseline.load * (1 - level) >= _VISIBLE_STEPS * trace.resolution:
             return MISSING_TOOL
         if not baseline.is_clear:
             return None
-        if (share := baseline.share_cut(trace)) < _CUT_SHORT:
-            return MISSING_TOOL if share < _LOST or (share < 0.5 and trace.loaded < _RUN_UP_AND_BRAKING) else BREAKAGE
+        share = baseline.share_cut(trace)
+        if share < _LOST or (share < 0.5 and trace.loaded < _RUN_UP_AND_BRAKING):
+            return MISSING_TOOL
         if not is_settled:
             return None
+        if share < _CUT_SHORT:
+            return BREAKAGE
         gain = max(kind.trend.recent, 1.0) * max(trace.feed / baseline.feed, 1.0)
         idle, margin = baseline.idle_in(trace), _SURE_STEPS * trace.resolution
         if trace.peak - idle > max(self._limits.overload * gain * baseline.peak, gain * baseline.peak + margin):
@@ -294,26 +298,22 @@ def _key(conditions: Mapping[str, Any]) -> tuple[object, ...]:
 
 
 def _matching(kinds: list[_Kind], trace: Trace, after: str | None, *, is_named: bool) -> _Kind | None:
-    """The earlier uses that this one repeats, if any."""
+    """The earlier uses that this one repeats, if any. With no operation in the log, the tool before it is a clue."""
     found = []
     for kind in kinds:
         baseline = kind.baseline
         ratio = trace.speed / (baseline.speed or nan)
         if ratio > _SAME_SPEED or ratio < 1 / _SAME_SPEED:
             continue
-        distance, level = baseline.distance(trace), baseline.level(trace) / max(kind.trend.latest, 0.5)
-        is_like = not baseline.is_light and 1 / _SAME_LEVEL < level < _SAME_LEVEL
-        is_in_air = not trace.loaded and level < _LOST and not baseline.is_light
+        distance, level, follows = baseline.distance(trace), baseline.level(trace), after in kind.after
+        is_like = not trace.loaded if baseline.is_light else 1 / _SAME_LEVEL < level / kind.trend.latest < _SAME_LEVEL
+        is_in_air = not baseline.is_light and level < _LOST and trace.running > baseline.loaded
         if is_named:
-            is_match = distance < _NAMED_LENGTH or (
-                len(kinds) == 1 and (is_like or (is_in_air and trace.running > baseline.loaded))
-            )
-        elif len(baseline.traces) < FRESH_CUTS and not (
-            is_like or (is_in_air and after is not None) or (baseline.is_light and not trace.loaded)
-        ):
-            is_match = False
+            is_match = distance < _NAMED_LENGTH or (len(kinds) == 1 and not baseline.is_light and (is_like or is_in_air))
+        elif is_like or (is_in_air and after is not None):
+            is_match = distance < (_NAMED_LENGTH if follows and after is not None else _LIKE_LENGTH)
         else:
-            is_match = distance < _SAME_LENGTH or (is_like and distance < _NAMED_LENGTH**0.5)
+            is_match = distance < _SAME_LENGTH and len(baseline.traces) >= FRESH_CUTS
         if is_match:
-            found.append(((distance >= _SAME_LENGTH, after not in kind.after, not is_like, distance), len(found), kind))
+            found.append(((not (is_like and follows), not follows, distance), len(found), kind))
     return min(found)[2] if found else None

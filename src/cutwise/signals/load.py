@@ -43,8 +43,10 @@ class LoadFigures(NamedTuple):
 
 
 @compiled
-def measure_load(frames: np.ndarray, step: int, resolution: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The values of `LoadFigures`, the mean load in each part of the cut, and each pass's first and last frame.
+def measure_load(frames: np.ndarray, step: int, resolution: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The values of `LoadFigures`, the mean load in each part of the cut, and the passes and the stops.
+
+    A pass or a stop is its first frame and its end. Stops of the spindle are looked for only if its speed is not logged.
 
     `step` is the number of frames between two samples, and `resolution` the load's smallest step.
     """
@@ -54,7 +56,7 @@ def measure_load(frames: np.ndarray, step: int, resolution: float) -> tuple[np.n
     has_speed = not np.isnan(frames[SPEED, 0])
     is_usable = ~is_changing
     idle, passes = _passes(load, is_usable, step, resolution, has_speed)
-    if not has_speed and len(passes) and idle <= _ZERO * _mean_in(load, passes, is_usable):
+    if not has_speed and len(passes):
         idle, passes = _above_turning(load, is_usable, idle, passes, step, resolution)
     in_cut = np.zeros(count, np.bool_)
     for first, stop in passes:
@@ -79,7 +81,8 @@ def measure_load(frames: np.ndarray, step: int, resolution: float) -> tuple[np.n
         for k in range(SHAPE_BINS):
             first = k * len(values) // SHAPE_BINS
             shape[k] = values[first : max(first + 1, (k + 1) * len(values) // SHAPE_BINS)].mean()
-    return figures, shape, passes if loaded else passes[:0]
+    stops = passes[:0] if has_speed or is_usable.all() else _runs(np.ones(count), ~is_usable, 0.0, step)
+    return figures, shape, passes if loaded else passes[:0], stops
 
 
 @compiled_builder
@@ -144,32 +147,35 @@ def _passes(
 
 @compiled_builder
 def _above_turning(
-    load: np.ndarray, is_usable: np.ndarray, zero: float, passes: np.ndarray, step: int, resolution: float
+    load: np.ndarray, is_usable: np.ndarray, idle: float, passes: np.ndarray, step: int, resolution: float
 ) -> tuple[float, np.ndarray]:
-    """With no speed in the log, a load of zero may be a standing spindle, and what stood out from it a turning one.
+    """With no speed in the log, a load of zero may be a standing spindle, and the idle level lie above it.
 
-    That is so if it starts with a run-up, or with a lower plateau. The standing frames then become unusable.
+    That is so if the load starts with a run-up, or with a lower plateau. The standing frames then become unusable.
     """
-    is_turning, level = np.zeros(len(load), np.bool_), _mean_in(load, passes, is_usable)
-    threshold = zero + max(1.5 * resolution, _ZERO * level / 2, 2 * zero)
-    for first, stop in _runs(load, is_usable, threshold, step):
+    zero, level = _lowest_plateau(load, 2 * _PLATEAU), _mean_in(load, passes, is_usable)
+    if zero > _ZERO * level:
+        return idle, passes
+    is_turning = np.zeros(len(load), np.bool_)
+    for first, stop in _runs(load, is_usable, zero + max(1.5 * resolution, _ZERO * level / 2, 2 * zero), step):
         if stop - first > _TRANSIENT:
             is_turning[first + step - 1 : stop - step + 1] = True
-    idle, inner = _passes(load, is_turning, step, resolution, False)
-    if np.isnan(idle):
-        return zero, passes
+    turning, inner = _passes(load, is_turning, step, resolution, False)
+    if np.isnan(turning):
+        return idle, passes
+    first = np.argmax(is_turning)
+    start = load[max(0, first - step) : first + _TRANSIENT // 2].max()
     if len(inner):
         level = _mean_in(load, inner, is_turning)
-        is_air = is_turning & (load < idle + _ENTRY * (level - idle))
+        is_air = is_turning & (np.abs(load - turning) < _ENTRY * (level - turning))
         before, after = np.count_nonzero(is_air[: inner[0, 0]]), np.count_nonzero(is_air[inner[-1, 1] :])
-        is_idle = before >= _PLATEAU - 2 and idle < level * (0.8 if after >= _PLATEAU - 2 else 0.4)
+        is_idle = (start > 1.5 * level and before > 0) or (before >= _PLATEAU and turning < level * (0.7 if after >= _PLATEAU else 0.4))
     else:
-        first = np.argmax(is_turning)
-        is_idle = load[max(0, first - step) : first + _TRANSIENT].max() > 2 * np.median(load[is_turning])
+        is_idle = start > 2 * np.median(load[is_turning])
     if not is_idle:
-        return zero, passes
+        return idle, passes
     is_usable[:] = is_turning
-    return idle, inner
+    return turning, inner
 
 
 @compiled_builder
@@ -189,7 +195,7 @@ def _are_transients(
     if found.all():
         return found
     longest = np.argmax(np.where(found, 0, lengths))
-    is_unlike = is_short & ((2 * lengths <= lengths[longest]) | (peaks > 1.6 * peaks[longest]))
+    is_unlike = is_short & ((4 * lengths <= lengths[longest]) | (peaks > 1.4 * peaks[longest]))
     real = np.flatnonzero(~found & ~is_unlike)
     for k in range(len(passes)):
         found[k] |= is_unlike[k] and not real[0] < k < real[-1]

@@ -189,23 +189,18 @@ class UseMeter:
         self._parts = [np.concatenate(self._parts, axis=1)]
         return self._parts[0]
 
-    def _measure(self, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _measure(self, frames: np.ndarray) -> tuple[np.ndarray, ...]:
         return measure_load(np.ascontiguousarray(frames), self._step, max(self._resolution, 0.0))
 
     def _split(self, pause: int, *, is_final: bool = False) -> list[Finding]:
-        """Take off each group of passes that a pause of the load has ended. A short pass may be a run-up, and waits."""
+        """Take off each use that a pause has ended."""
         frames, found, first = self._frames(), list[Finding](), 0
-        passes = self._measure(frames)[2].tolist()
-        for k, (start, stop) in enumerate(passes):
-            is_last = k + 1 == len(passes)
-            following, until = (self._count, self._count) if is_last else passes[k + 1]
-            is_short = stop - start <= _SHORT_PASS and (is_last or until - following >= 2 * (stop - start))
-            if following - stop >= (_AFTER_SHORT_PASS if is_short else pause) and not (is_last and is_final):
-                end = stop + min(pause, (following - stop) // 2)
-                if (use := self._use(frames[:, first:end])).figures.loaded:
-                    found.append(use)
-                    self._has_cut, self.has_gap, self._previous = True, False, self.context
-                first = end
+        for end, is_stop in self._pauses(frames, pause, is_final=is_final):
+            use = self._use(frames[:, first:end])
+            if use.figures.loaded or (is_stop and use.figures.has_run_up and use.cutting >= _SHORTEST_LIGHT):
+                found.append(use)
+                self._has_cut, self.has_gap, self._previous = True, False, self.context
+            first = end
         if first:
             self._parts, self._count, self.position = (
                 [frames[:, first:]],
@@ -214,6 +209,20 @@ class UseMeter:
             )
         self._examined = self._count + self._count // 50
         return found
+
+    def _pauses(self, frames: np.ndarray, pause: int, *, is_final: bool) -> list[tuple[int, bool]]:
+        """The frames at which to split, and whether the spindle stands there. A short pass may be a run-up, and waits."""
+        passes, stops = (own.tolist() for own in self._measure(frames)[2:])
+        stops = [start + _PAUSE_ALONE for start, end in stops if start and end - start > _PAUSE_ALONE]
+        ends = [(stop, True) for stop in stops]
+        for k, (start, stop) in enumerate(passes):
+            is_last = k + 1 == len(passes)
+            following, until = (self._count, self._count) if is_last else passes[k + 1]
+            is_short = stop - start <= _SHORT_PASS and (is_last or until - following >= 2 * (stop - start))
+            is_paused = following - stop >= (_AFTER_SHORT_PASS if is_short else pause)
+            if is_paused and not (is_last and is_final) and not any(stop <= own <= following for own in stops):
+                ends.append((stop + min(pause, (following - stop) // 2), False))
+        return sorted(ends)
 
     def _close(self, following: Context | None, position: float, *, is_cut: bool = False) -> list[Finding]:
         found: list[Finding] = []
@@ -238,7 +247,7 @@ class UseMeter:
         return found
 
     def _use(self, frames: np.ndarray) -> Use:
-        values, shape, _ = self._measure(frames)
+        values, shape, *_ = self._measure(frames)
         own, resolution = LoadFigures(*values.tolist()), max(self._resolution, 0.0)
         context = self._longest[1] if self._longest[0] > self._count - self._block_start else self.context
         if own.loaded:
