@@ -1,6 +1,5 @@
 """The monitor on controls' logs: a real day, simulated production, real wear seen through a coarse load, and a month."""
 
-
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -29,7 +28,12 @@ def watched(source, **options):
 
 def real_logs(_folder):
     day = CONTROL / "mazak01_day.txt"
-    result, counted, tool, counter = watched(day, devices=CONTROL / "Devices.xml", device="Mazak01"), Counter(), "", None
+    result, counted, tool, counter = (
+        watched(day, devices=CONTROL / "Devices.xml", device="Mazak01"),
+        Counter(),
+        "",
+        None,
+    )
     for _, key, value, *_ in (line.split("|") for line in day.read_text().splitlines()):
         if key == "Tool_number":
             tool = value
@@ -39,7 +43,9 @@ def real_logs(_folder):
     for tool, uses, seconds in result.tools.sort("cutting [s]", descending=True)["tool", "uses", "cutting [s]"].rows():
         print_row(tool, uses, round(seconds), counted[str(tool)], f"{seconds / counted[str(tool)] - 1:+.0%}")
     cuts, warnings = result.cuts, result.cuts["warning"].str
-    print(f"\n{warnings.contains(SUDDEN).sum()} of {cuts.height} uses alarmed, {warnings.contains('light').sum()} light")
+    print(
+        f"\n{warnings.contains(SUDDEN).sum()} of {cuts.height} uses alarmed, {warnings.contains('light').sum()} light"
+    )
     lathe = watched(CONTROL / "lathe_current.csv", reading=cutwise.Reading(rate=1000))
     print(f"lathe: {lathe.cuts.height} cuts, {len(lathe.alarms)} alarms")
     cutters = watched(DATA / "wear/phm2010.csv").cuts.filter(pl.col("action") == "change")
@@ -74,7 +80,9 @@ def coarse_wear(folder):
     for study, channel, full, limit in (("nasa", "spindle_current_dc", 10, 0.45), ("nuaa", "spindle_power", 4, 0.3)):
         table, figures = pl.read_csv(DATA / "wear" / study / "study.csv"), {"cutwise": Counter(), "25 %": Counter()}
         for own in table.partition_by("tool"):
-            loads = [pl.read_parquet(DATA / "wear" / study / file)[channel].drop_nulls().to_numpy() for file in own["file"]]
+            loads = [
+                pl.read_parquet(DATA / "wear" / study / file)[channel].drop_nulls().to_numpy() for file in own["file"]
+            ]
             loads = [np.round(100 / full * load[:: own["rate [Hz]"][0] // 10]) for load in loads]
             is_sound = np.array([0 < np.ptp(load) < 200 and np.median(load) > 1 for load in loads])
             loads, wear = [load for load, sound in zip(loads, is_sound, strict=True) if sound], own["wear [mm]"]

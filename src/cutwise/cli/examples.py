@@ -22,7 +22,14 @@ if TYPE_CHECKING:
 app = Typer(no_args_is_help=True, help="Reproduce a paper's comparison of methods.", rich_markup_mode=None)
 
 # Each has a `run_demo`.
-_DEMO_MODULES = {"wear": "milling", "life": "tool_life", "shop": "shop", "forces": "inconel", "bed": "bed.study", "beam": "beam"}
+_DEMO_MODULES = {
+    "wear": "milling",
+    "life": "tool_life",
+    "shop": "shop",
+    "forces": "inconel",
+    "bed": "bed.study",
+    "beam": "beam",
+}
 _DemoName = StrEnum("_DemoName", "wear life shop forces bed beam")
 
 

@@ -65,7 +65,12 @@ def simulate_log(
             wear = 1 + 0.6 * (ages[own.tool] / lives[own.tool]) ** 3
             load = own.load * wear * (feed / 100) ** 0.8 * gain(part, own) * random.normal(1, scatter)
             lost |= {own.tool} if load == 0 else set()
-            idle, peak, speed, seconds = 3 + own.speed / 1500, random.uniform(60, 110), own.speed, own.seconds * 100 / feed
+            idle, peak, speed, seconds = (
+                3 + own.speed / 1500,
+                random.uniform(60, 110),
+                own.speed,
+                own.seconds * 100 / feed,
+            )
             context = tools.index(own.tool), own.name, part, feed
             pieces += [
                 (_TOOL_CHANGE, 0, 0, 0, 0, 1, is_new, *context),
@@ -113,7 +118,9 @@ def _week(name: str, random: np.random.Generator) -> pl.DataFrame:
 def _config() -> str:
     machines = (f'[machines.{name}]\nsource = "{name}_log.csv"\n' for name in PROGRAMS)
     limits = "# A tool can have limits, or a model, of its own.\n[machines.lathe.tools.simulated-finish]\nrise = 20\n"
-    return "\n".join(["# SIMULATED DATA. Replay it with: cutwise wear monitor --config shop.toml --speed 0\n", *machines, limits])
+    return "\n".join(
+        ["# SIMULATED DATA. Replay it with: cutwise wear monitor --config shop.toml --speed 0\n", *machines, limits]
+    )
 
 
 def run_demo(folder: Path, *, seed: int, jobs: int | None) -> DemoResult:

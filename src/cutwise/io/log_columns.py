@@ -104,7 +104,9 @@ class LogRoles:
             _role(role): None if name.casefold() == "none" else column(name, "--role") for role, name in given.items()
         }
         # A column that only marks the cuts names no tool, operation or part, whichever role it is given.
-        chosen = {role: name for role, name in chosen.items() if role == "cutting" or name != context.get("cutting", "")}
+        chosen = {
+            role: name for role, name in chosen.items() if role == "cutting" or name != context.get("cutting", "")
+        }
         context = {role: name for role, name in context.items() if role not in chosen and name not in chosen.values()}
         context |= {role: name for role, name in chosen.items() if name and role in ROLES and role != "spindle_speed"}
         if "spindle_speed" in chosen:
@@ -150,7 +152,10 @@ def roles_by_name(headers: Sequence[str], numeric: Sequence[str]) -> LogRoles:
     drives = [header for header in others if is_drive_signal(header)]
     best = sorted(drives, key=lambda header: (not re.match(_SPINDLE, plain_name(header)), _quantity(header)))
     alike = best, [name for name in numeric if re.fullmatch(ROLES["spindle_speed"], plain_name(name))]
-    spindles = [{re.sub(r"\D", "", plain_name(name)): name for name in reversed(own) if re.match(_SPINDLE, plain_name(name))} for own in alike]
+    spindles = [
+        {re.sub(r"\D", "", plain_name(name)): name for name in reversed(own) if re.match(_SPINDLE, plain_name(name))}
+        for own in alike
+    ]
     if len(numbers := sorted(spindles[0].keys() & spindles[1].keys())) > 1:  # such as Sload and Srpm, S2load and S2rpm
         return LogRoles(context, *([own[number] for number in numbers] for own in spindles))
     return LogRoles(context, best[:1] or _alike(forces) or others * (len(others) == 1), speeds)

@@ -87,7 +87,7 @@ class _BaselineTracker(Tracker):
         level, trend = _level(sizes, operation.fresh or [sizes]), operation.trend
         found = trend.update(level, is_learning=is_learning, is_over_idle=sizes.is_zeroed or _groups(sizes)[1])
         if is_learning:
-            operation.fresh = [sizes] if trend.is_running_in(level) else [*operation.fresh, sizes]
+            operation.fresh = [sizes] if trend.runs_in(level) else [*operation.fresh, sizes]
         self._has_worn |= trend.has_worn
         return found._replace(warnings=(*cut.warnings, *found.warnings))
 

@@ -11,12 +11,12 @@ DEFAULT_RISE = 25.0  # percent
 RISE, FALL, LEARNING, ODD_PART = "rise", "fall", "learning", "odd_part"
 FRESH_CUTS = 3  # that set a baseline
 
-_RUNNING_IN_CUTS = 5
+_RUNNING_IN_CUTS, _MOST_RUNNING_IN = 5, 3.0
 _STILL_FRESH = 0.4  # of the rise: below it, a tool may still set the baseline of a new operation
 _AT_ONCE = 1.4  # times the rise: one such cut is enough to call for inspection
 _PRIOR_SCATTER, _PRIOR_CUTS = 0.03, 3  # the standard deviation between parts that is expected, and its weight
 # The limit in standard deviations, and its range. A load that still has its idle level in it rises less.
-_OVER_IDLE, _WITH_IDLE = (6.0, 0.2, 0.3), (3.0, 0.04, 0.25)
+_OVER_IDLE, _WITH_IDLE = (6.0, 0.2, 0.3), (4.5, 0.05, 0.25)
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Trend:
     """One edge's levels in one operation. A level is a cut's load divided by the baseline."""
 
     def __init__(self, limits: Limits) -> None:
-        self._limits, self._cuts = limits, 0
+        self._limits, self._cuts, self._running_in = limits, 0, 1.0
         self._squares, self._count = _PRIOR_CUTS * _PRIOR_SCATTER**2, _PRIOR_CUTS
         self.latest, self.recent = 1.0, 1.0  # the last level, and the lower of the last two
 
@@ -54,9 +54,15 @@ class Trend:
     def has_worn(self) -> bool:
         return self.recent > 1 + _STILL_FRESH * self._limits.share
 
-    def is_running_in(self, level: float) -> bool:
-        """Whether a cut that is still being learned is so much heavier that the learning should start again."""
-        return self._cuts <= _RUNNING_IN_CUTS and level >= 1 + 2 * self._limits.share
+    def runs_in(self, level: float) -> bool:
+        """Whether a cut that is still being learned is so much heavier that the learning starts again from it.
+
+        A load that running-in alone has doubled is mostly friction. It must then double again to call for a change.
+        """
+        if self._cuts > _RUNNING_IN_CUTS or level < 1 + 2 * self._limits.share:
+            return False
+        self._running_in, self.latest = min(self._running_in * level, _MOST_RUNNING_IN), 1.0
+        return True
 
     def limit(self, *, is_over_idle: bool) -> float:
         """The share by which the load must rise, and stay, to call for inspection."""
@@ -81,7 +87,7 @@ class Trend:
         codes = RISE * is_up or FALL * is_down or ODD_PART * is_odd, LEARNING * is_learning
         return Assessment(
             tuple(filter(None, codes)),
-            is_worn_out=lasting >= 1 + max(2 * share, least),
+            is_worn_out=lasting >= max(1 + max(2 * share, least), self._running_in),
             needs_inspection=is_up or is_down,
             figures=(round(level, 3),),
         )

@@ -102,9 +102,13 @@ class _Baseline:
         self.speed, steps = traces[-1].speed, traces[-1].resolution
         highest = [max(values) - self.idle for values in zip(*(own.shape for own in traces), strict=True)]
         self.shape = [max(highest[max(0, k - 1) : k + 2]) for k in range(len(highest))]  # a cut may come a little late
-        self.is_light = self.load <= max(_VISIBLE_STEPS * steps, _VISIBLE_SHARE * self.idle)
+        self.is_light = self.load <= max(
+            _VISIBLE_STEPS * steps, _VISIBLE_SHARE * self.idle * (1 if self.has_air else 3)
+        )
         self.is_light |= (self.loaded or self.running) < _FEWEST_SAMPLES * traces[-1].step
-        self.is_light |= 0 < self.loaded < min(0.1 * self.running, 2 * _FEWEST_SAMPLES * traces[-1].step) and traces[-1].step > 0.5
+        self.is_light |= (
+            0 < self.loaded < min(0.1 * self.running, 2 * _FEWEST_SAMPLES * traces[-1].step) and traces[-1].step > 0.5
+        )
         self.is_clear = self.load >= _SURE_STEPS * steps and self.spread < self.load / 2
 
     def distance(self, trace: Trace) -> float:
@@ -139,7 +143,11 @@ class _Baseline:
         idle = self.idle_in(trace)
         rises = [own - idle - gain * usual for own, usual in zip(trace.shape, self.shape, strict=True)]
         highest = max(map(min, rises, rises[1:]))
-        return highest if is_aligned and min(rises[1:-1]) < highest / 3 else 0.0
+        usual = self.traces[-1].shape
+        lowest = min(
+            own - idle - gain * (other - self.idle) for own, other in zip(trace.shape[2:-2], usual[2:-2], strict=True)
+        )
+        return highest if is_aligned and lowest < highest / 3 else 0.0
 
     def level(self, trace: Trace) -> float:
         """The load as a share of the baseline. Of what another feed may explain, the part nearest to 1 is taken."""
@@ -209,7 +217,7 @@ class Operations:
                 if len(kinds) > _MOST_KINDS:
                     kinds.remove(min(kinds, key=lambda own: len(own.baseline.traces)))
         else:
-            found = self._later_use(kind, trace, is_named=is_named)
+            found = self._later_use(kind, trace, is_named=is_named or after is not None)
         kind.after.add(after)
         kind.latest = found
         if not found.figures and any(own.is_worn_out for own in self.standing):
@@ -251,7 +259,7 @@ class Operations:
         is_learning = len(kind.fresh) < FRESH_CUTS and (bool(kind.fresh) or self._may_learn()) and not trend.has_worn
         least = 1.5 * trace.resolution / baseline.load
         found = trend.update(level, is_learning=is_learning, is_over_idle=baseline.is_over_idle, least=least)
-        if is_learning and trend.is_running_in(level) and kind.fresh:
+        if is_learning and kind.fresh and trend.runs_in(level):
             kind.fresh = []
         if is_learning and not trace.has_gap:
             self._learn(kind, trace)
@@ -272,7 +280,7 @@ class Operations:
     def _sudden_fault(self, kind: _Kind, trace: Trace, level: float, *, is_named: bool) -> str | None:
         baseline = kind.baseline
         is_settled = len(baseline.traces) >= FRESH_CUTS
-        if not (is_settled and baseline.spread < baseline.load / 2) and not (baseline.is_clear and (is_named or kind.after != {None})):
+        if not (is_settled and baseline.spread < baseline.load / 2) and not (baseline.is_clear and is_named):
             return None
         if level < _LOST and baseline.load * (1 - level) >= _VISIBLE_STEPS * trace.resolution:
             return MISSING_TOOL
@@ -309,11 +317,13 @@ def _matching(kinds: list[_Kind], trace: Trace, after: str | None, *, is_named: 
         is_like = not trace.loaded if baseline.is_light else 1 / _SAME_LEVEL < level / kind.trend.latest < _SAME_LEVEL
         is_in_air = not baseline.is_light and level < _LOST and trace.running > baseline.loaded
         if is_named:
-            is_match = distance < _NAMED_LENGTH or (len(kinds) == 1 and not baseline.is_light and (is_like or is_in_air))
+            is_match = distance < _NAMED_LENGTH or (
+                len(kinds) == 1 and not baseline.is_light and (is_like or is_in_air)
+            )
         elif is_like or (is_in_air and after is not None):
             is_match = distance < (_NAMED_LENGTH if follows and after is not None else _LIKE_LENGTH)
         else:
             is_match = distance < _SAME_LENGTH and len(baseline.traces) >= FRESH_CUTS
         if is_match:
-            found.append(((not (is_like and follows), not follows, distance), len(found), kind))
+            found.append(((not (is_like and follows), baseline.is_light, not follows, distance), len(found), kind))
     return min(found)[2] if found else None

@@ -43,7 +43,9 @@ class LoadFigures(NamedTuple):
 
 
 @compiled
-def measure_load(frames: np.ndarray, step: int, resolution: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+def measure_load(
+    frames: np.ndarray, step: int, resolution: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The values of `LoadFigures`, the mean load in each part of the cut, and the passes and the stops.
 
     A pass or a stop is its first frame and its end. Stops of the spindle are looked for only if its speed is not logged.
@@ -156,8 +158,8 @@ def _above_turning(
     zero, level = _lowest_plateau(load, 2 * _PLATEAU), _mean_in(load, passes, is_usable)
     if zero > _ZERO * level:
         return idle, passes
-    is_turning = np.zeros(len(load), np.bool_)
-    for first, stop in _runs(load, is_usable, zero + max(1.5 * resolution, _ZERO * level / 2, 2 * zero), step):
+    is_turning, lasting = np.zeros(len(load), np.bool_), _highest_plateau(load, min(len(load), _TRANSIENT + step))[0]
+    for first, stop in _runs(load, is_usable, zero + max(1.5 * resolution, _ZERO * lasting / 2, 2 * zero), step):
         if stop - first > _TRANSIENT:
             is_turning[first + step - 1 : stop - step + 1] = True
     turning, inner = _passes(load, is_turning, step, resolution, False)
@@ -169,7 +171,9 @@ def _above_turning(
         level = _mean_in(load, inner, is_turning)
         is_air = is_turning & (np.abs(load - turning) < _ENTRY * (level - turning))
         before, after = np.count_nonzero(is_air[: inner[0, 0]]), np.count_nonzero(is_air[inner[-1, 1] :])
-        is_idle = (start > 1.5 * level and before > 0) or (before >= _PLATEAU and turning < level * (0.7 if after >= _PLATEAU else 0.4))
+        is_idle = (start > 1.5 * level and before > 0) or (
+            before >= _PLATEAU and turning < level * (0.7 if after >= _PLATEAU else 0.4)
+        )
     else:
         is_idle = start > 2 * np.median(load[is_turning])
     if not is_idle:
