@@ -12,7 +12,9 @@ LAYOUTS = {
     "rows": "tool,speed [m/min],time [min],VB [mm]\nA,100,2,0.1\nA,100,4,0.2\nB,150,2,0.2\nB,150,4,0.4\n",
     "columns": "time [min],100 m/min [mm],150 m/min [mm]\n2,0.1,0.2\n4,0.2,0.4\n",
     "named columns": "Wear test\n\nTime [min];speed=100 m/min [um];speed=150 m/min [um]\n2;100;200\n4;200;400\n",
-    "blocks": "speed = 100 m/min\ntime [min],VB [mm]\n2,0.1\n4,0.2\n\nspeed = 150 m/min\ntime [min],VB [mm]\n2,0.2\n4,0.4\n",
+    "blocks": "speed = 100 m/min\ntime [min],VB [mm]\n2,0.1\n4,0.2\n\n"
+    "speed = 150 m/min\ntime [min],VB [mm]\n2,0.2\n4,0.4\n",
+    "spaced": "100 m/min,,,150 m/min,\ntime [min],VB [mm],,time [min],VB [mm]\n2,0.1,,2,0.2\n4,0.2,,4,0.4\n",
     "side by side": "100 m/min,,150 m/min,\ntime [min],VB [mm],time [min],VB [mm]\n2,0.1,1,0.1\n4,0.2,2,0.2\n,,4,0.4\n",
 }
 
@@ -68,3 +70,11 @@ def test_a_life_is_where_the_curve_crosses_the_limit(steps, limit):
         assert life == f">{len(steps)}"
     else:
         assert np.interp(life, np.r_[0, times], np.r_[0, wear]) == pytest.approx(limit, abs=1e-4)
+
+
+@pytest.mark.parametrize("cell", ["", "n/a", "about 58"])
+def test_a_list_names_the_tool_whose_age_is_missing(cell, tmp_path):
+    rows = f"A,{cell},early\nB,50,worn\nC,40,early\nD,61,worn\nE,55,worn\n"
+    (tmp_path / "list.csv").write_text(f"tool,parts,end\n{rows}")
+    with pytest.raises(CutwiseError, match="data row 1, column 'parts'"):
+        WearModel().lives(tmp_path / "list.csv")
