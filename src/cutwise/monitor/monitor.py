@@ -16,6 +16,7 @@ import numpy as np
 import polars as pl
 
 from cutwise.errors import CutwiseError
+from cutwise.io.log_columns import LogColumns, LogRoles
 from cutwise.io.output import check_outputs, table_bytes, write_files
 from cutwise.io.paths import PathLike
 from cutwise.io.recordings import RecordingInfo
@@ -35,6 +36,7 @@ from cutwise.report.blocks import SIMULATED_LABEL, Summary
 from cutwise.report.shop import shop_page, shop_summary
 from cutwise.signals.breakage import DEFAULT_FACTOR
 from cutwise.signals.features import DEFAULT_WINDOW, Windowing
+from cutwise.signals.uses import UseMeter
 from cutwise.wear.age import ToolAge
 from cutwise.wear.cut import Row
 from cutwise.wear.model import WearModel
@@ -200,7 +202,7 @@ class Monitor(SourceOptions):
             if out and (self.speed != 0 or is_live):
                 listeners.append(stack.enter_context(keeping_up_to_date(out, path, columns)))
             if is_live:
-                _load_kernels()
+                _load_kernels(for_logs=any(own.source.is_live and not own.intake.sensors for own in stations))
                 shop.announce(f"The journal is {path}.")
             if page:
                 stack.enter_context(page.serving(shop, self._page_header(), self.send))
@@ -417,8 +419,12 @@ class _Station:
     files: list[Path]  # that no output may replace
 
 
-def _load_kernels() -> None:
+def _load_kernels(*, for_logs: bool) -> None:
     """Load the compiled functions now, so that the first live samples do not wait for them."""
     feed = Feed(Windowing(), 2.0, lambda _: None, lambda _: None, lambda _: None)
     feed.push(RecordingInfo(channels=["F"], units=["N"], rate=100.0), as_array([np.arange(200.0) % 2]))
     feed.close(is_cut=True)
+    if for_logs:
+        meter, times = UseMeter(columns := LogColumns(LogRoles(loads=["load"]), "")), np.arange(3.0)
+        meter.push(columns.block(times, times, {"load": pl.Series(times)}))
+        meter.close()

@@ -23,6 +23,7 @@ _RAPID = 4.0  # times the usual feed of the use
 _ACCELERATING = 0.25  # of the speed in a second; turning at a constant cutting speed changes it more slowly
 _CONTRAST_STEPS, _CONTRAST_NOISE, _CONTRAST_SHARE = 2.5, 3.0, 0.08  # a pass is this far above the idle level
 _ENTRY = 0.25  # of the load over idle
+_SAMPLE = 48  # values from which a quantile is taken
 _ZERO = 0.15  # of the load: below it, a spindle whose speed is not logged may be standing still
 
 
@@ -62,24 +63,24 @@ def measure_load(
         idle, passes = _above_turning(load, is_usable, idle, passes, step, resolution)
     in_cut = np.zeros(count, np.bool_)
     for first, stop in passes:
-        in_cut[first:stop] = is_usable[first:stop] & is_feeding[first:stop]
+        for k in range(first, stop):
+            in_cut[k] = is_usable[k] and frames[KIND, k] != IN_AIR
     is_steady, loaded = is_usable & is_feeding, np.count_nonzero(in_cut)
     if loaded <= 2:
         loaded, in_cut = 0, _without_peaks(load, is_steady, step, resolution)
-        idle = _lowest_plateau(load[is_usable], _PLATEAU) if np.count_nonzero(is_usable) >= _PLATEAU else np.nan
-    places = np.flatnonzero(in_cut)
+        idle = _lowest_plateau(_where(load, is_usable), _PLATEAU) if np.count_nonzero(is_usable) >= _PLATEAU else np.nan
+    values = _where(load, in_cut)
     figures, shape = np.full(11, np.nan), np.zeros(SHAPE_BINS)
     figures[0], figures[2], figures[3] = count * FRAME, loaded * FRAME, idle
     figures[1] = FRAME * np.count_nonzero(is_feeding if step > _PLATEAU else is_steady)
-    figures[9] = frames[TIME, places[0] if len(places) else 0]
-    figures[10] = not is_usable.all() or (not loaded and len(places) < np.count_nonzero(is_steady))
-    if len(places):
-        values = load[places]
-        edge = min(step + 1, len(places) // 4) if loaded else 0  # an entry and an exit are partly air
+    figures[9] = frames[TIME, np.argmax(in_cut)]
+    figures[10] = not is_usable.all() or (not loaded and len(values) < np.count_nonzero(is_steady))
+    if len(values):
+        edge = min(step + 1, len(values) // 4) if loaded else 0  # an entry and an exit are partly air
         figures[4] = values[edge : len(values) - edge].mean()
-        figures[5] = load[is_steady].mean() if loaded else figures[4]
+        figures[5] = _mean(load, is_steady) if loaded else figures[4]
         figures[6] = _highest_plateau(values, min(len(values), step + 1 if step > _PLATEAU else 1))[0]
-        figures[7], figures[8] = frames[SPEED][places].mean(), frames[OVERRIDE][places].mean()
+        figures[7], figures[8] = _mean(frames[SPEED], in_cut), _mean(frames[OVERRIDE], in_cut)
         for k in range(SHAPE_BINS):
             first = k * len(values) // SHAPE_BINS
             shape[k] = values[first : max(first + 1, (k + 1) * len(values) // SHAPE_BINS)].mean()
@@ -108,9 +109,9 @@ def _feeding(feed: np.ndarray, kind: np.ndarray) -> np.ndarray:
     """The frames that are neither a rapid move nor a dwell."""
     is_feeding = kind != IN_AIR
     if not np.isnan(feed[0]):
-        moving = feed[is_feeding & (feed > 0)]
+        moving = _where(feed, is_feeding & (feed > 0))
         if len(moving):  # a log may have a feed that is always 0
-            is_feeding &= (feed > 0) & (feed < _RAPID * np.quantile(moving, 0.4))
+            is_feeding &= (feed > 0) & (feed < _RAPID * _quantile(moving, 0.4))
     return is_feeding
 
 
@@ -119,7 +120,7 @@ def _passes(
     load: np.ndarray, is_usable: np.ndarray, step: int, resolution: float, has_speed: bool
 ) -> tuple[float, np.ndarray]:
     """The idle level and the passes above it, without the spindle's own peaks. No passes, if there is no clear air."""
-    values, none = load[is_usable], np.zeros((0, 2), np.int64)
+    values, none = _where(load, is_usable), np.zeros((0, 2), np.int64)
     if len(values) < 2 * _PLATEAU:
         return np.nan, none
     lowest, noise = _lowest_plateau(values, max(_PLATEAU, min(2 * step, 2 * _PLATEAU))), _noise(values, step)
@@ -136,7 +137,7 @@ def _passes(
     contrast -= idle - lowest
     threshold = idle + max(_ENTRY * contrast, min(max(2 * noise, 1.5 * resolution), contrast / 2))
     passes = _runs(load, is_usable, threshold, step)
-    passes = passes[~_are_transients(load, is_usable, passes, idle, step, has_speed)]
+    passes = _rows(passes, ~_are_transients(load, is_usable, passes, idle, step, has_speed))
     if not len(passes):
         return idle, none
     # Air is a level of its own, and not the low end of a varying cut.
@@ -175,10 +176,10 @@ def _above_turning(
             before >= _PLATEAU and turning < level * (0.7 if after >= _PLATEAU else 0.4)
         )
     else:
-        is_idle = start > 2 * np.median(load[is_turning])
+        is_idle = start > 2 * _quantile(_where(load, is_turning), 0.5)
     if not is_idle:
         return idle, passes
-    is_usable[:] = is_turning
+    is_usable &= is_turning
     return turning, inner
 
 
@@ -211,9 +212,9 @@ def _without_peaks(load: np.ndarray, is_steady: np.ndarray, step: int, resolutio
     """In a use with no passes, the frames that are not far above its usual load, as a run-up is."""
     if not is_steady.any():
         return is_steady
-    values = load[is_steady]
+    values = _where(load, is_steady)
     return is_steady & (
-        load <= 2 * np.median(values) + _CONTRAST_STEPS * resolution + _CONTRAST_NOISE * _noise(values, step)
+        load <= 2 * _quantile(values, 0.5) + _CONTRAST_STEPS * resolution + _CONTRAST_NOISE * _noise(values, step)
     )
 
 
@@ -226,24 +227,60 @@ def _runs(load: np.ndarray, is_usable: np.ndarray, threshold: float, step: int) 
             if not count or k - runs[count - 1, 1] >= _PLATEAU - 1:
                 runs[count, 0], count = k, count + 1
             runs[count - 1, 1] = k + 1
-    return runs[:count][runs[:count, 1] - runs[:count, 0] > 2]
+    return _rows(runs[:count], runs[:count, 1] - runs[:count, 0] > 2)
 
 
 @compiled_builder
 def _mean_below(values: np.ndarray, limit: float) -> float:
     """Their mean without the extremes, since the median of whole percents would jump by a whole step."""
-    low = values[values <= limit]
-    mean, deviation = low.mean(), low.std()
-    return low[np.abs(low - mean) <= 2 * deviation + 1e-9 * limit].mean()
+    low = _where(values, values <= limit)
+    distances = np.abs(low - low.mean())
+    return _mean(low, distances <= 2.5 * distances.mean() + 1e-9 * limit)
 
 
 @compiled_builder
 def _noise(values: np.ndarray, step: int) -> float:
-    """The standard deviation from one sample to the next, from the median of up to 64 differences."""
+    """The standard deviation from one sample to the next, from the median of their differences."""
     if len(values) <= step:
         return 0.0
-    stride = max(step, len(values) // 64)
-    return 1.05 * np.median(np.abs(values[step::stride] - values[:-step:stride]))
+    stride = max(step, len(values) // _SAMPLE)
+    return 1.05 * _quantile(np.abs(values[step::stride] - values[:-step:stride]), 0.5)
+
+
+@compiled_builder
+def _where(values: np.ndarray, is_chosen: np.ndarray) -> np.ndarray:
+    """Like `values[is_chosen]`. This and the next three take a fraction of the time of NumPy's, to compile and to run."""
+    chosen, count = np.empty(len(values) + 1), 0
+    for k in range(len(values)):
+        chosen[count], count = values[k], count + is_chosen[k]
+    return chosen[:count]
+
+
+@compiled_builder
+def _rows(pairs: np.ndarray, is_chosen: np.ndarray) -> np.ndarray:
+    count = 0
+    for k in range(len(pairs)):
+        pairs[count, 0], pairs[count, 1], count = pairs[k, 0], pairs[k, 1], count + is_chosen[k]
+    return pairs[:count]
+
+
+@compiled_loop
+def _mean(values: np.ndarray, is_chosen: np.ndarray) -> float:
+    total, count = 0.0, 0
+    for k in range(len(values)):
+        total, count = total + (values[k] if is_chosen[k] else 0.0), count + is_chosen[k]
+    return total / count
+
+
+@compiled_builder
+def _quantile(values: np.ndarray, share: float) -> float:
+    ordered = np.empty(min(len(values), _SAMPLE))
+    for count in range(len(ordered)):
+        value, k = values[count * len(values) // len(ordered)], count
+        while k and ordered[k - 1] > value:
+            ordered[k], k = ordered[k - 1], k - 1
+        ordered[k] = value
+    return ordered[int(share * len(ordered))]
 
 
 @compiled_loop

@@ -392,7 +392,8 @@ def _add_moments(
                 marks[marked, 0], marks[marked, 1] = count, reason
                 marks[marked, 2], marks[marked, 4] = latest[log.POSITION], latest[log.NEW_TOOL]
                 marks[marked, 3] = time - seconds if is_jump else time
-                marks[marked, 5:] = latest[log.TOOL : log.PROGRAM + 1]
+                for k in range(4):
+                    marks[marked, 5 + k] = latest[log.TOOL + k]
                 marked += 1
         moment += 1
     frame[0], frame[1], frame[2], frame[3], frame[4] = filled, total, kind, was_paused, was_ended

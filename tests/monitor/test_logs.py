@@ -1,0 +1,230 @@
+"""A control's log: how it is split, what is learned from it, and the ways by which it can arrive."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from agent import Agent
+from live import block, passes, wait_for, watching
+from polars.testing import assert_frame_equal
+from production import PROGRAM, STATE, adapter_lines, flagged, log_of, replayed
+
+import cutwise
+from cutwise.examples.shop import Operation
+
+TIME, LOAD = "time [s]", "load [%]"
+
+
+@pytest.mark.parametrize("rate", [2, 10, 500])
+@pytest.mark.parametrize("without", [[], STATE, [*STATE, "part"], [*STATE, "operation"], [*STATE, "operation", "part"]])
+def test_every_cut_is_counted_and_a_lost_tool_is_found_at_once(rate, without):
+    result = replayed(log_of(7, rate, gains={(2, "1"): 0, (6, "3"): 0}).drop(without))
+    assert result.cuts["tool"].to_list() == [1, 2, 3] * 7
+    assert result.cuts["warning"].str.contains("missing_tool").arg_true().to_list() == [3, 17]
+    assert [(alarm["tool"], alarm["kind"]) for alarm in result.alarms] == [("1", "missing_tool"), ("3", "missing_tool")]
+    assert result.cuts["cutting [s]"][6:15].to_list() == pytest.approx([9, 4, 6] * 3, abs=0.7)
+
+
+def test_a_lasting_rise_is_wear_and_one_odd_part_is_not():
+    gains = {(5, "1"): 1.28, (7, "2"): 1.55, **{(part, "3"): 1.3 for part in (5, 6)}, (7, "3"): 1.56, (8, "3"): 1.56}
+    cuts = replayed(log_of(8, gains=gains, scatter=0.005)).cuts
+    expected = [
+        (6, 3, "inspect", "rise"),
+        (7, 2, "inspect", "rise"),
+        (7, 3, "inspect", "rise"),
+        (8, 3, "change", "rise"),
+    ]
+    assert flagged(cuts) == expected
+    assert cuts.row(12, named=True)["warning"] == "odd_part"
+
+
+@pytest.mark.parametrize(("change", "warning"), [("vanish", "breakage"), ("step", "breakage"), ("spike", "overload")])
+def test_a_fault_within_a_cut_is_raised_in_that_part(change, warning):
+    log = log_of(6)
+    since = pl.col(TIME) - log.filter(part=5)[TIME][0] - 6.2  # s in tool 1's cut
+    until, load = {"vanish": (9, 5), "step": (9, pl.col(LOAD) + 18), "spike": (4.3, 90)}[change]
+    log = log.with_columns(pl.when(since.is_between(4, until)).then(load).otherwise(LOAD).alias(LOAD))
+    assert flagged(replayed(log).cuts) == [(5, 1, "inspect", warning)]
+
+
+def test_an_override_and_a_feed_hold_are_not_wear():
+    log = log_of(9, gains={(9, "1"): 1.5}, override=lambda part: {5: 50, 6: 50, 7: 140, 9: 80}.get(part, 100))
+    row = int((log["part"] == 8).arg_max()) + 100
+    held = log[[row] * 600].with_columns(execution=pl.lit("FEED_HOLD"), **{LOAD: pl.lit(4, pl.Int32)})
+    cuts = replayed(pl.concat([log[:row], held, log[row:]]).with_columns(pl.int_range(pl.len()).alias(TIME) / 10)).cuts
+    assert (cuts.height, flagged(cuts)) == (27, [(9, 1, "inspect", "rise")])
+    assert cuts["cutting [s]"][21] == pytest.approx(9, abs=0.4)
+
+
+def test_a_light_cut_is_timed_by_the_control_and_not_judged():
+    result = replayed(log_of(5, program=[PROGRAM[0], Operation("2", 20, 20, 0.5, 3000)]))
+    light = result.cuts.filter(tool=2)
+    assert light["action", "warning"].unique().rows() == [("unknown", "light_cut")]
+    assert light["cutting [s]"].to_list() == pytest.approx([24] * 5, abs=0.7)
+    assert result.alarms == []
+
+
+def test_an_edge_of_unknown_age_says_so_and_is_still_watched():
+    result = replayed(log_of(5, gains={(4, "2"): 0}).drop("new_tool"))
+    assert result.cuts["warning"].str.contains("age_unknown").all()
+    assert (flagged(result.cuts), len(result.alarms)) == ([(4, 2, "change", "missing_tool")], 1)
+    assert "continue" not in result.cuts["action"]
+
+
+def test_a_new_edge_that_is_missing_is_found_by_the_old_edges_baseline_also_after_a_restart():
+    log = log_of(6, gains={(4, "2"): 0, (5, "2"): 0})
+    replayed(log.filter(pl.col("part") < 5), journal="j")
+    cuts = replayed(log, journal="j").cuts  # the log has grown
+    assert_frame_equal(cuts, replayed(log).cuts, abs_tol=0.01)
+    assert flagged(cuts) == [(part, 2, "change", "missing_tool") for part in (4, 5)]
+
+
+def test_a_load_with_no_context_is_split_at_its_pauses():
+    result = replayed(log_of(8, 100, program=PROGRAM[:1], gains={(6, "1"): 0}).select(TIME, LOAD), new_tool=True)
+    assert result.cuts["action"].to_list() == ["continue"] * 5 + ["change"] + ["continue"] * 2
+
+
+def changes_only(log):
+    others = pl.exclude(TIME, "new_tool")
+    blanked = log.with_columns(pl.when(others.ne_missing(others.shift(1))).then(others).name.keep())
+    return blanked.filter(pl.any_horizontal(others.is_not_null()))
+
+
+def with_dates(log, form):
+    stamps = pl.from_epoch((pl.col(TIME) * 1000).round().cast(int) + 1_700_006_300_000, "ms")  # over midnight
+    return log.select(stamps.dt.strftime(form).alias("Timestamp"), pl.exclude(TIME))
+
+
+SAVED = {
+    "changes": lambda log: changes_only(log).write_csv("saved.csv"),
+    "german": lambda log: log.write_csv("saved.csv", separator=";", decimal_comma=True),
+    "capitals": lambda log: log.rename(lambda name: name.replace("_", " ").title().replace("[S]", "(s)")).write_csv(
+        "saved.csv"
+    ),
+    "ms": lambda log: log.select((pl.col(TIME) * 1000).alias("t [ms]"), pl.exclude(TIME)).write_csv("saved.csv"),
+    "iso": lambda log: with_dates(log, "%Y-%m-%dT%H:%M:%S%.3f+01:00").write_csv("saved.csv"),
+    "dotted": lambda log: with_dates(log, "%d.%m.%Y %H:%M:%S%.3f").write_csv("saved.csv", separator=";"),
+    "clock": lambda log: with_dates(log, "%H:%M:%S%.3f").write_csv("saved.csv"),
+    "parquet": lambda log: log.write_parquet("saved.csv"),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_log_as_people_save_it(way):
+    SAVED[way](log := log_of(5, 5, gains={(4, "1"): 0}))
+    cuts = cutwise.Monitor(source="saved.csv", speed=0).run().cuts
+    assert_frame_equal(cuts.drop("start"), replayed(log).cuts.drop("start"), abs_tol=0.11)
+
+
+def test_roles_by_option_and_their_faults():
+    log = log_of(2).rename({"tool": "A", "operation": "B", LOAD: "C"}).with_columns(D=pl.col("C") * 2)
+    cuts = replayed(log, roles={"Tool": "a", "operation": "B", "load": "C"}).cuts
+    assert cuts["tool", "operation"].rows() == [(1, 10), (2, 20), (3, 30)] * 2
+    for roles, words in (({"tool": "A"}, "--channels"), ({"tol": "A"}, "not a role"), ({"tool": "E"}, "no column 'E'")):
+        with pytest.raises(cutwise.CutwiseError, match=words):
+            replayed(log, roles=roles)
+    with pytest.raises(cutwise.CutwiseError, match="--rate"):
+        replayed(log_of(2).drop(TIME))
+
+
+def numeric(log):
+    return log.drop(TIME, "execution").cast(pl.Float64)
+
+
+def test_the_same_roles_on_standard_input():
+    log = log_of(5, gains={(4, "1"): 0}).drop("execution")
+    command = [sys.executable, "-m", "cutwise", "wear", "monitor", "--source", "-", "--no-page", "--json"]
+    seen = json.loads(subprocess.run(command, input=log.write_csv(), text=True, capture_output=True, check=True).stdout)
+    assert_frame_equal(pl.DataFrame(seen["cuts"]), replayed(log).cuts, check_dtypes=False, abs_tol=0.11)
+
+
+def test_several_machines_on_different_sources_with_limits_for_each_tool(broker):
+    log = log_of(6, gains={(part, tool): 1.14 for part in (4, 5, 6) for tool in "12"}, scatter=0.005)
+    log.write_csv("log.csv")
+    with Agent() as agent, broker.client() as client:
+        Path("shop.toml").write_text(f"""
+            [machines.file]\nsource = "log.csv"\n[machines.file.tools.2]\nrise = 8
+            [machines.agent]\nsource = "{agent.url}/mill"\nnew_tool = true
+            [machines.sender]\nsource = "{broker.url}/signals"\nrise = 8\n""")
+        with watching(None, config="shop.toml", speed=0, silence=60) as running:
+            running.noted("is connected", 2)
+            agent.feed(adapter_lines(log))
+            for seq, part in enumerate(numeric(log).iter_slices(50)):
+                client.publish("signals", block(part.to_numpy(), seq, rate=10, headers=part.columns), 1)
+            running.cuts(53)
+            assert running.send({"event": "end_of_cut"}, "sender") == "The cut has ended."
+            wait_for(agent.is_read)
+            with pytest.raises(cutwise.CutwiseError, match="no machine 'other'"):
+                running.send({"event": "new_tool"}, "other")
+    tools = running.record.tools
+    assert tools["uses"].to_list() == [6] * 9
+    assert tools.filter(action="inspect")["machine", "tool"].rows() == [("file", 2), ("sender", 1), ("sender", 2)]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("[machines.a]\nsorce = 'log.csv'", "machines.a.source"),
+        ("[machines.a]\nsource = 'log.csv'\n[machines.a.tools.1]\nrise = 0", "machine a: --rise"),
+        ("[machines.a]\nsource = 'gone.csv'", "machine a: --source"),
+        ("[machines.a", "Correct the file"),
+    ],
+)
+def test_a_faulty_configuration_is_refused_before_anything_is_written(text, words):
+    log_of(1).write_csv("log.csv")
+    Path("shop.toml").write_text(text)
+    with pytest.raises(cutwise.CutwiseError, match=words):
+        cutwise.Monitor(config="shop.toml", journal="j", speed=0).run()
+    assert not Path("j").exists()
+
+
+def test_a_log_trains_a_life_model_that_then_judges_its_own_tool():
+    program = [Operation("1", 10, 9, 30, 2400, life=14), PROGRAM[1]]
+    replayed(log_of(170, 2, program=program, gains={(3, "1"): 0}), journal="j")
+    study = cutwise.export_study("j").filter(pl.col("tool").str.starts_with("1 "))
+    assert study["end"].drop_nulls()[0] == "broken"
+    assert set(study["end"].drop_nulls()) == {"broken", "worn", "early"}
+    cutwise.save(cutwise.WearModel().fit(study), "life.cutwise")
+    log_of(30, 2, program=program, seed=1, gains={(28, "1"): 0}).write_csv("log.csv")
+    Path("shop.toml").write_text("[machines.a]\nsource = 'log.csv'\ntools.1.model = 'life.cutwise'")
+    cuts = cutwise.Monitor(config="shop.toml", speed=0).run().cuts
+    assert cuts.filter(tool=1)["life_left"].count() == cuts.filter(tool=2)["level"].len() == 30
+    assert cuts["life_left"][0] > cuts["life_left"][10]
+    assert "missing_tool" in cuts.filter(tool=1, part=28)["warning"][0]
+
+
+def test_a_wear_model_reads_the_forces_in_a_log(model):
+    cuts = passes([0.05, 0.2, 0.06, 0.22])
+    forces = pl.DataFrame(np.concatenate(cuts), ["Fx [N]", "Fy [N]", "Fz [N]"])
+    log = forces.with_columns(tool=np.repeat([1, 2, 1, 2], len(cuts[0])), **{TIME: np.arange(len(forces)) / 2000})
+    found = replayed(log, model, new_tool=True).cuts
+    for number, cut in enumerate(cuts):
+        pl.DataFrame(cut, forces.columns).write_csv(f"{number}.csv")
+    expected = model.predict(["1.csv", "3.csv"], new_tool=True, reading=cutwise.Reading(rate=2000))
+    assert found["tool"].to_list() == [1, 2, 1, 2]
+    wear = "wear_predicted [mm]"
+    assert found.filter(tool=2)[wear].to_list() == pytest.approx(expected[wear].to_list(), abs=0.01)
+
+
+def test_running_in_calls_for_no_change(data):
+    cuts = cutwise.Monitor(source=data / "wear/phm2010.csv", speed=0).run().cuts
+    assert cuts.filter(action="change")["cut"].min() > 60
+    for channels in ((), ("S1_CurrentFeedback",)):
+        reading = cutwise.Reading(rate=10, channels=channels)
+        result = cutwise.Monitor(
+            source=data / "control/michigan_unworn.csv", reading=reading, speed=0, new_tool=True
+        ).run()
+        assert (result.alarms, result.cuts["operation"].str.starts_with("Layer").sum()) == ([], 6)
+
+
+def test_the_lathes_marked_cuts_and_a_sinumerik_capture(data):
+    lathe = cutwise.Monitor(
+        source=data / "control/lathe_current.csv", reading=cutwise.Reading(rate=1000), speed=0
+    ).run()
+    assert (lathe.cuts.height, lathe.alarms) == (9, [])
+    capture = cutwise.Monitor(source=data / "control/sinumerik_edge.json", speed=0).run().cuts
+    assert capture["tool", "operation"].rows() == [(6, "N6")]
