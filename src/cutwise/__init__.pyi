@@ -33,3 +33,4 @@ from .store.models import save as save
 from .wear.model import WearModel as WearModel
 
 __version__: str
+from .signals.log_table import read_log as read_log

@@ -8,10 +8,12 @@ from typer import Argument, Option
 
 from cutwise.cli import options as o
 from cutwise.cli.terminal import show, write
-from cutwise.errors import CutwiseError
+from cutwise.errors import CutwiseError, warn
 
 if TYPE_CHECKING:
+    from cutwise.io.logs import LogReading
     from cutwise.io.recordings import Reading
+    from cutwise.report.contents import Contents
 
 
 @o.option_groups(reading=o.reading)
@@ -20,25 +22,33 @@ def inspect(
     *,
     reading: "Reading",
     where: o.Where = None,
+    role: o.Role = None,
+    devices: o.Devices = None,
+    device: o.Device = None,
     report: o.Report = None,
     as_json: o.Json = False,
 ) -> None:
     """Show what is in a recording, table or model.
 
     For a recording, this is its sampling rate, channels and cuts. For a table, it is its columns. For a model, it is
-    its parameters and validation results.
+    its parameters and validation results. For a control's log, it is also the roles of its columns, and each tool's
+    uses and cutting time.
     """
+    from cutwise.io.logs import LogReading
     from cutwise.io.output import check_outputs
     from cutwise.io.readers import is_recording
     from cutwise.io.recordings import Reading
     from cutwise.report.contents import model_contents, recording_contents, table_contents
     from cutwise.store.archive import is_model_file
 
-    check_outputs(others=[report], inputs=[file])
+    check_outputs(others=[report], inputs=[file, *filter(None, [devices])])
+    log = LogReading(reading, o.roles(role), devices, device)
     if is_model_file(file):
         from cutwise.store.models import load
 
         document, summary = model_contents(load(file))
+    elif not where and log.is_log(file, needs_context=True):
+        document, summary = _log_contents(file, log, with_plots=bool(report))
     elif not where and (reading != Reading(dialect=reading.dialect) or is_recording(file, reading.dialect)):
         from cutwise.signals.survey import Survey
 
@@ -55,6 +65,30 @@ def inspect(
     show(summary, document, as_json=as_json)
 
 
+def _log_contents(file: Path, log: "LogReading", *, with_plots: bool) -> "Contents":
+    """What the file is as a recording or a table, and with it what the monitor would find in it."""
+    from cutwise.io.readers import is_recording
+    from cutwise.io.recordings import Reading
+    from cutwise.io.tables import read_table
+    from cutwise.report.contents import recording_contents, table_contents, with_uses
+    from cutwise.signals.log_table import uses_table
+    from cutwise.signals.survey import Survey
+
+    reading = log.reading
+    if reading != Reading(dialect=reading.dialect) or is_recording(file, reading.dialect):
+        with reading.open(file, with_metadata=True) as stream:
+            contents = recording_contents(Survey(stream, with_plots=with_plots))
+    else:
+        contents = table_contents(read_table(file, **asdict(reading.dialect)), file)
+    try:
+        return with_uses(contents, *uses_table(file, log))
+    except CutwiseError as failure:
+        if log.roles or log.devices:
+            raise
+        warn(str(failure))
+        return contents
+
+
 @o.option_groups(reading=o.reading)
 def features(
     files: Annotated[list[Path], Argument(help="The recordings, as files, folders or patterns such as cut*.csv.")],
@@ -68,6 +102,9 @@ def features(
         Option(metavar="TABLE", help="Add this table's columns to the result, matching rows by its 'file' column."),
     ] = None,
     where: o.Where = None,
+    role: o.Role = None,
+    devices: o.Devices = None,
+    device: o.Device = None,
     *,
     reading: "Reading",
     jobs: o.Jobs = -1,
@@ -76,17 +113,20 @@ def features(
 ) -> None:
     """Compute features, such as the mean and RMS, of recordings.
 
-    Only the steady cutting is used. Without -o, the table is printed as CSV.
+    Only the steady cutting is used. Without -o, the table is printed as CSV. A control's log that is too slow for
+    spectra, or is given with --per-cut, gets a row for each use of a tool, with its cutting time and its load.
     """
+    from cutwise.io.logs import LogReading
     from cutwise.io.output import check_outputs, table_bytes
     from cutwise.io.paths import expand_paths
     from cutwise.io.tables import ConditionsTable
     from cutwise.runtime.cluster import use_cluster
     from cutwise.signals.features import Windowing
+    from cutwise.signals.log_table import log_feature_table
     from cutwise.signals.passes import feature_table
 
     files = expand_paths(files)
-    check_outputs(tables=[out], inputs=files)
+    check_outputs(tables=[out], inputs=[*files, *filter(None, [devices])])
     conditions_table = None
     if conditions:
         conditions_table = ConditionsTable(conditions, files, reading.dialect, where or ())
@@ -94,8 +134,12 @@ def features(
         files = conditions_table.files
     elif where:
         raise CutwiseError("--where selects rows of the --conditions table. Give --conditions, or leave --where out.")
-    with use_cluster(cluster):
-        table = feature_table(files, reading, Windowing(window, hop, whole), per_cut=per_cut, jobs=jobs)
+    log = LogReading(reading, o.roles(role), devices, device)
+    if log.is_log(files[0], needs_context=True) and (per_cut or log.roles or log.is_slow(files[0])):
+        table = log_feature_table(files, log)
+    else:
+        with use_cluster(cluster):
+            table = feature_table(files, reading, Windowing(window, hop, whole), per_cut=per_cut, jobs=jobs)
     table = conditions_table.join(table) if conditions_table else table
     if out:
         write({out: table_bytes(table, out)})

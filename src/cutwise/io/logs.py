@@ -59,6 +59,13 @@ class LogReading:
             return step <= _SLOWEST_STEP or (np.isnan(step) and bool(roles.loads) and table.has_many_rows)
         return not needs_context and step <= _SLOWEST_STEP and is_spindle_log(table.signals, roles, 1 / step)
 
+    def is_slow(self, path: PathLike) -> bool:
+        """Whether a log's rate is too low for the features of a sensor's signal."""
+        if (kind := formats.detect_format(path)) not in formats.TABLE_FORMATS:
+            return kind == formats.SHDR
+        with collecting_warnings(), open_recording(path, self.reading.names, self.reading.dialect) as file:
+            return _Table(file, self, str(path)).first_step() >= 1 / _FASTEST_DRIVE
+
     @contextmanager
     def open(self, path: PathLike) -> Iterator[Log]:
         """The log's columns, and its blocks. A long file is read as the blocks are taken."""
@@ -82,7 +89,7 @@ class LogReading:
     def checked(self, roles: LogRoles, headers: Sequence[str], source: str) -> LogRoles:
         """`roles` with the user's choices."""
         roles = roles.overruled(headers, self.roles, self.reading.channels, source)
-        if not roles.loads and "execution" not in roles.context:
+        if not roles.loads:
             raise CutwiseError(
                 f"{source}: no column is named as the spindle's load. Choose it with --channels, from: {listing(headers, 12)}."
             )

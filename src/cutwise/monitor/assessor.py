@@ -92,6 +92,7 @@ class Assessor:
         if not (self.model and self._stream and self.judge.clock):
             return cut
         signals = self.model.fitted_.inputs.cut_of_cells(cut.named_features) if is_stored else cut
+        signals = signals._replace(seconds=cut.seconds) if is_use(cut.named_features) else signals
         study = self._stream.prepared(_study({**cut.named_conditions, **self._missing(cut.named_conditions)}), {})
         (read,) = self._stream.read(study, [signals])
         return read._replace(time=cut.time, seconds=cut.seconds, wear=cut.wear)

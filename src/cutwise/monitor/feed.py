@@ -54,11 +54,14 @@ class Intake:
     given: Reading  # the user's options
     windowing: Windowing
     roles: Mapping[str, str] = field(default_factory=dict)  # of the channels of a control's log
+    is_log: bool = False  # whatever the channels' names, since the model can read nothing else
 
     def log_roles(self, headers: Sequence[str], rate: float | None, source: str) -> LogRoles | None:
         """The roles of a live source's channels, if they are a control's log and not a sensor's signals."""
         roles = roles_by_name(headers, headers)
-        if self.sensors or not (self.roles or roles.says_what_is_cut or is_spindle_log(headers, roles, rate or np.inf)):
+        if self.sensors or not (
+            self.is_log or self.roles or roles.says_what_is_cut or is_spindle_log(headers, roles, rate or np.inf)
+        ):
             return None
         return LogReading(self.given, self.roles).checked(roles, headers, source)
 

@@ -59,10 +59,11 @@ class Trend:
 
         A load that running-in alone has doubled is mostly friction. It must then double again to call for a change.
         """
-        if self._cuts > _RUNNING_IN_CUTS or level < 1 + 2 * self._limits.share:
-            return False
-        self._running_in, self.latest = min(self._running_in * level, _MOST_RUNNING_IN), 1.0
-        return True
+        is_step = self._cuts <= _RUNNING_IN_CUTS and level >= 1 + 2 * self._limits.share
+        if is_step or self._running_in > 1:
+            self._running_in = min(self._running_in * max(level, 1.0), _MOST_RUNNING_IN)
+        self.latest = 1.0 if is_step else self.latest
+        return is_step
 
     def limit(self, *, is_over_idle: bool) -> float:
         """The share by which the load must rise, and stay, to call for inspection."""

@@ -1,6 +1,7 @@
 """The path of one machine's control log, from its blocks to the journal. It is to a log what `Feed` is to a sensor."""
 
 from collections.abc import Callable
+from math import isnan
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,7 +9,8 @@ import numpy as np
 from cutwise.io.log_columns import LOAD, TIME, LogColumns
 from cutwise.io.recordings import RecordingInfo
 from cutwise.monitor.assessor import live_cut
-from cutwise.monitor.operations import OVERRIDE, PRIVATE, SPEED, features_of
+from cutwise.monitor.baseline import operation_of
+from cutwise.monitor.operations import PRIVATE, features_of
 from cutwise.monitor.scope import Oscilloscope
 from cutwise.signals.uses import Finding, NewEdge, Use, UseMeter
 from cutwise.wear.cut import Row
@@ -18,6 +20,7 @@ from cutwise.wear.sensors import CUTTING
 if TYPE_CHECKING:
     from cutwise.monitor.machine import Machine
 
+_OVERRIDE, _SPEED = "feed_override [%]", "spindle_speed [rpm]"
 _SHOWN_RATE, _SHOWN_SECONDS = 40.0, 10.0  # of the load on the page
 
 
@@ -66,21 +69,27 @@ class LogFeed:
         if context.tool is not None:
             machine.put_in(context.tool)
         tool, conditions = machine.tool, dict(machine.conditions)
-        for name, value in (("program", context.program), ("operation", context.operation)):
-            if value is not None:
-                conditions[name] = value
-        for name, number in ((OVERRIDE, figures.override), (SPEED, figures.speed)):
-            if number == number:
-                conditions[name] = round(number)
-        features = features_of(use, columns.unit, self._after)
-        if tool.operations.is_fragment(conditions, features):
+        key = f"{context.program or ''}/{context.operation or ''}/{operation_of(conditions) if conditions else ''}"
+        features = features_of(use, columns.unit, key, self._after)
+        if tool.operations.is_fragment(features):
             return []
         self._after = context.tool
         if self.sensor_features:
-            features = self.sensor_features(*use.span) | {
-                name: features[name] for name in features if name.startswith(PRIVATE) or name == CUTTING
-            }
-        features[CUTTING] += tool.unjudged
+            private = {name: value for name, value in features.items() if name.startswith(PRIVATE) or name == CUTTING}
+            features = self.sensor_features(*use.span) | private
+        features[CUTTING] = round(features[CUTTING] + tool.unjudged, 2)
+        for name, label in (("program", context.program), ("operation", context.operation)):
+            if label is not None:
+                conditions[name] = label
+        for name, number in ((_OVERRIDE, figures.override), (_SPEED, figures.speed)):
+            if not isnan(number):
+                conditions[name] = round(number)
+        if tool.assessor.model:  # it reads the tool's age from the column that its study had
+            clock = tool.assessor.judge.clock
+            if clock and clock.counter:
+                conditions[clock.counter] = tool.operations.counts[key] + 1
+            else:
+                conditions["time [min]"] = (tool.tracked.age.seconds + features[CUTTING]) / 60
         operation = conditions.get("operation")
         place = {
             "operation": operation and str(operation),

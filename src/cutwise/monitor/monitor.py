@@ -320,9 +320,8 @@ class Monitor(SourceOptions):
             sensors.reading_for(self.reading)  # refuses options that contradict the model
             intake = Intake(sensors, self.reading, sensors.windowing)
         else:
-            intake = Intake(
-                None, self.reading, Windowing(DEFAULT_WINDOW if self.window is None else self.window), self.roles
-            )
+            windowing = Windowing(DEFAULT_WINDOW if self.window is None else self.window)
+            intake = Intake(None, self.reading, windowing, self.roles, is_log=bool(self.model))
         source = open_source(self, [own.model for own in tools.values() if own.model])
         return _Station(name, self, source, assessor, intake, tools, list(source.files))
 

@@ -3,11 +3,13 @@
 A use is described by named features, so that the journal can give it back after a restart. docs/methods.md has the rules.
 """
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from math import nan
 from statistics import median
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from cutwise.monitor.limits import FRESH_CUTS, LEARNING, RISE, Limits, Trend
 from cutwise.signals.uses import Use
@@ -18,10 +20,9 @@ from cutwise.wear.ends import BROKEN, EARLY, WORN
 from cutwise.wear.sensors import CUTTING
 
 MISSING_TOOL, OVERLOAD, LIGHT_CUT, CLIPPED = "missing_tool", "overload", "light_cut", "clipped:load"
-OVERRIDE, SPEED = "feed_override [%]", "spindle_speed [rpm]"
 FEATURES = "cutting", "load", "peak_load"  # that a model can learn from
 PRIVATE = "use."  # the prefix of the features that only this module reads, and that a study leaves out
-_TRACE = f"{PRIVATE}trace"
+_TRACE, _KEY, _AFTER = f"{PRIVATE}trace", f"{PRIVATE}key", f"{PRIVATE}after"
 
 _MOST_OPERATIONS, _MOST_KINDS, _FEWEST_SAMPLES = 1024, 8, 4
 _VISIBLE_STEPS, _SURE_STEPS, _VISIBLE_SHARE = (
@@ -53,27 +54,28 @@ class Trace(NamedTuple):
     has_gap: float
     shape: tuple[float, ...]
 
-    @classmethod
-    def of(cls, features: Mapping[str, Any]) -> Self:
-        values = [float(text) for text in str(features[_TRACE]).split()]
-        return cls(*values[:11], tuple(values[11:]))  # type: ignore[arg-type, call-arg]
+
+@lru_cache(maxsize=1)
+def _parsed(text: str) -> Trace:
+    values = list(map(float, text.split()))
+    return Trace._make([*values[:11], tuple(values[11:])])
 
 
 def is_use(features: Mapping[str, Any]) -> bool:
     return _TRACE in features
 
 
-def features_of(use: Use, unit: str | None, after: str | None) -> Row:
-    """A use as the journal keeps it. `after` is the tool that cut before it."""
+def features_of(use: Use, unit: str | None, key: str, after: str | None) -> Row:
+    """A use as the journal keeps it. Uses with the same `key` are one operation, and `after` is the tool before it."""
     own, feed = use.figures, use.figures.override / 100
     values = own.running, own.loaded, own.idle, own.load, own.mean, own.peak, own.speed, feed if feed > 0 else 1.0
-    idle = own.idle if own.idle == own.idle else 0.0
     return {
         CUTTING: round(use.cutting, 2),
-        join_header("load", unit): round(own.load - idle, 4),
-        join_header("peak_load", unit): round(own.peak - idle, 4),
+        join_header("load", unit): round(own.load - use.idle, 4),
+        join_header("peak_load", unit): round(own.peak - use.idle, 4),
         _TRACE: ("%.5g " * (11 + len(use.shape))) % (*values, use.resolution, use.step, use.has_gap, *use.shape),
-        f"{PRIVATE}after": after,
+        _KEY: key,
+        _AFTER: after,
     }
 
 
@@ -175,7 +177,8 @@ class Operations:
 
     def __init__(self, limits: Limits, is_fresh: bool | None, earlier: "Operations | None" = None) -> None:
         self._limits, self._is_fresh = limits, is_fresh
-        self._kinds: dict[tuple[object, ...], list[_Kind]] = {}
+        self._kinds: dict[str, list[_Kind]] = {}
+        self.counts = Counter[str]()  # of this edge's uses, by key
         for key, kinds in earlier._kinds.items() if earlier else ():
             self._kinds[key] = [
                 _Kind(Trend(limits), own.baseline, after=set(own.after)) for own in kinds if not own.is_late
@@ -191,22 +194,21 @@ class Operations:
         codes = {code for own in self.standing for code in own.warnings}
         return BROKEN if codes & {MISSING_TOOL, BREAKAGE} else WORN if RISE in codes else EARLY
 
-    def is_fragment(self, conditions: Mapping[str, Any], features: Mapping[str, Any]) -> bool:
+    def is_fragment(self, features: Mapping[str, Any]) -> bool:
         """Whether a use with no load was too short to have reached the cut that this operation has."""
-        trace = Trace.of(features)
-        kinds = [] if trace.loaded else self._kinds.get(_key(conditions), [])
+        trace = _parsed(features[_TRACE])
+        kinds = [] if trace.loaded else self._kinds.get(features[_KEY], [])
         return bool(kinds) and all(
             own.baseline.has_air and trace.running < own.baseline.loaded * 0.6 and own.baseline.level(trace) < _LOST
             for own in kinds
         )
 
     def assess(self, conditions: Mapping[str, Any], features: Mapping[str, Any]) -> Assessment:
-        trace, after = Trace.of(features), features.get(f"{PRIVATE}after")
-        kinds = (
-            self._kinds.setdefault(_key(conditions), [])
-            if len(self._kinds) < _MOST_OPERATIONS
-            else self._kinds.get(_key(conditions), [])
-        )
+        trace, key, after = _parsed(features[_TRACE]), features[_KEY], features[_AFTER]
+        kinds = self._kinds.get(key, [])
+        if len(self._kinds) < _MOST_OPERATIONS:
+            self._kinds[key] = kinds
+        self.counts[key] += 1
         is_named = conditions.get("operation") is not None
         kind = _matching(kinds, trace, after, is_named=is_named)
         if kind is None:
@@ -299,10 +301,6 @@ class Operations:
             return OVERLOAD
         least = max(max(_JUMP, 8 * kind.trend.scatter) * gain * baseline.load, margin)
         return BREAKAGE if baseline.jump(trace, gain) > least else None
-
-
-def _key(conditions: Mapping[str, Any]) -> tuple[object, ...]:
-    return tuple((name, str(value).casefold()) for name, value in conditions.items() if name not in (OVERRIDE, SPEED))
 
 
 def _matching(kinds: list[_Kind], trace: Trace, after: str | None, *, is_named: bool) -> _Kind | None:

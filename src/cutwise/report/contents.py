@@ -1,5 +1,6 @@
 """What `inspect` shows of a table, a recording or a model."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from cutwise.report.plots import axis, series_plot, shaded
 from cutwise.units import join_header, split_header
 
 if TYPE_CHECKING:
+    from cutwise.io.log_columns import LogRoles
     from cutwise.signals.survey import Survey
 
 Contents = tuple[dict[str, Any], Summary]  # the document for `--json`, and the summary for people
@@ -75,6 +77,21 @@ def recording_contents(survey: "Survey") -> Contents:
     if len(survey.outline.lows):
         sections.append(_plots(survey, cuts[:_SHOWN_CUTS] if is_split else []))
     return document, Summary(Path(stream.source).name, conclusion, not stream.fault, sections=sections)
+
+
+def with_uses(contents: Contents, roles: "LogRoles", uses: pl.DataFrame) -> Contents:
+    """The contents of a control's log, with the roles of its columns and what each tool did in it."""
+    document, summary = contents
+    names = {**roles.context, "load": ", ".join(roles.loads), "spindle_speed": ", ".join(roles.speeds)}
+    names = {role: name for role, name in names.items() if name}
+    tools = uses.group_by("tool", maintain_order=True).agg(pl.len().alias("uses"), pl.col("cutting [s]").sum().round(1))
+    conclusion = summary.conclusion.partition(" It contains")[0].partition(" No air was found")[0]
+    conclusion += f" It is a control's log, with {counted(uses.height, 'use')} of {counted(tools.height, 'tool')}."
+    sections = [Section("Roles", tables=[Table(("role", "column"), list(names.items()))])]
+    sections += [Section("Tools", tables=[Table(tools.columns, tools.rows())])]
+    sections += [section for section in summary.sections if section.title != "Cuts"]
+    log = {"roles": names, "tools": tools.to_dicts()}
+    return document | {"log": log}, replace(summary, conclusion=conclusion, sections=sections)
 
 
 def _channels(survey: "Survey") -> list[dict[str, Any]]:

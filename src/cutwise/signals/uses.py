@@ -48,6 +48,11 @@ class Use(NamedTuple):
     has_gap: bool
     span: tuple[float, float]  # the log's times at its start and end
 
+    @property
+    def idle(self) -> float:
+        """The idle load, or 0 if the log has not shown it."""
+        return 0.0 if isnan(self.figures.idle) else self.figures.idle
+
 
 class NewEdge(NamedTuple):
     tool: str | None

@@ -238,11 +238,11 @@ def open_source(options: SourceOptions, tool_models: Sequence[WearModel] = ()) -
                     "give. Fit one on a study that `cutwise wear export` made from such a log."
                 )
     if kind not in ("study", "log", "mtconnect", MTCONNECT_TLS):
-        if model and needs_table and not reads_logs(model):
+        if model and needs_table and not ("--role" in source_class.options and reads_logs(model)):
             raise CutwiseError(
                 "The model was fitted on a table of features, so it cannot read signals. Fit a model on recordings."
             )
-        if model and model.fitted_.clock:  # a live source may get a condition later, by an event
+        if model and model.fitted_.clock and not needs_table:  # a live source may get a condition later, by an event
             model.fitted_.conditions.with_given(study_of_recordings([path]), options.at, may_lack=source_class.is_live)
     return source_class(options)
 
