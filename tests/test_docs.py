@@ -28,7 +28,7 @@ def run(line, monkeypatch):
     assert leaving.value.code == 0, line
 
 
-@pytest.mark.parametrize("page", ["wear.md", "life.md", "files.md", "response.md", "design.md", "live.md"])
+@pytest.mark.parametrize("page", ["wear.md", "life.md", "files.md", "response.md", "design.md", "live.md", "shop.md"])
 def test_commands(page, folder, monkeypatch):
     monkeypatch.chdir(folder)
     lines = re.findall(r"^cutwise [a-z].*$", "".join((DOCS / page).read_text("utf-8").split("```")[1::2]), re.MULTILINE)
