@@ -1,4 +1,4 @@
-"""The monitor on controls' logs: a real day, simulated production, real wear seen through a coarse load, and a month."""
+"""The monitor on controls' logs: a real day, simulated production, real wear in a coarse load, and a month."""
 
 import tempfile
 from collections import Counter
@@ -18,7 +18,8 @@ STATE = ["execution", "spindle_speed [rpm]", "feed_override [%]"]
 PANDAS = """
 import sys, pandas as pd
 log = pd.read_csv(sys.argv[1])
-log[log["load [%]"] > 0].groupby(["tool", "operation", "part"])["load [%]"].agg(["mean", "max", "size"]).to_csv(sys.argv[2])
+uses = log[log["load [%]"] > 0].groupby(["tool", "operation", "part"])
+uses["load [%]"].agg(["mean", "max", "size"]).to_csv(sys.argv[2])
 """
 
 
@@ -35,6 +36,8 @@ def real_logs(_folder):
         None,
     )
     for _, key, value, *_ in (line.split("|") for line in day.read_text().splitlines()):
+        if value == "UNAVAILABLE":  # what the counter gains while the adapter is away is in no log
+            counter = None
         if key == "Tool_number":
             tool = value
         elif key == "cut_time" and value.isdigit():
@@ -70,7 +73,8 @@ def production(folder):
             lost, heavy = (faulty.filter(gains.ravel() == gain) for gain in (0, 1.5))
             print_row(
                 rate, name, f"{healthy.height} of {3 * parts}", healthy["action"].is_in(["inspect", "change"]).sum(),
-                f"{lost['warning'].str.contains('missing_tool').sum()} of 10", f"{(heavy['action'] == 'continue').sum()} of 10",
+                f"{lost['warning'].str.contains('missing_tool').sum()} of 10",
+                f"{(heavy['action'] == 'continue').sum()} of 10",
             )  # fmt: skip
 
 

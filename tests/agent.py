@@ -1,4 +1,4 @@
-"""A stand-in for an MTConnect agent on loopback. It answers as the reference agent 1.4 does, with errors as HTTP 200."""
+"""A stand-in for an MTConnect agent on loopback. Like the reference agent 1.4, it sends errors with HTTP 200."""
 
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer

@@ -28,9 +28,9 @@ from .search.minimize import minimize as minimize
 from .search.swarms import FishSwarm as FishSwarm
 from .search.swarms import ParticleSwarm as ParticleSwarm
 from .signals.features import window_features as window_features
+from .signals.log_table import read_log as read_log
 from .store.models import load as load
 from .store.models import save as save
 from .wear.model import WearModel as WearModel
 
 __version__: str
-from .signals.log_table import read_log as read_log

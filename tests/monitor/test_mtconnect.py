@@ -1,5 +1,6 @@
 """An MTConnect agent as the source, and its adapter's log as a file."""
 
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -49,7 +50,7 @@ def test_a_restart_goes_on_from_the_journal_with_nothing_counted_twice():
     stops = [0, 40, *(len(LINES) * k // 5 for k in range(1, 6))]
     with Agent() as agent:
         watched(agent, [])
-        for first, stop in zip(stops, stops[1:], strict=False):
+        for first, stop in pairwise(stops):
             agent.feed(LINES[first : (first + stop) // 2])  # while the monitor is stopped
             record = watched(agent, LINES[(first + stop) // 2 : stop])
     assert_frame_equal(record.cuts, from_file(LINES), abs_tol=0.11)

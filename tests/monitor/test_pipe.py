@@ -103,7 +103,7 @@ def test_air_alone_is_no_cut(piped):
 
 
 def test_with_no_model_each_operation_has_its_own_level(piped):
-    scales = [1, 0.4] * 3 + [1.05, 0.41, 1.33, 0.4, 1.6, 0.25]
+    scales = [1, 0.4] * 3 + [1.05, 0.41, 1.6, 0.4, 1.6, 0.22]
     cuts = passes([0.05] * len(scales), change=lambda number, forces: scales[number] * forces)
     operations = [event("conditions", conditions={"operation": name}) for name in ("rough", "Finish ")]
     parts = [part for number, cut in enumerate(cuts) for part in (operations[number % 2], cut)]
@@ -114,10 +114,10 @@ def test_with_no_model_each_operation_has_its_own_level(piped):
         "continue",
         "change",
         "inspect",
-        "inspect",
+        "change",
         "unknown",
     ]
-    assert column(result, "level")[6:12] == pytest.approx([1.05, 1.02, 1.33, 1, 1.6, 0.625], rel=0.07)
+    assert column(result, "level")[6:12] == pytest.approx([1.05, 1.02, 1.6, 1, 1.6, 0.55], rel=0.07)
     assert result["cuts"][-1]["warning"] == "no_fresh_level"  # a worn tool never sets its own
     assert [alarm["kind"] for alarm in result["alarms"]] == ["rise", "change", "fall", "unknown"]
 
@@ -127,7 +127,7 @@ def test_a_condition_is_the_same_by_option_and_by_event(piped, at, told):
     cuts = passes([0.05] * 4, change=lambda number, forces: (1.6 if number == 3 else 1) * forces)
     options = ["--at", at, "--overload", "3"]
     result = piped(NEW, *cuts[:3], event("conditions", conditions=told), cuts[3], model=False, options=options)
-    assert column(result, "action") == ["continue"] * 3 + ["change"]
+    assert column(result, "action") == ["continue"] * 3 + ["inspect"]
 
 
 def test_a_kill_keeps_the_time_of_the_cut_under_way(piped):

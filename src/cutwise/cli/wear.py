@@ -351,7 +351,7 @@ def monitor(
         say(f"Wrote {path}")
     if as_json:
         print(json.dumps({"cuts": records(record.cuts), "alarms": record.alarms, "tools": records(record.tools)}))
-    elif "start" in record.cuts.columns or record.cuts.is_empty() and report:  # the cuts of a control's log
+    elif "start" in record.cuts.columns or (record.cuts.is_empty() and report):  # the cuts of a control's log
         print(f"\n{render_text(record.summary)}")
     if record.is_cut_short:
         say("Stopped before the end of the replay. If you gave --journal, run the same command again to continue.")

@@ -1,5 +1,6 @@
 """Reading a control's log from a file: a table of samples, an MTConnect adapter's lines, or a SINUMERIK capture."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -22,7 +23,11 @@ from cutwise.io.timebase import has_dates, holds_stamps, seconds_of, seconds_sin
 from cutwise.runtime.parallel import read_ahead
 from cutwise.units import join_header, split_header, unit_factor
 
-_SLOWEST_STEP = 5.0  # s; a table whose rows are further apart has a row for each cut
+_SURE_STEP, _SLOWEST_STEP = 0.9, 5.0  # s; a table whose rows are further apart may have, or has, a row for each cut
+_STUDY_COLUMNS, _STATISTICS = (
+    r"(file|cut)$|vb(_|$)|(flank_)?wear",
+    r"(^|_)(rms|mean|std|var|variance|max|min|peak)(_|$)",
+)
 _FASTEST_DRIVE = 50.0  # Hz; a faster current or power with no context is a sensor's recording
 _DAY, _YEAR_2000 = 86_400.0, 946_684_800.0  # s
 _BLOCKS_AHEAD = 3
@@ -50,13 +55,16 @@ class LogReading:
             with collecting_warnings(), open_recording(path, self.reading.names, self.reading.dialect) as file:
                 table = _Table(file, self, str(path))
                 names = set(map(plain_name, table.headers))
-                if file.read_cells is None or names & {"file", "cut", "wear", "vb"}:
+                if file.read_cells is None or any(re.match(_STUDY_COLUMNS, name) for name in names):
                     return False
                 step, roles = table.first_step(), table.roles
         except CutwiseError:
             return False  # another reader will report the cause
         if roles.says_what_is_cut:
-            return step <= _SLOWEST_STEP or (np.isnan(step) and bool(roles.loads) and table.has_many_rows)
+            has_features = not roles.loads or any(re.search(_STATISTICS, plain_name(name)) for name in roles.loads)
+            if np.isnan(step):
+                return not has_features and table.has_many_rows
+            return step < _SURE_STEP or (step <= _SLOWEST_STEP and not has_features and table.has_running_clock)
         return not needs_context and step <= _SLOWEST_STEP and is_spindle_log(table.signals, roles, 1 / step)
 
     def is_slow(self, path: PathLike) -> bool:
@@ -91,7 +99,8 @@ class LogReading:
         roles = roles.overruled(headers, self.roles, self.reading.channels, source)
         if not roles.loads:
             raise CutwiseError(
-                f"{source}: no column is named as the spindle's load. Choose it with --channels, from: {listing(headers, 12)}."
+                f"{source}: no column is named as the spindle's load. "
+                f"Choose it with --channels, from: {listing(headers, 12)}."
             )
         return roles
 
@@ -164,6 +173,14 @@ class _Table:
     @property
     def has_many_rows(self) -> bool:
         return len(self._file.first_cells) >= 100 and not self._clock
+
+    @property
+    def has_running_clock(self) -> bool:
+        """Whether the times have a unit and never start again, as a study's do for each tool."""
+        if not self._clock:
+            return True
+        times = self._file.first_cells.to_series(self._clock[0])
+        return bool(self._scale(times)) and not (np.diff(self._seconds(times)) < 0).any()
 
     def first_step(self) -> float:
         """Seconds between the first rows, or NaN if that is not known."""

@@ -1,4 +1,4 @@
-"""MTConnect's documents (ANSI/MTC1.4): a device's data items, the roles that their types give them, and observations."""
+"""MTConnect's documents (ANSI/MTC1.4): a device's data items, the roles of their types, and observations."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -40,9 +40,9 @@ class DataItem:
 
 
 class _Tree(TreeBuilder):
-    """Builds elements without their namespace, which differs between versions. It refuses a DTD, and so all entities."""
+    """Leaves out the namespace, which differs between versions. It refuses a DTD, and so all entities."""
 
-    def start(self, tag: str, attributes: dict[str, str], /) -> Element:  # type: ignore[override]
+    def start(self, tag: str, attributes: dict[str, str], /) -> Element:
         return super().start(tag.rpartition("}")[2], attributes)
 
     def doctype(self, *_: str | None) -> None:

@@ -44,7 +44,7 @@ class Assessor:
         return cells | {name: value for name, value in conditions.items() if name not in known}
 
     def assess_use(self, tool: TrackedTool, cut: Cut, by_limits: Assessment) -> Assessment:
-        """Add a use from a control's log to the tool. A model replaces the limits' wear, but not their sudden faults."""
+        """Add a use from a control's log to the tool. A model judges its wear, and the limits its sudden faults."""
         if not self.model:
             tool.age.advance(cut)
             return by_limits

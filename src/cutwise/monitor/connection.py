@@ -10,7 +10,8 @@ import numpy as np
 
 from cutwise.io.recordings import RecordingInfo
 from cutwise.monitor.events import read_event
-from cutwise.monitor.machine import ONE_MACHINE, Machine, Setup
+from cutwise.monitor.machine import ONE_MACHINE, Machine
+from cutwise.monitor.setup import Setup
 from cutwise.monitor.sources import MachineWork, MonitorSource, Stopped
 
 if TYPE_CHECKING:

@@ -17,9 +17,10 @@ from cutwise.io.paths import PathLike, natural_order
 from cutwise.io.tables import read_cells
 from cutwise.monitor.baseline import HELD
 from cutwise.monitor.journal import Journal, reading
-from cutwise.monitor.machine import CUT, ONE_MACHINE, Tell
+from cutwise.monitor.machine import CUT, ONE_MACHINE
 from cutwise.monitor.operations import PRIVATE
 from cutwise.monitor.schema import RESULT_TEXTS
+from cutwise.monitor.setup import Tell
 from cutwise.monitor.tools import cuts_of
 from cutwise.runtime import progress
 from cutwise.wear.cut import Row
@@ -85,7 +86,9 @@ def _tool_row(journal: Journal, edges: list[Row]) -> Row:
     latest = {
         cut["result"].get("operation"): cut["result"] for cut in journal.rows(query, edge["id"], _RECENT_CUTS)[::-1]
     }
-    worst = max(latest.values(), key=lambda row: (_URGENCY.index(row["action"]), row.get("level") or 0), default={})
+    worst: Row = max(
+        latest.values(), key=lambda row: (_URGENCY.index(row["action"]), row.get("level") or 0), default={}
+    )
     times = [own["age_s"] - 60 * (own["already_cut_min"] or 0) for own in edges if own["age_s"] is not None]
     return {
         "machine": edge["machine"],

@@ -5,6 +5,7 @@ from math import isnan
 from typing import TYPE_CHECKING
 
 import numpy as np
+import polars as pl
 
 from cutwise.io.log_columns import LOAD, TIME, LogColumns
 from cutwise.io.recordings import RecordingInfo
@@ -13,6 +14,7 @@ from cutwise.monitor.baseline import operation_of
 from cutwise.monitor.operations import PRIVATE, features_of
 from cutwise.monitor.scope import Oscilloscope
 from cutwise.signals.uses import Finding, NewEdge, Use, UseMeter
+from cutwise.units import join_header
 from cutwise.wear.cut import Row
 from cutwise.wear.ends import ENDS
 from cutwise.wear.sensors import CUTTING
@@ -23,11 +25,17 @@ if TYPE_CHECKING:
 _OVERRIDE, _SPEED = "feed_override [%]", "spindle_speed [rpm]"
 _SHOWN_RATE, _SHOWN_SECONDS = 40.0, 10.0  # of the load on the page
 
+OnTaken = Callable[[float], object]
+
 
 class LogFeed:
     """Splits a log into uses, and records each for its tool."""
 
-    def __init__(self, machine: "Machine", columns: LogColumns, *, is_resumed: bool = False) -> None:
+    def __init__(
+        self, machine: "Machine", columns: LogColumns, on_taken: OnTaken | None = None, *, is_resumed: bool = False
+    ) -> None:
+        """`on_taken` gets the position to resume from, in the transaction that has the cuts before it."""
+        self.on_taken = on_taken  # None for a stream, which cannot be read again
         self.sensor_features: Callable[[float, float], Row] | None = (
             None  # for a model: of the samples between two times
         )
@@ -36,21 +44,26 @@ class LogFeed:
         shown = RecordingInfo(channels=["load"], units=[columns.unit], rate=_SHOWN_RATE, held=("load",))
         machine.feed.scope, self._shown_until = Oscilloscope(shown), -np.inf
 
-    def push(self, block: np.ndarray, on_taken: Callable[[float], object] | None = None) -> None:
-        """Take the next moments. `on_taken` gets the position to resume from, in the transaction that has their cuts."""
+    def push(self, block: np.ndarray) -> None:
         position = self.meter.position
         found = self.meter.push(block)
-        if found or (on_taken and self.meter.position != position):
-            self._record(found, on_taken)
+        if found or (self.on_taken and self.meter.position != position):
+            self._record(found)
         if (name := self.meter.context.tool) is not None and self.meter.is_running and name != "0":
             self._machine.put_in(name)
         if block.shape[1]:
             self._show(block)
 
-    def close(self, on_taken: Callable[[float], object] | None = None, *, is_cut: bool = False) -> None:
-        self._record(self.meter.close(is_cut=is_cut), on_taken)
+    def push_samples(self, signals: RecordingInfo, samples: np.ndarray, first: int) -> None:
+        """Take a stream's evenly spaced samples, of which the first has this number."""
+        positions = first + np.arange(samples.shape[1])
+        cells = dict(zip(map(join_header, signals.channels, signals.units), map(pl.Series, samples), strict=True))
+        self.push(self.meter.columns.block(positions / signals.known_rate(), positions, cells))
 
-    def _record(self, found: list[Finding], on_taken: Callable[[float], object] | None) -> None:
+    def close(self, *, is_cut: bool = False) -> None:
+        self._record(self.meter.close(is_cut=is_cut))
+
+    def _record(self, found: list[Finding]) -> None:
         machine = self._machine
         with machine.recording_cuts() as rows:
             for finding in found:
@@ -61,8 +74,8 @@ class LogFeed:
                     machine.renew(finding.tool or machine.tool.name, word if word in ENDS else None)
                 else:
                     machine.note_gap(None, finding.cause)
-            if on_taken:
-                on_taken(self.meter.position)
+            if self.on_taken:
+                self.on_taken(self.meter.position)
 
     def _use(self, use: Use) -> list[Row]:
         machine, context, figures, columns = self._machine, use.context, use.figures, self.meter.columns

@@ -2,25 +2,25 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from cutwise.errors import CutwiseError
 from cutwise.io.log_columns import LogColumns
 from cutwise.io.recordings import RecordingInfo
 from cutwise.monitor import events
 from cutwise.monitor.alarms import TWO_SENDERS, Alarms, kind_of
-from cutwise.monitor.assessor import Assessor, live_cut
+from cutwise.monitor.assessor import live_cut
 from cutwise.monitor.baseline import HELD, conditions_in, operation_of
-from cutwise.monitor.feed import CutPasses, Feed, Intake
-from cutwise.monitor.journal import Journal, now
-from cutwise.monitor.log_feed import LogFeed
+from cutwise.monitor.feed import CutPasses, Feed
+from cutwise.monitor.journal import now
+from cutwise.monitor.log_feed import LogFeed, OnTaken
 from cutwise.monitor.schema import STATE_CELL, HistoryPosition, MachineState
+from cutwise.monitor.setup import InputRecord, Setup, StudyRow
 from cutwise.monitor.tools import Tool, ToolStore, fingerprint
 from cutwise.signals.breakage import BreakageEvent
 from cutwise.units import join_header, split_header
@@ -35,49 +35,6 @@ CUT, ALARM, STATE, NOTE = "cut", "alarm", "state", "note"
 _MAX_UNSAVED = 2.0  # s of a cut under way that the journal may lack
 _NOT_CONDITIONS = ("tool", "cut", "time", "file", "rate", "warning", "start")
 
-Tell = Callable[[str, dict[str, Any]], None]  # one of the kinds above, and its content
-
-
-@dataclass(frozen=True)
-class Setup:
-    """What a machine is given. Unless a configuration says otherwise, all the machines get the same."""
-
-    journal: Journal
-    assessor: Assessor
-    intake: Intake
-    tell: Tell
-    at: Conditions
-    already_cut: float | None  # min, of the first tool of a machine that the journal does not know
-    on_save: list[Callable[[], None]] = field(default_factory=list)  # what a source writes with each machine's state
-    tools: Mapping[str, Assessor] = field(
-        default_factory=dict
-    )  # by `tool_key`: those with a model or limits of their own
-
-    def assessor_of(self, tool: str) -> Assessor:
-        return self.tools.get(tool_key(tool), self.assessor)
-
-
-@dataclass(frozen=True)
-class InputRecord:
-    """The input that a cut came from. It is recorded with the cut, so that no restart reads it again."""
-
-    name: str
-    digest: str
-    size: int | None = None
-    modified: int | None = None
-
-
-@dataclass(frozen=True)
-class StudyRow:
-    """A row of a study that is being replayed."""
-
-    number: int
-    tool: str
-    already_cut: float | None  # min that the tool had cut before the study; None if unknown
-    name: int | str  # of the cut
-    cut: Cut
-    end: str = ""  # on a tool's last row, if the study says how it ended
-
 
 class Machine:
     """`save_all` saves the progress of every machine in one commit."""
@@ -90,7 +47,7 @@ class Machine:
             setup.intake.windowing, setup.assessor.limits.overload, self._finish, self._add_time, self._on_breakage
         )
         self.log: LogFeed | None = None  # takes the feed's place if the source is a control's log
-        self._log_signals: tuple[RecordingInfo, LogColumns | None] | None = None
+        self._signals: RecordingInfo | None = None  # of the stream
         self.counts = Counter[str]()
         self.heard: float | None = None  # `time.monotonic()` of the latest samples or cut
         self.judged: float | None = None  # the same, of the latest cut
@@ -154,8 +111,9 @@ class Machine:
     def take(self, signals: RecordingInfo, block: np.ndarray, *, is_live: bool = True) -> None:
         """Judge a (channels, samples) block. If it is not live, it can be read again, so no progress is saved."""
         self.heard, self.counts["samples"] = time.monotonic(), self.counts["samples"] + block.shape[1]
-        if columns := self._log_columns(signals):
-            self._take_as_log(columns, signals, block)
+        if log := self._stream_log(signals):
+            self.feed.samples += block.shape[1]
+            log.push_samples(signals, block, self.feed.samples - block.shape[1])
         else:
             self.feed.push(signals, block)
         if is_live:
@@ -165,20 +123,20 @@ class Machine:
             elif self.unsaved_seconds() >= _MAX_UNSAVED:
                 self._save_all()
 
-    def begin_log(self, columns: LogColumns, *, is_resumed: bool = False) -> None:
+    def begin_log(self, columns: LogColumns, on_taken: OnTaken | None = None, *, is_resumed: bool = False) -> None:
         if self.log:
             self.log.close()
-        self.log, self.state.is_log = LogFeed(self, columns, is_resumed=is_resumed), True
+        self.log, self.state.is_log = LogFeed(self, columns, on_taken, is_resumed=is_resumed), True
         self.log.meter.has_gap, self.feed.gap_end = self.feed.gap_end is not None, None
 
-    def take_log(self, block: np.ndarray, on_taken: Callable[[float], object] | None = None) -> None:
+    def take_log(self, block: np.ndarray) -> None:
         """Judge the next moments of the log that `begin_log` began."""
         assert self.log is not None
         self.heard, self.counts["samples"] = time.monotonic(), self.counts["samples"] + block.shape[1]
-        self.log.push(block, on_taken)
+        self.log.push(block)
 
     def put_in(self, name: str) -> None:
-        """Make this the tool in use. In a log, --new-tool and --already-cut give the age of each tool that it brings."""
+        """Make a log's tool the one in use. --new-tool and --already-cut give the age of each that is not yet known."""
         if name != self.tool.name:
             self.state.tool = (self._tools.find(name) or self._tools.start(name, self._setup.already_cut)).id
 
@@ -214,27 +172,20 @@ class Machine:
         self.judged, self.counts["cuts"] = self.heard, self.counts["cuts"] + 1
         return {"machine": self.name, **row}
 
-    def _log_columns(self, signals: RecordingInfo) -> LogColumns | None:
-        if not self._log_signals or (self._log_signals[0] is not signals and self._log_signals[0] != signals):
-            headers = list(map(join_header, signals.channels, signals.units))
-            roles = self._setup.intake.log_roles(headers, signals.rate, signals.source)
-            self._log_signals = signals, roles and LogColumns(roles, signals.source)
-        return None if self.feed.is_in_file else self._log_signals[1]
-
-    def _take_as_log(self, columns: LogColumns, signals: RecordingInfo, block: np.ndarray) -> None:
-        if not self.log or self.log.meter.columns is not columns:
-            self.begin_log(columns)
-        positions = self.feed.samples + np.arange(block.shape[1])
-        self.feed.samples += block.shape[1]
-        cells = dict(zip(map(join_header, signals.channels, signals.units), map(pl.Series, block), strict=True))
-        assert self.log is not None
-        self.log.push(columns.block(positions / signals.known_rate(), positions, cells))
+    def _stream_log(self, signals: RecordingInfo) -> LogFeed | None:
+        """The log that a stream of these signals is, if they are not a sensor's."""
+        if self._signals is not signals and self._signals != signals and not self.feed.is_in_file:
+            headers, self._signals = list(map(join_header, signals.channels, signals.units)), signals
+            if roles := self._setup.intake.log_roles(headers, signals.rate, signals.source):
+                self.begin_log(LogColumns(roles, signals.source))
+            elif self.log:
+                self.log.close()
+                self.log, self.state.is_log = None, False
+        return self.log
 
     def _seconds_under_way(self) -> tuple[float, float]:
         return (
-            (self.log.meter.seconds_under_way(), 0.0)
-            if self.log and self._log_signals
-            else self.feed.seconds_under_way()
+            (self.log.meter.seconds_under_way(), 0.0) if self.log and self._signals else self.feed.seconds_under_way()
         )
 
     def unsaved_seconds(self) -> float:
@@ -266,7 +217,7 @@ class Machine:
         """Judge a cut that has left the work, without waiting for more."""
         if not self.log:
             self.feed.settle()
-        elif self._is_streaming and self._log_signals and self.log.meter.has_cut_waiting:
+        elif self._is_streaming and self._signals and self.log.meter.has_cut_waiting:
             self.log.close()
 
     def end_stream(self) -> None:
@@ -377,7 +328,7 @@ class Machine:
         with self._journal.transaction(waits_for_disk=False):
             if self._is_streaming:
                 self.state.progress = self.feed.progress()
-                if self.log and self._log_signals:  # other logs are read again after a restart
+                if self.log and self._signals:  # other logs are read again after a restart
                     self.state.progress = replace(self.state.progress, cutting_s=self._seconds_under_way()[0])
                 if self.tool.cuts or self.tool.unjudged or self.state.progress.cutting_s:
                     self._tools.save_age(self.tool, self.state.progress.cutting_s)
@@ -428,8 +379,9 @@ class Machine:
 
     def _replace(self, name: str, event: events.NewTool, in_use: Tool) -> Tool:
         """The old edge is the latest of this name. If the name is new, it is the tool that was in use."""
-        if event.end:
-            self._tools.end(self._tools.find(name) or in_use, event.end)
+        old = self._tools.find(name) or in_use
+        if end := event.end or (self.log and old.cuts and old.name == name and old.operations.apparent_end()):
+            self._tools.end(old, end)
         return self._tools.start(name, event.already_cut_min)
 
     def _measure(self, tool: Tool, wear: float, cut: int) -> None:

@@ -1,14 +1,12 @@
 """The public `Monitor`, which puts together a source, the shop, the journal, the page and the publisher."""
 
 import hashlib
-import math
 import tempfile
 import threading
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
-from functools import cache
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,30 +19,25 @@ from cutwise.io.output import check_outputs, table_bytes, write_files
 from cutwise.io.paths import PathLike
 from cutwise.io.recordings import RecordingInfo
 from cutwise.monitor.address import MQTT_PORTS, MQTT_TLS, MTCONNECT_TLS, Address, parse_address
-from cutwise.monitor.assessor import Assessor
 from cutwise.monitor.events import Acknowledge, machine_name, read_event
 from cutwise.monitor.export import alarm_rows, keeping_up_to_date, results_table, tools_table
-from cutwise.monitor.feed import Feed, Intake, as_array
+from cutwise.monitor.feed import Feed, as_array
 from cutwise.monitor.journal import Journal, writing
-from cutwise.monitor.limits import Limits
-from cutwise.monitor.machine import ONE_MACHINE, Setup, Tell
+from cutwise.monitor.machine import ONE_MACHINE
+from cutwise.monitor.setup import Setup, Tell
 from cutwise.monitor.shop import Shop
-from cutwise.monitor.sources import STANDARD_INPUT, MonitorSource, SourceOptions, open_source, source_address
+from cutwise.monitor.sources import STANDARD_INPUT, SourceOptions, source_address
+from cutwise.monitor.stations import Station, configured_stations, new_station
 from cutwise.monitor.status import Status
 from cutwise.monitor.web.guard import Guard
 from cutwise.report.blocks import SIMULATED_LABEL, Summary
 from cutwise.report.shop import shop_page, shop_summary
 from cutwise.signals.breakage import DEFAULT_FACTOR
-from cutwise.signals.features import DEFAULT_WINDOW, Windowing
+from cutwise.signals.features import Windowing
 from cutwise.signals.uses import UseMeter
-from cutwise.wear.age import ToolAge
 from cutwise.wear.cut import Row
-from cutwise.wear.model import WearModel
-from cutwise.wear.sensors import Sensors
-from cutwise.wear.study import tool_key
 
 if TYPE_CHECKING:
-    from cutwise.monitor.config import ToolConfig
     from cutwise.monitor.web.server import PageServer
 
 
@@ -84,7 +77,8 @@ class Monitor(SourceOptions):
     out : path, optional
         A .csv, .xlsx or .parquet table that is kept up to date with one row for each cut.
     new_tool : bool, default False
-        Each machine's first tool is new, or in a control's log each tool at its first use. This is applied only once for each journal.
+        Each machine's first tool is new, or in a control's log each tool at its first use.
+        This is applied only once for each journal.
     already_cut : float, optional
         Minutes that each machine's first tool has already cut. This is applied only once for each journal.
     at : mapping, optional
@@ -170,7 +164,7 @@ class Monitor(SourceOptions):
     is_running: threading.Event = field(default_factory=threading.Event, init=False, repr=False)
     url: str | None = field(default=None, init=False)  # the page's
     _shop: Shop | None = field(default=None, init=False, repr=False)
-    _stations: list["_Station"] = field(default_factory=list, init=False, repr=False)
+    _stations: list[Station] = field(default_factory=list, init=False, repr=False)
     _failure: Exception | None = field(default=None, init=False, repr=False)
     _is_stopped: bool = field(default=False, init=False, repr=False)
 
@@ -184,7 +178,7 @@ class Monitor(SourceOptions):
             `is_cut_short` is True if a replay was stopped before its end. `tools` is a table with a row for each tool:
             its `uses`, `cutting [s]`, `edges`, and its latest edge's `age [s]`, `level`, `action` and `warning`.
         """
-        stations = self._stations = self._read_config() if self.config else [self._station(ONE_MACHINE, {})]
+        stations = self._stations = configured_stations(self) if self.config else [new_station(self, ONE_MACHINE, {})]
         listeners, publish_to = [self.on_news] if self.on_news else [], self._publish_address()
         out, report = (Path(path) if path else None for path in (self.out, self.report))
         columns, is_live = stations[0].assessor.judge.columns, any(own.source.is_live for own in stations)
@@ -261,69 +255,6 @@ class Monitor(SourceOptions):
             "cutting_min" (the tool's age in minutes), "latest" (the latest cut's row) and "alarms".
         """
         return self._shop.statuses() if self._shop else []
-
-    def _read_config(self) -> list["_Station"]:
-        """The command's options apply to each machine, unless the file gives its own."""
-        from cutwise.monitor.config import read_config
-        from cutwise.store.models import load_wear_model
-
-        if self.source or not self.config:
-            raise CutwiseError("--config names the sources, so --source cannot be used with it. Leave one of them out.")
-        load, stations = cache(load_wear_model), []
-
-        def model_of(own: "ToolConfig", otherwise: WearModel | None) -> WearModel | None:
-            model = load(own.model) if own.model else otherwise
-            if model is None and own.risk is not None:
-                raise CutwiseError("'risk' needs a wear model. Give one, or leave it out.")
-            return model and model.with_risk(own.risk)
-
-        for name, own in read_config(self.config).items():
-            try:
-                reading = replace(
-                    self.reading,
-                    rate=own.rate or self.reading.rate,
-                    channels=tuple(own.channels or self.reading.channels),
-                )
-                machine = replace(self, model=model_of(own, self.model), reading=reading, **own.options())
-                if "://" in own.source or Path(own.source).is_dir():
-                    machine.speed = None
-                tools = {}
-                for tool, given in own.tools.items():
-                    limits = Limits(
-                        machine.rise if given.rise is None else given.rise,
-                        machine.overload if given.overload is None else given.overload,
-                    )
-                    tools[tool_key(tool)] = Assessor(model_of(given, None if given.rise else machine.model), limits)
-                stations.append(station := machine._station(name, tools))
-                station.files += [Path(self.config), *(each.model for each in (own, *own.tools.values()) if each.model)]
-                if station.source.has_many:
-                    raise CutwiseError(
-                        "its topic has a +, but each machine needs a topic of its own. Correct 'source'."
-                    )
-            except CutwiseError as failure:
-                raise CutwiseError(f"{self.config}, machine {name}: {failure}") from None
-        return stations
-
-    def _station(self, name: str, tools: Mapping[str, Assessor]) -> "_Station":
-        """Check the options of one source, and make it."""
-        if not self.source:
-            raise CutwiseError("The monitor needs to know where its signals come from. Give --source or --config.")
-        if not 0 < (1 if self.silence is None else self.silence) < math.inf:
-            raise CutwiseError("--silence must be a number of seconds above 0.")
-        if self.already_cut and self.new_tool:
-            raise CutwiseError("--already-cut is for a used tool, and --new-tool for a new one. Give only one of them.")
-        if self.model and (self.window is not None or self.rise is not None):
-            raise CutwiseError("--window and --rise cannot be used with a model. Leave them out.")
-        assessor = Assessor(self.model, Limits(self.rise, self.overload))
-        ToolAge(assessor.judge.clock, self.already_cut or 0.0)  # refuses an --already-cut that cannot be used
-        if self.model and isinstance(sensors := self.model.fitted_.inputs, Sensors):
-            sensors.reading_for(self.reading)  # refuses options that contradict the model
-            intake = Intake(sensors, self.reading, sensors.windowing)
-        else:
-            windowing = Windowing(DEFAULT_WINDOW if self.window is None else self.window)
-            intake = Intake(None, self.reading, windowing, self.roles, is_log=bool(self.model))
-        source = open_source(self, [own.model for own in tools.values() if own.model])
-        return _Station(name, self, source, assessor, intake, tools, list(source.files))
 
     def _journal_path(self, stack: ExitStack, *, is_live: bool) -> Path:
         """A live source always has a journal, so that a restart loses no tool's age and no measurement."""
@@ -403,19 +334,6 @@ class Monitor(SourceOptions):
             else "without a model",
             "caveat": self._caveat(),
         }
-
-
-@dataclass
-class _Station:
-    """One source, with its options and with what judges its tools."""
-
-    name: str
-    options: Monitor
-    source: MonitorSource
-    assessor: Assessor
-    intake: Intake
-    tools: Mapping[str, Assessor]
-    files: list[Path]  # that no output may replace
 
 
 def _load_kernels(*, for_logs: bool) -> None:

@@ -1,6 +1,7 @@
 """What is learned of each of a tool's operations from a control's log, and how a later use is judged against it.
 
-A use is described by named features, so that the journal can give it back after a restart. docs/methods.md has the rules.
+A use is described by named features, so that the journal can give it back after a restart.
+docs/methods.md has the rules.
 """
 
 from collections import Counter
@@ -162,7 +163,7 @@ class _Baseline:
 
 @dataclass
 class _Kind:
-    """Uses of one operation that are alike in length. With no operation in the log, they may be different operations."""
+    """Uses of one operation that are alike in length. If the log names none, each may be another operation."""
 
     trend: Trend
     baseline: _Baseline
@@ -305,7 +306,7 @@ class Operations:
 
 def _matching(kinds: list[_Kind], trace: Trace, after: str | None, *, is_named: bool) -> _Kind | None:
     """The earlier uses that this one repeats, if any. With no operation in the log, the tool before it is a clue."""
-    found = []
+    found: list[tuple[tuple[float, ...], int, _Kind]] = []
     for kind in kinds:
         baseline = kind.baseline
         ratio = trace.speed / (baseline.speed or nan)

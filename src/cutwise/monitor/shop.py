@@ -13,7 +13,8 @@ from cutwise.errors import CutwiseError, listing
 from cutwise.monitor.connection import MAX_DELAY, POLL, Connection
 from cutwise.monitor.events import Event, machine_name
 from cutwise.monitor.journal import Journal, JournalError
-from cutwise.monitor.machine import NOTE, ONE_MACHINE, STATE, Machine, Setup, Tell
+from cutwise.monitor.machine import NOTE, ONE_MACHINE, STATE, Machine
+from cutwise.monitor.setup import Setup, Tell
 from cutwise.monitor.sources import MESSAGE_OVERHEAD, QUEUE_BYTES, MonitorSource, Stopped
 from cutwise.monitor.status import BACKLOG, SILENT, Status, causes_of, outdated, status_of
 from cutwise.wear.decision import DEAD_CHANNEL

@@ -95,7 +95,7 @@ class ToolStore:
             del self._tools[replaced.id]
         cells = {"machine": self._machine, "name": name, "key": tool_key(name), "already_cut_min": already_cut}
         number = self._latest[tool_key(name)] = self._journal.add("tools", started=now(), **cells)
-        operations = Operations(assessor.limits, _is_fresh(already_cut), replaced and replaced.operations)
+        operations = Operations(assessor.limits, _is_fresh(already_cut), replaced.operations if replaced else None)
         self._tools[number] = Tool(number, name, already_cut, assessor, tracked, operations)
         return self.get(number)
 

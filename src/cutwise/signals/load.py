@@ -1,7 +1,7 @@
 """A control's load during one use of a tool: its idle level, the passes that stand out from it, and their shape.
 
-The load is slow and coarse, so the rules for forces in `air.py` do not apply. It comes as frames of 0.1 s, which cover
-only the time in which the program runs and the spindle turns. The rules are our own: see docs/methods.md.
+The load is slow and coarse, so the rules for forces in `air.py` do not apply. These work on the frames of
+`frames.py`. They are our own: see docs/methods.md.
 """
 
 from typing import NamedTuple
@@ -9,12 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cutwise.runtime.compiled import compiled, compiled_builder, compiled_loop
+from cutwise.signals.frames import FEED, FRAME, IN_AIR, KIND, LOAD, OVERRIDE, RESTART, SPEED, TIME
 
-FRAME = 0.1  # s
-# The rows of an array of frames.
-TIME, POSITION, LOAD, SPEED, FEED, OVERRIDE, KIND = range(7)
-# The kinds of frame. RESTART is one that follows a stop of the spindle.
-FEEDING, IN_AIR, RESTART = range(3)
 SHAPE_BINS = 12
 
 _PLATEAU = 5  # frames: the shortest air, and the shortest pause between two passes
@@ -49,8 +45,7 @@ def measure_load(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The values of `LoadFigures`, the mean load in each part of the cut, and the passes and the stops.
 
-    A pass or a stop is its first frame and its end. Stops of the spindle are looked for only if its speed is not logged.
-
+    A pass or a stop is its first frame and its end. The spindle's stops are looked for only if no speed is logged.
     `step` is the number of frames between two samples, and `resolution` the load's smallest step.
     """
     count, load = frames.shape[1], frames[LOAD].copy()
@@ -65,7 +60,7 @@ def measure_load(
     for first, stop in passes:
         for k in range(first, stop):
             in_cut[k] = is_usable[k] and frames[KIND, k] != IN_AIR
-    is_steady, loaded = is_usable & is_feeding, np.count_nonzero(in_cut)
+    is_steady, loaded = is_usable & is_feeding, int(np.count_nonzero(in_cut))
     if loaded <= 2:
         loaded, in_cut = 0, _without_peaks(load, is_steady, step, resolution)
         idle = _lowest_plateau(_where(load, is_usable), _PLATEAU) if np.count_nonzero(is_usable) >= _PLATEAU else np.nan
@@ -249,7 +244,7 @@ def _noise(values: np.ndarray, step: int) -> float:
 
 @compiled_builder
 def _where(values: np.ndarray, is_chosen: np.ndarray) -> np.ndarray:
-    """Like `values[is_chosen]`. This and the next three take a fraction of the time of NumPy's, to compile and to run."""
+    """Like `values[is_chosen]`. This and the next three compile and run far faster than NumPy's own."""
     chosen, count = np.empty(len(values) + 1), 0
     for k in range(len(values)):
         chosen[count], count = values[k], count + is_chosen[k]

@@ -12,14 +12,11 @@ import numpy as np
 
 from cutwise.io import log_columns as log
 from cutwise.io.log_columns import LogColumns
-from cutwise.runtime.compiled import compiled
-from cutwise.signals import load
-from cutwise.signals.load import FRAME, LoadFigures, measure_load
+from cutwise.signals.frames import END, FRAME, GAP, NEW_EDGE, PAUSE, POSITION, TIME, add_moments
+from cutwise.signals.load import LoadFigures, measure_load
 
-# Why the frames are interrupted.
-_CONTEXT, _NEW_EDGE, _END, _PAUSE, _GAP = range(5)
 _LONGEST_USE, _LONGEST_UNPROVEN = 36_000, 6_000  # frames; the second while the context has never changed
-_LONGEST_HOLD, _LONGEST_STEP = 3600.0, 10.0  # s that a value holds in a log of changes, and in an evenly sampled one
+_LONGEST_HOLD, _LONGEST_STEP = 3600.0, 2.0  # s that a value holds in a log of changes, and in an evenly sampled one
 _PAUSE_ALONE, _PAUSE_WITH_TOOL, _SHORT_PASS, _AFTER_SHORT_PASS = 10, 50, 30, 100  # frames
 _SHORTEST, _SHORTEST_LIGHT, _LONGEST_HANDOVER = 0.5, 1.5, 10.0  # s
 _FEWEST_SAMPLES, _MOST_SEQUENCES = 4, 10_000
@@ -75,7 +72,7 @@ class UseMeter:
         self.has_gap = False  # in the use under way
         self._latest = np.full(log.OVERRIDE + 1, nan)  # the values of the latest moment
         self._latest[log.NEW_TOOL] = np.inf if is_resumed else 0.0  # that moment's new edge has been counted
-        self._frame = np.zeros(5)  # the state of `_add_moments`
+        self._frame = np.zeros(5)  # the state of `add_moments`
         self._parts: list[np.ndarray] = []
         self._count = self._examined = 0  # frames
         self._timed = 0, 0.0  # frames, and `seconds_under_way` then
@@ -93,6 +90,11 @@ class UseMeter:
         self._idles: dict[str | None, float] = {}  # by tool, the latest last
 
     @property
+    def _follows_work(self) -> bool:
+        """Whether the context alone ends the uses."""
+        return self._is_named and (self._is_proven or self.columns.has(log.PART))
+
+    @property
     def is_running(self) -> bool:
         return not (
             self._latest[log.STATE] > log.IN_AIR or self._latest[log.SPEED] == 0 or isnan(self._latest[log.LOAD])
@@ -105,7 +107,7 @@ class UseMeter:
     @property
     def has_cut_waiting(self) -> bool:
         """Whether the use under way has cut, and has left the work."""
-        passes = self._measure(self._frames())[2] if self._count else ()
+        passes = self._measure(self._frames())[2].tolist() if self._count else []
         return len(passes) > 0 and (passes[-1][1] < self._count - 2 or not self.is_running) and not self.is_held
 
     def seconds_under_way(self) -> float:
@@ -122,7 +124,7 @@ class UseMeter:
         found: list[Finding] = []
         done = 0
         while done < block.shape[1]:
-            frames, marks, done = _add_moments(
+            frames, marks, done = add_moments(
                 block, done, self.columns.places, self._latest, self._frame, longest, self._is_marked
             )
             first = 0
@@ -156,25 +158,25 @@ class UseMeter:
         for first in range(0, frames.shape[1], _LONGEST_UNPROVEN):
             self._parts.append(part := frames[:, first : first + _LONGEST_UNPROVEN])
             self._count += part.shape[1]
-            is_unproven = not (self._is_proven or self._is_named and self.columns.has(log.PART))
-            if self._count > _LONGEST_UNPROVEN and is_unproven and not self._is_marked:
+            if self._count > _LONGEST_UNPROVEN and not (self._is_proven or self._follows_work or self._is_marked):
                 self._is_alone = self._is_alone or len(self._measure(self._frames())[2]) > 2
             if self._is_alone and not self._is_marked and self._count >= self._examined + _PAUSE_ALONE:
                 found += self._split(_PAUSE_ALONE)
             if self._count >= _LONGEST_USE:
-                found += self._close(None, self._parts[-1][load.POSITION, -1] + 1)
+                found += self._close(None, self._parts[-1][POSITION, -1] + 1)
         return found
 
     def _interrupt(self, reason: int, position: float, time: float, flag: float, labels: list[float]) -> list[Finding]:
-        if reason == _GAP:
+        if reason == GAP:
             self.has_gap |= self._count > 0
             return [Gap(f"the log has no values from {self.columns.moment(time)}")]
-        if reason == _PAUSE and self._is_named and (self._is_proven or self.columns.has(log.PART)):
-            return []
-        if reason in (_PAUSE, _END):
-            return self._close(None, position)
+        if reason == PAUSE:
+            return [] if self._follows_work else self._close(None, position)
+        if reason == END:
+            found, self._has_cut = self._close(None, position), False
+            return found
         old, new = self.context, Context(*map(self.columns.label, labels))
-        if reason == _NEW_EDGE:
+        if reason == NEW_EDGE:
             return [*self._close(None, position), NewEdge(new.tool, self.columns.label(flag))]
         if new._replace(operation=old.operation) == old and self._count < self._shortest():
             # A program's blocks can be too short to judge. They are joined, under the name of the longest.
@@ -207,16 +209,13 @@ class UseMeter:
                 self._has_cut, self.has_gap, self._previous = True, False, self.context
             first = end
         if first:
-            self._parts, self._count, self.position = (
-                [frames[:, first:]],
-                self._count - first,
-                frames[load.POSITION, first],
-            )
+            self._parts, self._count = [frames[:, first:]], self._count - first
+            self.position = frames[POSITION, first]
         self._examined = self._count + self._count // 50
         return found
 
     def _pauses(self, frames: np.ndarray, pause: int, *, is_final: bool) -> list[tuple[int, bool]]:
-        """The frames at which to split, and whether the spindle stands there. A short pass may be a run-up, and waits."""
+        """Where to split, and whether the spindle stands there. A short pass may be a run-up, and waits longer."""
         passes, stops = (own.tolist() for own in self._measure(frames)[2:])
         stops = [start + _PAUSE_ALONE for start, end in stops if start and end - start > _PAUSE_ALONE]
         ends = [(stop, True) for stop in stops]
@@ -231,14 +230,9 @@ class UseMeter:
 
     def _close(self, following: Context | None, position: float, *, is_cut: bool = False) -> list[Finding]:
         found: list[Finding] = []
-        if (
-            self._count
-            and not self._is_marked
-            and not (self._is_named and (self._is_proven or self.columns.has(log.PART)))
-        ):
-            found += self._split(
-                _PAUSE_WITH_TOOL if self._is_proven and not self._is_alone else _PAUSE_ALONE, is_final=True
-            )
+        if self._count and not (self._is_marked or self._follows_work):
+            has_tools = self._is_proven and not self._is_alone
+            found += self._split(_PAUSE_WITH_TOOL if has_tools else _PAUSE_ALONE, is_final=True)
         if self._count:
             use = self._use(self._frames())
             if use.figures.loaded or ((is_cut or self._may_cut(use, following)) and not found):
@@ -273,7 +267,7 @@ class UseMeter:
             resolution * (2 if self._step >= _SLOW_STEP else 1),
             FRAME * self._step,
             self.has_gap,
-            (frames[load.TIME, 0], frames[load.TIME, -1] + FRAME),
+            (frames[TIME, 0], frames[TIME, -1] + FRAME),
         )
 
     def _idle_without_passes(self, own: LoadFigures, tool: str | None) -> float:
@@ -288,36 +282,29 @@ class UseMeter:
 
     def _may_cut(self, use: Use, following: Context | None) -> bool:
         """Whether a use in which no pass stands out was meant to cut, and is not just the time between two others."""
-        context, own, before = use.context, use.figures, self._previous
-        if (
-            isnan(own.load)
-            or any(_NOT_CUTTING.fullmatch(name) for name in context[:2] if name is not None)
-            and not self._is_loaded(use)
-        ):
+        own, has_state = use.figures, self.columns.has(log.STATE) or self.columns.has(log.SPEED)
+        is_named_as_air = any(_NOT_CUTTING.fullmatch(name) for name in use.context[:2] if name is not None)
+        if isnan(own.load) or use.cutting < _SHORTEST or (is_named_as_air and not self._is_loaded(use)):
             return False
         if self._is_marked or self._is_loaded(use):
-            return use.cutting >= _SHORTEST
-        has_state = self.columns.has(log.STATE) or self.columns.has(log.SPEED)
-        if use.cutting < _SHORTEST or own.running < _SHORTEST_LIGHT:
+            return True
+        is_standing = not has_state and own.load <= use.resolution / 2 < max(self._idles.values(), default=0)
+        is_unannounced = (self._is_alone or self._has_cut) and not (has_state or own.has_run_up)
+        is_rest_of_use = self._has_cut and self._follows_work and not (own.has_run_up and following is None)
+        if own.running < _SHORTEST_LIGHT or is_standing or is_unannounced or is_rest_of_use:
             return False
-        if (self._is_alone and not (has_state or own.has_run_up)) or (
-            not has_state and own.load <= use.resolution / 2 < max(self._idles.values(), default=0)
-        ):
-            return False
-        if self._has_cut and self._is_named and self._is_proven and not (own.has_run_up and following is None):
-            return False
-        if before is None or following is None:
-            return not (self._has_cut and not own.has_run_up and not self._is_marked and not has_state)
-        # The columns do not all change at once: the part may be counted first, or the tool named before its operation.
-        is_tail = before[:2] == context[:2] != following[:2] and before.part != context.part
-        is_tail = is_tail and (context.tool, context.operation, following.tool) not in self._sequences
-        is_handover = any(
-            before[k] == context[k] != following[k] and before[1 - k] != context[1 - k] == following[1 - k]
-            for k in (0, 1)
+        return not (self._previous and following and self._is_between(self._previous, use, following))
+
+    def _is_between(self, before: Context, use: Use, following: Context) -> bool:
+        """Columns do not all change at once. The part may be counted first, or the tool named before its operation."""
+        context = use.context
+        if before[:2] == context[:2] != following[:2] and before.part != context.part:
+            return (context.tool, context.operation, following.tool) not in self._sequences
+        halfway = (before.tool, following.operation), (following.tool, before.operation)
+        is_handover = (
+            before.tool != following.tool and before.operation != following.operation and context[:2] in halfway
         )
-        return not (
-            is_tail or (is_handover and use.cutting < _LONGEST_HANDOVER and before.operation != following.operation)
-        )
+        return is_handover and use.cutting < _LONGEST_HANDOVER
 
     def _is_loaded(self, use: Use) -> bool:
         own = use.figures
@@ -325,81 +312,3 @@ class UseMeter:
             own.load - own.idle > max(_VISIBLE_STEPS * use.resolution, own.idle)
             and own.feeding >= FRAME * self._shortest()
         )
-
-
-@compiled
-def _add_moments(
-    block: np.ndarray,
-    first: int,
-    places: np.ndarray,
-    latest: np.ndarray,
-    frame: np.ndarray,
-    longest: float,
-    is_marked: bool,
-) -> tuple[np.ndarray, np.ndarray, int]:
-    """Average the moments from `first` on into frames, until the output is full. `latest` and `frame` are updated.
-
-    Returns the frames, the interruptions and the next moment. An interruption is a row of the number of frames before
-    it, its reason, its position, its time, the value of `new_tool`, and the context from there on.
-    """
-    room = min(block.shape[1] - first, 2**15)
-    frames, marks = np.empty((load.KIND + 1, 2 * room + int(longest / FRAME) + 2)), np.empty((min(4 * room, 2**12), 9))
-    count = marked = 0
-    filled, total, kind, was_paused, was_ended = frame
-    moment = first
-    while moment < block.shape[1] and count <= room and marked + 4 <= len(marks):
-        time, state = block[log.TIME, moment], latest[log.STATE]
-        seconds, is_lost = time - latest[log.TIME], np.isnan(latest[log.LOAD])
-        is_running = not (
-            state > log.IN_AIR or latest[log.SPEED] == 0 or is_lost or (is_marked and state == log.IN_AIR)
-        )
-        is_jump = is_running and seconds > longest
-        if is_running and seconds > 0:
-            left = FRAME if is_jump else seconds
-            kind = load.IN_AIR if state == log.IN_AIR and kind == load.FEEDING else kind
-            while left > 0:
-                taken = min(left, FRAME - filled)
-                filled, total, left = filled + taken, total + taken * latest[log.LOAD], left - taken
-                if filled > FRAME - 1e-6:
-                    frames[load.TIME, count] = (latest[log.TIME] + FRAME if is_jump else time) - left - FRAME
-                    frames[load.POSITION, count], frames[load.LOAD, count] = latest[log.POSITION], total / filled
-                    frames[load.SPEED, count], frames[load.FEED, count] = latest[log.SPEED], latest[log.FEED]
-                    frames[load.OVERRIDE, count], frames[load.KIND, count] = latest[log.OVERRIDE], kind
-                    count, filled, total, left = count + 1, 0.0, 0.0, left if left > 1e-6 else 0.0
-                    kind = load.IN_AIR if state == log.IN_AIR and left else load.FEEDING
-
-        tool, flag, is_changed = latest[log.TOOL], latest[log.NEW_TOOL], False
-        for row in range(len(places)):
-            if places[row] >= 0:
-                value = block[places[row], moment]
-                if log.TOOL <= row <= log.NEW_TOOL and np.isnan(value):
-                    continue  # the context outlasts a gap
-                is_changed |= log.TOOL <= row <= log.PROGRAM and value != latest[row]
-                latest[row] = value
-        state, is_now_lost = latest[log.STATE], np.isnan(latest[log.LOAD])
-        is_paused = (
-            state == log.STOPPED
-            or (latest[log.SPEED] == 0 and state != log.HELD)
-            or (is_marked and state == log.IN_AIR)
-        )
-        is_flagged = places[log.NEW_TOOL] >= 0 and latest[log.NEW_TOOL] != 0 and flag != np.inf
-        reasons = (
-            is_changed,
-            is_flagged and (latest[log.NEW_TOOL] != flag or (latest[log.TOOL] != tool and not np.isnan(tool))),
-            state == log.ENDED and not was_ended,
-            is_paused and not was_paused,
-            (is_now_lost and not is_lost) or (is_jump and not is_changed),
-        )
-        was_paused, was_ended = is_paused, state == log.ENDED
-        kind = load.RESTART if latest[log.SPEED] == 0 else kind
-        for reason in range(len(reasons)):
-            if reasons[reason]:
-                marks[marked, 0], marks[marked, 1] = count, reason
-                marks[marked, 2], marks[marked, 4] = latest[log.POSITION], latest[log.NEW_TOOL]
-                marks[marked, 3] = time - seconds if is_jump else time
-                for k in range(4):
-                    marks[marked, 5 + k] = latest[log.TOOL + k]
-                marked += 1
-        moment += 1
-    frame[0], frame[1], frame[2], frame[3], frame[4] = filled, total, kind, was_paused, was_ended
-    return frames[:, :count].copy(), marks[:marked], moment

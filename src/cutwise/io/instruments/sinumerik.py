@@ -35,7 +35,7 @@ class Capture:
             return {}
         latest = (np.searchsorted([own["HFProbeCounter"] for own in self.blocks], self.samples[0], "right") - 1).clip(0)
         numbers = [re.match(r"N\d+", str(own.get("GCode"))) for own in self.blocks]
-        cells = {
+        cells: dict[str, list[Any]] = {
             "tool": [str(own.get("ActiveTool")) for own in self.blocks],
             "block": [
                 found[0] if found else str(own.get("SeekOffset"))
@@ -46,7 +46,7 @@ class Capture:
         return {name: pl.Series(values).gather(latest) for name, values in cells.items()}
 
     def roles(self) -> LogRoles:
-        """The load is the spindle's. In planing and broaching the spindle stands still, and all the axes' loads count."""
+        """The load is the spindle's. If that stands still, as in planing, all the axes' loads count."""
         loads = [k for k, track in enumerate(self.tracks) if track.name.startswith("LOAD_")]
         names = [track.name for track in self.tracks]
 

@@ -21,7 +21,8 @@ from cutwise.io.paths import file_digest, is_recording_name, natural_order, open
 from cutwise.monitor.events import MAX_EVENT_BYTES, read_event
 from cutwise.monitor.export import is_results_table
 from cutwise.monitor.journal import reading
-from cutwise.monitor.machine import InputRecord, Machine
+from cutwise.monitor.machine import Machine
+from cutwise.monitor.setup import InputRecord
 from cutwise.monitor.sources import CATCH_UP_TIMEOUT, MachineWork, Sink, SourceOptions, ThreadedSource, chunks
 from cutwise.wear.study import study_of_recordings
 

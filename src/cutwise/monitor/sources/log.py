@@ -48,9 +48,9 @@ class LogReplay(Replay):
             sink.journal.add("inputs", name=name, digest=name, size=int(position))
 
         def begin(machine: Machine) -> None:
-            machine.begin_log(columns, is_resumed=bool(earlier))
+            machine.begin_log(columns, on_taken, is_resumed=bool(earlier))
             assert machine.log is not None
-            machine.log.sensor_features = samples and samples.features
+            machine.log.sensor_features = samples.features if samples else None
 
         with ExitStack() as stack:
             columns, blocks = stack.enter_context(self._log.open(self._path))
@@ -62,8 +62,8 @@ class LogReplay(Replay):
             sink.submit(begin)
             for block in self._trimmed(blocks):
                 for part in self._paced(sink, block[:, block[POSITION] >= earlier["size"]] if earlier else block):
-                    sink.submit(partial(Machine.take_log, block=part, on_taken=on_taken), part.nbytes)
-            sink.submit(lambda machine: machine.log and machine.log.close(on_taken))
+                    sink.submit(partial(Machine.take_log, block=part), part.nbytes)
+            sink.submit(Machine.end_stream)
             sink.submit_and_wait(lambda _: None)  # the samples stay open until the last use is judged
 
     def _trimmed(self, blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:

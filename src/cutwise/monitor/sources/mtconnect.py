@@ -69,7 +69,7 @@ class MTConnect(ThreadedSource):
     def drain(self, deadline: float) -> None:
         """A use whose spindle has stopped is judged now. Any other goes on after the restart."""
         if (log := self._machine.log) and not (log.meter.is_running or log.meter.is_held):
-            log.close(self._on_taken)
+            log.close()
 
     def read(self, sink: Sink) -> None:
         self._sink, user = sink, self._address.user
@@ -99,7 +99,9 @@ class MTConnect(ThreadedSource):
         resumed, self._resumed = self._resumed, None
         if self._columns is None or self._columns.roles != columns.roles:
             self._columns = columns
-            self._sink.submit(partial(Machine.begin_log, columns=columns, is_resumed=bool(resumed)))
+            self._sink.submit(
+                partial(Machine.begin_log, columns=columns, on_taken=self._on_taken, is_resumed=bool(resumed))
+            )
         if resumed:
             self._instance, self._next = resumed.instance, resumed.sequence + 1
             self._hand_over([(resumed.sequence, resumed.stamp, name, value) for name, value in resumed.values.items()])
@@ -154,7 +156,7 @@ class MTConnect(ThreadedSource):
                 if machine.log and changes:
                     machine.log.meter.position = changes[0][0]
             self._since.extend(own for own in changes if own[2] or own is changes[-1])
-            machine.take_log(block, self._on_taken)
+            machine.take_log(block)
             if machine.state.agent is None or machine.state.agent.instance != instance:
                 self._on_taken(self._start.sequence)
                 machine.save()

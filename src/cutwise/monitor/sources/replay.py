@@ -19,7 +19,8 @@ from cutwise.io.paths import file_digest
 from cutwise.monitor.assessor import live_cut
 from cutwise.monitor.baseline import sizes_of
 from cutwise.monitor.journal import reading
-from cutwise.monitor.machine import InputRecord, Machine, StudyRow
+from cutwise.monitor.machine import Machine
+from cutwise.monitor.setup import InputRecord, StudyRow
 from cutwise.monitor.sources import Sink, SourceOptions, Stopped, ThreadedSource, chunks
 from cutwise.signals.passes import DamagedRecording
 from cutwise.units import split_header, unit_factor
