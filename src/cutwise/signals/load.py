@@ -1,0 +1,313 @@
+"""A control's load during one use of a tool: its idle level, the passes that stand out from it, and their shape.
+
+The load is slow and coarse, so the rules for forces in `air.py` do not apply. These work on the frames of
+`frames.py`. They are our own: see docs/methods.md.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cutwise.runtime.compiled import compiled, compiled_builder, compiled_loop
+from cutwise.signals.frames import FEED, FRAME, IN_AIR, KIND, LOAD, OVERRIDE, RESTART, SPEED, TIME
+
+SHAPE_BINS = 12
+
+_PLATEAU = 5  # frames: the shortest air, and the shortest pause between two passes
+_TRANSIENT = 30  # frames: the longest run-up or braking
+_RAPID = 4.0  # times the usual feed of the use
+_ACCELERATING = 0.25  # of the speed in a second; turning at a constant cutting speed changes it more slowly
+_CONTRAST_STEPS, _CONTRAST_NOISE, _CONTRAST_SHARE = 2.5, 3.0, 0.08  # a pass is this far above the idle level
+_ENTRY = 0.25  # of the load over idle
+_SAMPLE = 48  # values from which a quantile is taken
+_ZERO = 0.15  # of the load: below it, a spindle whose speed is not logged may be standing still
+
+
+class LoadFigures(NamedTuple):
+    """Loads are in the log's unit, with the idle level still in them. Times are in seconds."""
+
+    running: float  # while the program ran and the spindle turned
+    feeding: float  # of that, outside rapid moves and changes of speed
+    loaded: float  # in passes; 0 if none stands out
+    idle: float  # if no pass stands out, the lowest load that lasted
+    load: float  # the mean in the passes, or else `mean`
+    mean: float  # while feeding
+    peak: float
+    speed: float
+    override: float
+    start: float  # the log's time at the first pass
+    has_run_up: float  # 1 if the spindle was seen to start or stop, so that the tool was in air for a while
+
+
+@compiled
+def measure_load(
+    frames: np.ndarray, step: int, resolution: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The values of `LoadFigures`, the mean load in each part of the cut, and the passes and the stops.
+
+    A pass or a stop is its first frame and its end. The spindle's stops are looked for only if no speed is logged.
+    `step` is the number of frames between two samples, and `resolution` the load's smallest step.
+    """
+    count, load = frames.shape[1], frames[LOAD].copy()
+    is_changing = _changing_speed(frames[SPEED], frames[KIND], step)
+    is_feeding = _feeding(frames[FEED], frames[KIND])
+    has_speed = not np.isnan(frames[SPEED, 0])
+    is_usable = ~is_changing
+    idle, passes = _passes(load, is_usable, step, resolution, has_speed)
+    if not has_speed and len(passes):
+        idle, passes = _above_turning(load, is_usable, idle, passes, step, resolution)
+    in_cut = np.zeros(count, np.bool_)
+    for first, stop in passes:
+        for k in range(first, stop):
+            in_cut[k] = is_usable[k] and frames[KIND, k] != IN_AIR
+    is_steady, loaded = is_usable & is_feeding, int(np.count_nonzero(in_cut))
+    if loaded <= 2:
+        loaded, in_cut = 0, _without_peaks(load, is_steady, step, resolution)
+        idle = _lowest_plateau(_where(load, is_usable), _PLATEAU) if np.count_nonzero(is_usable) >= _PLATEAU else np.nan
+    values = _where(load, in_cut)
+    figures, shape = np.full(11, np.nan), np.zeros(SHAPE_BINS)
+    figures[0], figures[2], figures[3] = count * FRAME, loaded * FRAME, idle
+    figures[1] = FRAME * np.count_nonzero(is_feeding if step > _PLATEAU else is_steady)
+    figures[9] = frames[TIME, np.argmax(in_cut)]
+    figures[10] = not is_usable.all() or (not loaded and len(values) < np.count_nonzero(is_steady))
+    if len(values):
+        edge = min(step + 1, len(values) // 4) if loaded else 0  # an entry and an exit are partly air
+        figures[4] = values[edge : len(values) - edge].mean()
+        figures[5] = _mean(load, is_steady) if loaded else figures[4]
+        figures[6] = _highest_plateau(values, min(len(values), step + 1 if step > _PLATEAU else 1))[0]
+        figures[7], figures[8] = _mean(frames[SPEED], in_cut), _mean(frames[OVERRIDE], in_cut)
+        for k in range(SHAPE_BINS):
+            first = k * len(values) // SHAPE_BINS
+            shape[k] = values[first : max(first + 1, (k + 1) * len(values) // SHAPE_BINS)].mean()
+    stops = passes[:0] if has_speed or is_usable.all() else _runs(np.ones(count), ~is_usable, 0.0, step)
+    return figures, shape, passes if loaded else passes[:0], stops
+
+
+@compiled_builder
+def _changing_speed(speed: np.ndarray, kind: np.ndarray, step: int) -> np.ndarray:
+    """The frames in which the spindle runs up or brakes, and one sample on either side."""
+    count = len(speed)
+    is_changing, lag = np.zeros(count, np.bool_), max(step, 3)
+    if np.isnan(speed[0]):
+        return is_changing
+    for k in range(count):
+        earlier = speed[max(0, k - lag)]
+        if abs(speed[k] - earlier) > _ACCELERATING * FRAME * lag * max(speed[k], earlier):
+            is_changing[max(0, k - lag - 1) : k + 1] = True
+        if kind[k] == RESTART:
+            is_changing[max(0, k - step) : k + step] = True
+    return is_changing
+
+
+@compiled_builder
+def _feeding(feed: np.ndarray, kind: np.ndarray) -> np.ndarray:
+    """The frames that are neither a rapid move nor a dwell."""
+    is_feeding = kind != IN_AIR
+    if not np.isnan(feed[0]):
+        moving = _where(feed, is_feeding & (feed > 0))
+        if len(moving):  # a log may have a feed that is always 0
+            is_feeding &= (feed > 0) & (feed < _RAPID * _quantile(moving, 0.4))
+    return is_feeding
+
+
+@compiled_builder
+def _passes(
+    load: np.ndarray, is_usable: np.ndarray, step: int, resolution: float, has_speed: bool
+) -> tuple[float, np.ndarray]:
+    """The idle level and the passes above it, without the spindle's own peaks. No passes, if there is no clear air."""
+    values, none = _where(load, is_usable), np.zeros((0, 2), np.int64)
+    if len(values) < 2 * _PLATEAU:
+        return np.nan, none
+    lowest, noise = _lowest_plateau(values, max(_PLATEAU, min(2 * step, 2 * _PLATEAU))), _noise(values, step)
+    contrast = 0.0
+    for width in (_TRANSIENT + step, _TRANSIENT // 2, _PLATEAU - 1):  # the longest first, which no run-up fills
+        if not contrast and len(values) > width:
+            held, top = _highest_plateau(values, width)
+            least = max(_CONTRAST_STEPS * resolution, _CONTRAST_SHARE * lowest, _CONTRAST_NOISE * noise, 1e-12)
+            least += _CONTRAST_NOISE * noise * (width < 4 * step)
+            contrast = top - lowest if top - lowest > least and held - lowest > least / 3 else 0.0
+    if not contrast:
+        return lowest, none
+    idle = _mean_below(values, lowest + max(_ENTRY * contrast, min(2 * noise, contrast / 2)))
+    contrast -= idle - lowest
+    threshold = idle + max(_ENTRY * contrast, min(max(2 * noise, 1.5 * resolution), contrast / 2))
+    passes = _runs(load, is_usable, threshold, step)
+    passes = _rows(passes, ~_are_transients(load, is_usable, passes, idle, step, has_speed))
+    if not len(passes):
+        return idle, none
+    # Air is a level of its own, and not the low end of a varying cut.
+    is_air = is_usable & (load <= threshold)
+    between = np.count_nonzero((values > threshold) & (values <= 2 * threshold - idle))
+    outside = np.count_nonzero(is_air[: passes[0, 0]]) + np.count_nonzero(is_air[passes[-1, 1] :])
+    is_clear = np.count_nonzero(is_air) > between or idle < contrast
+    return idle, passes if is_clear and (outside >= _PLATEAU - 2 or idle < contrast) else none
+
+
+@compiled_builder
+def _above_turning(
+    load: np.ndarray, is_usable: np.ndarray, idle: float, passes: np.ndarray, step: int, resolution: float
+) -> tuple[float, np.ndarray]:
+    """With no speed in the log, a load of zero may be a standing spindle, and the idle level lie above it.
+
+    That is so if the load starts with a run-up, or with a lower plateau. The standing frames then become unusable.
+    """
+    zero, level = _lowest_plateau(load, 2 * _PLATEAU), _mean_in(load, passes, is_usable)
+    if zero > _ZERO * level:
+        return idle, passes
+    is_turning, lasting = np.zeros(len(load), np.bool_), _highest_plateau(load, min(len(load), _TRANSIENT + step))[0]
+    for first, stop in _runs(load, is_usable, zero + max(1.5 * resolution, _ZERO * lasting / 2, 2 * zero), step):
+        if stop - first > _TRANSIENT:
+            is_turning[first + step - 1 : stop - step + 1] = True
+    turning, inner = _passes(load, is_turning, step, resolution, False)
+    if np.isnan(turning):
+        return idle, passes
+    first = np.argmax(is_turning)
+    start = load[max(0, first - step) : first + _TRANSIENT // 2].max()
+    if len(inner):
+        level = _mean_in(load, inner, is_turning)
+        is_air = is_turning & (np.abs(load - turning) < _ENTRY * (level - turning))
+        before, after = np.count_nonzero(is_air[: inner[0, 0]]), np.count_nonzero(is_air[inner[-1, 1] :])
+        is_idle = (start > 1.5 * level and before > 0) or (
+            before >= _PLATEAU and turning < level * (0.7 if after >= _PLATEAU else 0.4)
+        )
+    else:
+        is_idle = start > 2 * _quantile(_where(load, is_turning), 0.5)
+    if not is_idle:
+        return idle, passes
+    is_usable &= is_turning
+    return turning, inner
+
+
+@compiled_builder
+def _are_transients(
+    load: np.ndarray, is_usable: np.ndarray, passes: np.ndarray, idle: float, step: int, has_speed: bool
+) -> np.ndarray:
+    """Which passes are a run-up or braking: short ones at a change of speed, or before or after the real passes."""
+    lengths, count = passes[:, 1] - passes[:, 0], len(load)
+    is_short, found = lengths <= _TRANSIENT + step - 1, np.zeros(len(passes), np.bool_)
+    if not is_short.any():
+        return found
+    peaks = np.array([load[first:stop].max() - idle for first, stop in passes])
+    for k, (first, stop) in enumerate(passes):
+        near = is_usable[max(0, first - step - 1) : stop + step + 1]
+        is_at_end = (first <= step or stop >= count - step) and count > 3 * lengths[k]
+        found[k] = is_short[k] and (not near.all() or (is_at_end and not (has_speed and first <= step)))
+    if found.all():
+        return found
+    longest = np.argmax(np.where(found, 0, lengths))
+    is_unlike = is_short & ((4 * lengths <= lengths[longest]) | (peaks > 1.4 * peaks[longest]))
+    real = np.flatnonzero(~found & ~is_unlike)
+    for k in range(len(passes)):
+        found[k] |= is_unlike[k] and not real[0] < k < real[-1]
+    return found
+
+
+@compiled_builder
+def _without_peaks(load: np.ndarray, is_steady: np.ndarray, step: int, resolution: float) -> np.ndarray:
+    """In a use with no passes, the frames that are not far above its usual load, as a run-up is."""
+    if not is_steady.any():
+        return is_steady
+    values = _where(load, is_steady)
+    return is_steady & (
+        load <= 2 * _quantile(values, 0.5) + _CONTRAST_STEPS * resolution + _CONTRAST_NOISE * _noise(values, step)
+    )
+
+
+@compiled_builder
+def _runs(load: np.ndarray, is_usable: np.ndarray, threshold: float, step: int) -> np.ndarray:
+    """The first frame and the end of each stretch above the threshold. A dip is bridged, and a blip is left out."""
+    runs, count = np.empty((len(load) // 2 + 1, 2), np.int64), 0
+    for k in range(len(load)):
+        if is_usable[k] and load[k] > threshold:
+            if not count or k - runs[count - 1, 1] >= _PLATEAU - 1:
+                runs[count, 0], count = k, count + 1
+            runs[count - 1, 1] = k + 1
+    return _rows(runs[:count], runs[:count, 1] - runs[:count, 0] > 2)
+
+
+@compiled_builder
+def _mean_below(values: np.ndarray, limit: float) -> float:
+    """Their mean without the extremes, since the median of whole percents would jump by a whole step."""
+    low = _where(values, values <= limit)
+    distances = np.abs(low - low.mean())
+    return _mean(low, distances <= 2.5 * distances.mean() + 1e-9 * limit)
+
+
+@compiled_builder
+def _noise(values: np.ndarray, step: int) -> float:
+    """The standard deviation from one sample to the next, from the median of their differences."""
+    if len(values) <= step:
+        return 0.0
+    stride = max(step, len(values) // _SAMPLE)
+    return 1.05 * _quantile(np.abs(values[step::stride] - values[:-step:stride]), 0.5)
+
+
+@compiled_builder
+def _where(values: np.ndarray, is_chosen: np.ndarray) -> np.ndarray:
+    """Like `values[is_chosen]`. This and the next three compile and run far faster than NumPy's own."""
+    chosen, count = np.empty(len(values) + 1), 0
+    for k in range(len(values)):
+        chosen[count], count = values[k], count + is_chosen[k]
+    return chosen[:count]
+
+
+@compiled_builder
+def _rows(pairs: np.ndarray, is_chosen: np.ndarray) -> np.ndarray:
+    count = 0
+    for k in range(len(pairs)):
+        pairs[count, 0], pairs[count, 1], count = pairs[k, 0], pairs[k, 1], count + is_chosen[k]
+    return pairs[:count]
+
+
+@compiled_loop
+def _mean(values: np.ndarray, is_chosen: np.ndarray) -> float:
+    total, count = 0.0, 0
+    for k in range(len(values)):
+        total, count = total + (values[k] if is_chosen[k] else 0.0), count + is_chosen[k]
+    return total / count
+
+
+@compiled_builder
+def _quantile(values: np.ndarray, share: float) -> float:
+    ordered = np.empty(min(len(values), _SAMPLE))
+    for count in range(len(ordered)):
+        value, k = values[count * len(values) // len(ordered)], count
+        while k and ordered[k - 1] > value:
+            ordered[k], k = ordered[k - 1], k - 1
+        ordered[k] = value
+    return ordered[int(share * len(ordered))]
+
+
+@compiled_loop
+def _lowest_plateau(values: np.ndarray, width: int) -> float:
+    total = lowest = 0.0
+    for k in range(len(values)):
+        total += values[k] - (values[k - width] if k >= width else 0.0)
+        lowest = total if k < width or total < lowest else lowest
+    return max(lowest / width, 0.0)
+
+
+@compiled_builder
+def _highest_plateau(values: np.ndarray, width: int) -> tuple[float, float]:
+    """The highest level that the values stay above for `width` frames, and their mean there."""
+    best, start, k = -1.0, 0, 0
+    while k + width <= len(values):
+        lowest, place = np.inf, k
+        for other in range(k + width - 1, k - 1, -1):
+            if values[other] < lowest:
+                lowest, place = values[other], other
+                if lowest <= best:
+                    break
+        if lowest > best:
+            best, start = lowest, k
+        k = place + 1  # no window that holds this value is better
+    return best, values[start : start + width].mean()
+
+
+@compiled_loop
+def _mean_in(load: np.ndarray, passes: np.ndarray, is_usable: np.ndarray) -> float:
+    total, count = 0.0, 0
+    for number in range(len(passes)):
+        for k in range(passes[number, 0], passes[number, 1]):
+            total, count = total + load[k] * is_usable[k], count + is_usable[k]
+    return total / max(count, 1)

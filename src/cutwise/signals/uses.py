@@ -1,0 +1,314 @@
+"""Splitting a control's log into uses: one tool in one operation on one part.
+
+The context says where a use starts and ends. Where the log has too little of it, pauses of the spindle and the load do.
+"""
+
+import re
+from collections import deque
+from math import isnan, nan
+from typing import NamedTuple
+
+import numpy as np
+
+from cutwise.io import log_columns as log
+from cutwise.io.log_columns import LogColumns
+from cutwise.signals.frames import END, FRAME, GAP, NEW_EDGE, PAUSE, POSITION, TIME, add_moments
+from cutwise.signals.load import LoadFigures, measure_load
+
+_LONGEST_USE, _LONGEST_UNPROVEN = 36_000, 6_000  # frames; the second while the context has never changed
+_LONGEST_HOLD, _LONGEST_STEP = 3600.0, 2.0  # s that a value holds in a log of changes, and in an evenly sampled one
+_PAUSE_ALONE, _PAUSE_WITH_TOOL, _SHORT_PASS, _AFTER_SHORT_PASS = 10, 50, 30, 100  # frames
+_SHORTEST, _SHORTEST_LIGHT, _LONGEST_HANDOVER = 0.5, 1.5, 10.0  # s
+_FEWEST_SAMPLES, _MOST_SEQUENCES = 4, 10_000
+_SLOW_STEP, _CLEAR_STEPS, _VISIBLE_STEPS = 8, 10.0, 2.5  # frames between samples; steps of the load over idle
+_NOT_CUTTING = re.compile(
+    r"0|-*|none|idle|air|rapid|prep|start(ing)?|end|reposition.*|tool.?change|(un)?load(ing)?", re.I
+)
+
+
+class Context(NamedTuple):
+    tool: str | None = None
+    operation: str | None = None
+    part: str | None = None
+    program: str | None = None
+
+
+class Use(NamedTuple):
+    """One use of a tool, as the log shows it."""
+
+    context: Context
+    figures: LoadFigures
+    shape: list[float]
+    cutting: float  # s
+    resolution: float  # of the load; coarser for a slow log, which shows only chance moments of it
+    step: float  # s between samples
+    has_gap: bool
+    span: tuple[float, float]  # the log's times at its start and end
+
+    @property
+    def idle(self) -> float:
+        """The idle load, or 0 if the log has not shown it."""
+        return 0.0 if isnan(self.figures.idle) else self.figures.idle
+
+
+class NewEdge(NamedTuple):
+    tool: str | None
+    word: str | None  # in the log's cell, which may say why the old edge came out
+
+
+class Gap(NamedTuple):
+    cause: str
+
+
+Finding = Use | NewEdge | Gap
+
+
+class UseMeter:
+    """Push a log's blocks, of any size, and get each use when it has ended. It holds the frames of one use."""
+
+    def __init__(self, columns: LogColumns, *, is_resumed: bool = False) -> None:
+        self.columns, self.context = columns, Context()
+        self.position = 0.0  # of the moment from which the log must be read again to get the use under way
+        self.has_gap = False  # in the use under way
+        self._latest = np.full(log.OVERRIDE + 1, nan)  # the values of the latest moment
+        self._latest[log.NEW_TOOL] = np.inf if is_resumed else 0.0  # that moment's new edge has been counted
+        self._frame = np.zeros(5)  # the state of `add_moments`
+        self._parts: list[np.ndarray] = []
+        self._count = self._examined = 0  # frames
+        self._timed = 0, 0.0  # frames, and `seconds_under_way` then
+        self._steps, self._step, self._resolution = deque[float](maxlen=256), 1, 0.0
+        self._is_proven = False  # the context has changed after cutting, so it does follow the work
+        self._is_alone = not any(map(columns.has, (log.TOOL, log.OPERATION, log.PART)))
+        self._is_named = columns.has(log.OPERATION) or columns.has(log.PART)
+        self._is_marked = "cutting" in columns.roles.context
+        self._has_motion = columns.has(log.FEED) or not {"cutting", "rapid"}.isdisjoint(columns.roles.context)
+        self._previous: Context | None = None  # of the use before
+        self._has_cut = False  # under this context
+        self._longest: tuple[int, Context] = 0, Context()  # of the short blocks that were joined
+        self._block_start = 0
+        self._sequences: set[tuple[str | None, ...]] = set()  # a tool and an operation that have cut, and the next tool
+        self._idles: dict[str | None, float] = {}  # by tool, the latest last
+
+    @property
+    def _follows_work(self) -> bool:
+        """Whether the context alone ends the uses."""
+        return self._is_named and (self._is_proven or self.columns.has(log.PART))
+
+    @property
+    def is_running(self) -> bool:
+        return not (
+            self._latest[log.STATE] > log.IN_AIR or self._latest[log.SPEED] == 0 or isnan(self._latest[log.LOAD])
+        )
+
+    @property
+    def is_held(self) -> bool:
+        return bool(self._latest[log.STATE] == log.HELD)
+
+    @property
+    def has_cut_waiting(self) -> bool:
+        """Whether the use under way has cut, and has left the work."""
+        passes = self._measure(self._frames())[2].tolist() if self._count else []
+        return len(passes) > 0 and (passes[-1][1] < self._count - 2 or not self.is_running) and not self.is_held
+
+    def seconds_under_way(self) -> float:
+        """The time in the passes of the use under way. It is worked out again once it has grown by a second."""
+        if not 0 <= self._count - self._timed[0] < 1 / FRAME + self._count / 100 or not self._count:
+            self._timed = self._count, LoadFigures(*self._measure(self._frames())[0]).loaded if self._count else 0.0
+        return float(self._timed[1])
+
+    def push(self, block: np.ndarray) -> list[Finding]:
+        if not block.shape[1]:
+            return []
+        self._learn_steps(block)
+        longest = _LONGEST_HOLD if self.columns.is_held else max(_LONGEST_STEP, 10 * FRAME * self._step)
+        found: list[Finding] = []
+        done = 0
+        while done < block.shape[1]:
+            frames, marks, done = add_moments(
+                block, done, self.columns.places, self._latest, self._frame, longest, self._is_marked
+            )
+            first = 0
+            for stop, reason, position, time, flag, *labels in marks.tolist():
+                found += self._add(frames[:, first : (first := int(stop))])
+                found += self._interrupt(int(reason), position, time, flag, labels)
+            found += self._add(frames[:, first:])
+        return found
+
+    def lose(self) -> None:
+        """Note that moments are missing here."""
+        self._latest[log.TIME], self.has_gap = nan, True
+
+    def close(self, *, is_cut: bool = False) -> list[Finding]:
+        """End the use here. If `is_cut` is set, someone has said that it was a cut."""
+        return self._close(None, self._latest[log.POSITION] + 1, is_cut=is_cut)
+
+    def _learn_steps(self, block: np.ndarray) -> None:
+        """How often the log is sampled, and whether its load is in whole steps."""
+        if len(self._steps) < 256 or self.columns.is_held:
+            steps = np.diff(block[log.TIME, :2000], prepend=self._latest[log.TIME])
+            self._steps.extend(steps[steps > 1e-4 + 0.02 * self.columns.is_held].tolist())
+            if self._steps:
+                self._step = int(np.clip(round(sorted(self._steps)[len(self._steps) // 5] / FRAME), 1, 10))
+        values = block[log.LOAD, :: 1 + block.shape[1] // 20_000]
+        if self._resolution >= 0 and len(values := values[values > 0]):
+            self._resolution = 1.0 if (values == np.round(values)).all() else -1.0
+
+    def _add(self, frames: np.ndarray) -> list[Finding]:
+        found: list[Finding] = []
+        for first in range(0, frames.shape[1], _LONGEST_UNPROVEN):
+            self._parts.append(part := frames[:, first : first + _LONGEST_UNPROVEN])
+            self._count += part.shape[1]
+            if self._count > _LONGEST_UNPROVEN and not (self._is_proven or self._follows_work or self._is_marked):
+                self._is_alone = self._is_alone or len(self._measure(self._frames())[2]) > 2
+            if self._is_alone and not self._is_marked and self._count >= self._examined + _PAUSE_ALONE:
+                found += self._split(_PAUSE_ALONE)
+            if self._count >= _LONGEST_USE:
+                found += self._close(None, self._parts[-1][POSITION, -1] + 1)
+        return found
+
+    def _interrupt(self, reason: int, position: float, time: float, flag: float, labels: list[float]) -> list[Finding]:
+        if reason == GAP:
+            self.has_gap |= self._count > 0
+            return [Gap(f"the log has no values from {self.columns.moment(time)}")]
+        if reason == PAUSE:
+            return [] if self._follows_work else self._close(None, position)
+        if reason == END:
+            found, self._has_cut = self._close(None, position), False
+            return found
+        old, new = self.context, Context(*map(self.columns.label, labels))
+        if reason == NEW_EDGE:
+            return [*self._close(None, position), NewEdge(new.tool, self.columns.label(flag))]
+        if new._replace(operation=old.operation) == old and self._count < self._shortest():
+            # A program's blocks can be too short to judge. They are joined, under the name of the longest.
+            self._longest = max(self._longest, (self._count - self._block_start, old), key=lambda own: own[0])
+            self.context, self._block_start = new, self._count
+            return []
+        self._is_proven |= self._previous is not None or self._count >= self._shortest()
+        found = self._close(new, position)
+        self._is_alone &= not self._is_proven
+        self.context, self._has_cut = new, False
+        return found
+
+    def _shortest(self) -> float:
+        return max(_SHORTEST / FRAME, _FEWEST_SAMPLES * self._step)
+
+    def _frames(self) -> np.ndarray:
+        self._parts = [np.concatenate(self._parts, axis=1)]
+        return self._parts[0]
+
+    def _measure(self, frames: np.ndarray) -> tuple[np.ndarray, ...]:
+        return measure_load(np.ascontiguousarray(frames), self._step, max(self._resolution, 0.0))
+
+    def _split(self, pause: int, *, is_final: bool = False) -> list[Finding]:
+        """Take off each use that a pause has ended."""
+        frames, found, first = self._frames(), list[Finding](), 0
+        for end, is_stop in self._pauses(frames, pause, is_final=is_final):
+            use = self._use(frames[:, first:end])
+            if use.figures.loaded or (is_stop and use.figures.has_run_up and use.cutting >= _SHORTEST_LIGHT):
+                found.append(use)
+                self._has_cut, self.has_gap, self._previous = True, False, self.context
+            first = end
+        if first:
+            self._parts, self._count = [frames[:, first:]], self._count - first
+            self.position = frames[POSITION, first]
+        self._examined = self._count + self._count // 50
+        return found
+
+    def _pauses(self, frames: np.ndarray, pause: int, *, is_final: bool) -> list[tuple[int, bool]]:
+        """Where to split, and whether the spindle stands there. A short pass may be a run-up, and waits longer."""
+        passes, stops = (own.tolist() for own in self._measure(frames)[2:])
+        stops = [start + _PAUSE_ALONE for start, end in stops if start and end - start > _PAUSE_ALONE]
+        ends = [(stop, True) for stop in stops]
+        for k, (start, stop) in enumerate(passes):
+            is_last = k + 1 == len(passes)
+            following, until = (self._count, self._count) if is_last else passes[k + 1]
+            is_short = stop - start <= _SHORT_PASS and (is_last or until - following >= 2 * (stop - start))
+            is_paused = following - stop >= (_AFTER_SHORT_PASS if is_short else pause)
+            if is_paused and not (is_last and is_final) and not any(stop <= own <= following for own in stops):
+                ends.append((stop + min(pause, (following - stop) // 2), False))
+        return sorted(ends)
+
+    def _close(self, following: Context | None, position: float, *, is_cut: bool = False) -> list[Finding]:
+        found: list[Finding] = []
+        if self._count and not (self._is_marked or self._follows_work):
+            has_tools = self._is_proven and not self._is_alone
+            found += self._split(_PAUSE_WITH_TOOL if has_tools else _PAUSE_ALONE, is_final=True)
+        if self._count:
+            use = self._use(self._frames())
+            if use.figures.loaded or ((is_cut or self._may_cut(use, following)) and not found):
+                found.append(use)
+                self._has_cut = True
+            if use.figures.loaded and following and len(self._sequences) < _MOST_SEQUENCES:
+                self._sequences.add((self.context.tool, self.context.operation, following.tool))
+            self._previous, self.has_gap = self.context, False
+        self._parts, self._count, self._examined, self.position = [], 0, 0, position
+        self._longest, self._block_start = (0, Context()), 0
+        return found
+
+    def _use(self, frames: np.ndarray) -> Use:
+        values, shape, *_ = self._measure(frames)
+        own, resolution = LoadFigures(*values.tolist()), max(self._resolution, 0.0)
+        context = self._longest[1] if self._longest[0] > self._count - self._block_start else self.context
+        if own.loaded:
+            self._idles.pop(context.tool, None)
+            self._idles[context.tool] = own.idle
+        else:
+            own = own._replace(idle=self._idle_without_passes(own, context.tool))
+        # At about 1 Hz, the control's own state gives the time better than a load that shows only the heavier moments.
+        is_clear = self._step < _SLOW_STEP or (
+            own.load - own.idle >= _CLEAR_STEPS * resolution and not self._has_motion
+        )
+        is_timed_by_load = own.loaded and (is_clear or not self.columns.has(log.STATE)) and not self._is_marked
+        return Use(
+            context,
+            own,
+            shape.tolist(),
+            own.loaded if is_timed_by_load else own.feeding,
+            resolution * (2 if self._step >= _SLOW_STEP else 1),
+            FRAME * self._step,
+            self.has_gap,
+            (frames[TIME, 0], frames[TIME, -1] + FRAME),
+        )
+
+    def _idle_without_passes(self, own: LoadFigures, tool: str | None) -> float:
+        """An even load is the idle level if the tool was surely in air. Else it may be a cut from start to end."""
+        known = self._idles.get(tool, next(reversed(self._idles.values()), nan))
+        is_changed = self._previous is not None and self._previous.tool != tool
+        if own.has_run_up or own.load <= known or (is_changed and own.load < 3 * known):
+            idle = own.idle if own.idle < own.load / 2 else own.load  # drilling in pecks has air that is not quiet
+            self._idles.setdefault(tool, idle)
+            return idle
+        return known
+
+    def _may_cut(self, use: Use, following: Context | None) -> bool:
+        """Whether a use in which no pass stands out was meant to cut, and is not just the time between two others."""
+        own, has_state = use.figures, self.columns.has(log.STATE) or self.columns.has(log.SPEED)
+        is_named_as_air = any(_NOT_CUTTING.fullmatch(name) for name in use.context[:2] if name is not None)
+        if isnan(own.load) or use.cutting < _SHORTEST or (is_named_as_air and not self._is_loaded(use)):
+            return False
+        if self._is_marked or self._is_loaded(use):
+            return True
+        is_standing = not has_state and own.load <= use.resolution / 2 < max(self._idles.values(), default=0)
+        is_unannounced = (self._is_alone or self._has_cut) and not (has_state or own.has_run_up)
+        is_rest_of_use = self._has_cut and self._follows_work and not (own.has_run_up and following is None)
+        if own.running < _SHORTEST_LIGHT or is_standing or is_unannounced or is_rest_of_use:
+            return False
+        return not (self._previous and following and self._is_between(self._previous, use, following))
+
+    def _is_between(self, before: Context, use: Use, following: Context) -> bool:
+        """Columns do not all change at once. The part may be counted first, or the tool named before its operation."""
+        context = use.context
+        if before[:2] == context[:2] != following[:2] and before.part != context.part:
+            return (context.tool, context.operation, following.tool) not in self._sequences
+        halfway = (before.tool, following.operation), (following.tool, before.operation)
+        is_handover = (
+            before.tool != following.tool and before.operation != following.operation and context[:2] in halfway
+        )
+        return is_handover and use.cutting < _LONGEST_HANDOVER
+
+    def _is_loaded(self, use: Use) -> bool:
+        own = use.figures
+        return (
+            own.load - own.idle > max(_VISIBLE_STEPS * use.resolution, own.idle)
+            and own.feeding >= FRAME * self._shortest()
+        )
