@@ -28,6 +28,7 @@ from .search.grid import GridSearch as GridSearch
 from .search.minimize import minimize as minimize
 from .search.swarms import FishSwarm as FishSwarm
 from .search.swarms import ParticleSwarm as ParticleSwarm
+from .signals.feature_table import cut_features as cut_features
 from .signals.features import window_features as window_features
 from .signals.log_table import read_log as read_log
 from .store.models import load as load

@@ -96,6 +96,9 @@ def features(
     window: o.Window = o.DEFAULT_WINDOW,
     hop: o.Hop = None,
     whole: o.Whole = False,
+    bands: o.Bands = None,
+    orders: o.Orders = None,
+    spindle: o.Spindle = None,
     per_cut: Annotated[bool, Option("--per-cut", help="Write one row for each cut instead of each window.")] = False,
     conditions: Annotated[
         Path | None,
@@ -121,9 +124,8 @@ def features(
     from cutwise.io.paths import expand_paths
     from cutwise.io.tables import ConditionsTable
     from cutwise.runtime.cluster import use_cluster
-    from cutwise.signals.features import Windowing
+    from cutwise.signals.feature_table import cut_features
     from cutwise.signals.log_table import log_feature_table
-    from cutwise.signals.passes import feature_table
 
     files = expand_paths(files)
     check_outputs(tables=[out], inputs=[*files, *filter(None, [devices])])
@@ -135,11 +137,11 @@ def features(
     elif where:
         raise CutwiseError("--where selects rows of the --conditions table. Give --conditions, or leave --where out.")
     log = LogReading(reading, o.roles(role), devices, device)
-    if log.is_log(files[0], needs_context=True) and (per_cut or log.roles or log.is_slow(files[0])):
+    if not (bands or orders) and log.is_log(files[0], needs_context=True) and (per_cut or log.roles or log.is_slow(files[0])):
         table = log_feature_table(files, log)
     else:
         with use_cluster(cluster):
-            table = feature_table(files, reading, Windowing(window, hop, whole), per_cut=per_cut, jobs=jobs)
+            table = cut_features(files, per_cut=per_cut, window=window, hop=hop, whole=whole, bands=bands or (), orders=orders or (), spindle=spindle, reading=reading, jobs=jobs)
     table = conditions_table.join(table) if conditions_table else table
     if out:
         write({out: table_bytes(table, out)})

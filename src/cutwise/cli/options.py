@@ -58,6 +58,14 @@ Where = Annotated[
     Repeated,
     Option(metavar="CONDITION", help='Use only the rows that meet a condition, such as "Status==ok". Can be repeated.'),
 ]
+Bands = Annotated[
+    str | None, Option(metavar='"0-200,200-1000"', help="Further features: the RMS in each of these bands, in Hz.")
+]
+Orders = Annotated[
+    str | None,
+    Option(metavar="1,2,3", help="Further features: the RMS at these multiples of the spindle's frequency."),
+]
+Spindle = Annotated[float | None, Option(metavar="RPM", help="The spindle's speed, for --orders.")]
 Risk = Annotated[
     float | None,
     Option(
@@ -230,6 +238,9 @@ def wear_model(
     window: Window = DEFAULT_WINDOW,
     hop: Hop = None,
     whole: Whole = False,
+    bands: Bands = None,
+    orders: Orders = None,
+    spindle: Spindle = None,
 ) -> "WearModel":
     """The options that define a wear model. Returns the model, not yet fitted."""
     from cutwise.wear.decision import DEFAULT_RISK
@@ -253,6 +264,9 @@ def wear_model(
         window=window,
         hop=hop,
         whole=whole,
+        bands=bands or (),
+        orders=orders or (),
+        spindle=spindle,
     )
 
 

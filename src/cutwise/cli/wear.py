@@ -311,6 +311,9 @@ def monitor(
             "in a row, and changing it at twice as much.  [default: learned from the scatter, and 50 for a change]",
         ),
     ] = None,
+    bands: o.Bands = None,
+    orders: o.Orders = None,
+    spindle: o.Spindle = None,
     window: Annotated[
         float | None, Option(metavar="S", help="Without a model, use windows of this many seconds.  [default: 0.5]")
     ] = None,
@@ -336,6 +339,7 @@ def monitor(
     watching = Monitor(
         load_wear_model(model_file).with_risk(risk) if model_file else None,
         source=source, journal=journal, out=out, new_tool=new_tool, already_cut=already_cut, at=o.named_values(at),
+        bands=bands, orders=orders, spindle=spindle,
         reading=reading, window=window, rise=rise, overload=overload, silence=silence,
         speed=speed, tool=tool, where=where or (), use_measured=use_measured, settle=settle,
         nodes=o.named_values(node, "--node", '"Fx=ns=2;s=Fx"'),

@@ -102,12 +102,12 @@ def _open(path: PathLike, kind: str, names: Sequence[str], dialect: Dialect, sta
         return open_workbook(path, names, dialect)
     if kind == formats.TEXT:
         file = TextFile(path, dialect.encoding)
-        return _with_channel_names(open_lvm(file), names, path) if is_lvm(file) else open_text(file, names, dialect)
+        return with_channel_names(open_lvm(file), names, path) if is_lvm(file) else open_text(file, names, dialect)
     opener = resolve_name(f"cutwise.io.instruments.{_OPENERS[kind]}")
-    return _with_channel_names(opener(path, stack), names, path)
+    return with_channel_names(opener(path, stack), names, path)
 
 
-def _with_channel_names(source: RecordingFile, names: Sequence[str], path: PathLike) -> RecordingFile:
+def with_channel_names(source: RecordingFile, names: Sequence[str], path: PathLike) -> RecordingFile:
     """Give the channels the names from --names. Counters may be left out of the list."""
     tracks = list(source.tracks)
     channels = [k for k, track in enumerate(tracks) if track.is_channel]

@@ -1,24 +1,34 @@
 """Reading a recording: channels sampled at one rate, either into memory or as a stream of blocks."""
 
 import math
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
 
 from cutwise.errors import CutwiseError, listing, warn
+from cutwise.io import limits
 from cutwise.io.columns import find_column, require_column
 from cutwise.io.formats import Dialect
-from cutwise.io.paths import PathLike
-from cutwise.io.readers import open_recording
-from cutwise.io.recording_file import ABSENT, FULL_SCALE, NO_SAMPLES, Block, RecordingFile, Role, is_absent
+from cutwise.io.paths import AnchoredPath, PathLike
+from cutwise.io.readers import open_recording, with_channel_names
+from cutwise.io.table_recordings import open_frame
+from cutwise.io.tables import as_polars
+from cutwise.runtime.display import Reported
+from cutwise.io.recording_file import ABSENT, FULL_SCALE, NO_SAMPLES, Block, RecordingFile, Role, Track, is_absent, read_slices
 from cutwise.io.timebase import GIVEN, check_rate, evenly_spaced, find_time_step, resolve_rate
 from cutwise.units import join_header, unit_factor
 
 AUTO, NONE = "auto", "none"  # the values of --zero
+_IN_MEMORY = "the samples"
 _METADATA_FRACTION = 0.01  # an array this much shorter than the longest is metadata, not a channel
 _NO_RATE = (
     "the sampling rate is not known. Give --rate, a 'time [s]' column in the recording, "
@@ -55,7 +65,7 @@ class RecordingInfo:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recording(RecordingInfo):
+class Recording(RecordingInfo, Reported):
     """A recording in memory, as `read_recording` returns it.
 
     Attributes
@@ -83,6 +93,9 @@ class Recording(RecordingInfo):
     """
 
     samples: np.ndarray
+
+    def __str__(self) -> str:
+        return self.source
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,6 +147,30 @@ class RecordingStream(RecordingInfo):
         return replace(self, blocks=blocks(), start=first / rate)
 
 
+Signals = PathLike | Recording | pl.DataFrame | np.ndarray  # or a pandas frame
+
+
+def anchored(signals: PathLike | Recording) -> AnchoredPath | Recording:
+    """The signals in a form that another process can open too."""
+    return signals if isinstance(signals, Recording) else AnchoredPath(Path(signals))
+
+
+def as_samples(values: ArrayLike) -> np.ndarray:
+    """An array of shape (samples, channels), from one channel's values or from such an array."""
+    samples = np.asarray(values)
+    if samples.dtype.kind not in "fiub" or samples.ndim not in (1, 2) or len(samples) ** 2 < max(samples.size, 1):
+        raise CutwiseError("Give samples as an array of numbers, with a row for each sample and a column for each channel.")
+    return samples.reshape(len(samples), -1)
+
+
+def _open_samples(samples: np.ndarray, tracks: list[Track], names: Sequence[str], source: str) -> RecordingFile:
+    if samples.shape[1:] != (len(tracks),):
+        raise CutwiseError(f"{source}: the samples need a column for each of its {len(tracks)} channels.")
+    limits.check_limit(len(tracks), limits.CHANNELS, "channels", source)
+    file = RecordingFile(tracks, partial(read_slices, tracks, [column.__getitem__ for column in samples.T]))
+    return with_channel_names(file, names, source)
+
+
 @dataclass(frozen=True)
 class Reading:
     """Options for reading recordings. A model stores them, and reads later recordings in the same way.
@@ -182,13 +219,13 @@ class Reading:
         if self.zero not in (AUTO, NONE):
             raise CutwiseError(f"--zero must be '{AUTO}' or '{NONE}', not '{self.zero}'.")
 
-    def read(self, path: PathLike) -> Recording:
+    def read(self, path: Signals) -> Recording:
         """Read a recording into memory with these options.
 
         Parameters
         ----------
-        path : str or path-like
-            The file.
+        path : str, path-like, Recording, DataFrame or array
+            The file, or samples in memory as for `read_recording`.
 
         Returns
         -------
@@ -203,13 +240,13 @@ class Reading:
             return stream.collect()
 
     @contextmanager
-    def open(self, path: PathLike, *, with_metadata: bool = False) -> Iterator[RecordingStream]:
+    def open(self, path: Signals, *, with_metadata: bool = False) -> Iterator[RecordingStream]:
         """Open a recording to read it in blocks, so that it need not fit in memory.
 
         Parameters
         ----------
-        path : str or path-like
-            The file.
+        path : str, path-like, Recording, DataFrame or array
+            As for `read`.
         with_metadata : bool, default False
             Whether to include arrays that are far too short to be channels.
 
@@ -224,8 +261,19 @@ class Reading:
         >>> with cutwise.Reading().open("cut.tdms") as stream:  # doctest: +SKIP
         ...     peak = max(block[0].max() for block in stream.blocks)
         """
-        with open_recording(path, self.names, self.dialect) as file:
-            yield self.stream(file, str(path), with_metadata=with_metadata)
+        if isinstance(path, str | os.PathLike):
+            with open_recording(path, self.names, self.dialect) as file:
+                yield self.stream(file, str(path), with_metadata=with_metadata)
+        elif isinstance(path, Recording):
+            tracks = [Track(*own, path.rate, len(path.samples)) for own in zip(path.channels, path.units, strict=True)]
+            stream = self.stream(_open_samples(path.samples, tracks, self.names, path.source), path.source)
+            yield replace(stream, start=path.start + stream.start)
+        elif hasattr(path, "columns"):
+            yield self.stream(open_frame(as_polars(path).lazy(), self.names, _IN_MEMORY), _IN_MEMORY)
+        else:
+            samples = as_samples(path)
+            tracks = [Track(f"channel {k + 1}", length=len(samples)) for k in range(samples.shape[1])]
+            yield self.stream(_open_samples(samples, tracks, self.names, _IN_MEMORY), _IN_MEMORY)
 
     def stream(self, file: RecordingFile, source: str, *, with_metadata: bool = False) -> RecordingStream:
         """Apply these options to samples from an open file or a live source.
@@ -285,7 +333,7 @@ class Reading:
 
 
 def read_recording(
-    path: PathLike,
+    path: Signals,
     *,
     rate: float | None = None,
     channels: Sequence[str] = (),
@@ -304,8 +352,9 @@ def read_recording(
 
     Parameters
     ----------
-    path : str or path-like
-        The file. Its format is detected from its content.
+    path : str, path-like, DataFrame or array
+        The file, whose format is detected from its content. Samples in memory are read in the same way: a pandas or
+        polars frame with headers such as "Fx [N]", or an array of shape (samples, channels) with `rate` and `names`.
     rate : float, optional
         The sampling rate in Hz, for a file that does not state it.
     channels : sequence of str, optional

@@ -56,7 +56,10 @@ def open_workbook(path: PathLike, names: Sequence[str], dialect: Dialect) -> Rec
 
 
 def open_parquet(path: PathLike, names: Sequence[str]) -> RecordingFile:
-    table = pl.scan_parquet(Path(path), glob=False)
+    return open_frame(pl.scan_parquet(Path(path), glob=False), names, path)
+
+
+def open_frame(table: pl.LazyFrame, names: Sequence[str], path: PathLike) -> RecordingFile:
     most = max(timebase.FIRST_VALUES, BLOCK_VALUES // max(1, table.collect_schema().len()))
     head = table.head(most).collect()  # a short recording is decoded only this once
     sample, is_short = head.head(timebase.FIRST_VALUES), head.height < most

@@ -33,6 +33,7 @@ from cutwise.monitor.web.guard import Guard
 from cutwise.report.blocks import SIMULATED_LABEL, Summary
 from cutwise.report.shop import shop_page, shop_summary
 from cutwise.signals.breakage import DEFAULT_FACTOR
+from cutwise.signals.further_features import Bands, Orders
 from cutwise.signals.features import Windowing
 from cutwise.signals.uses import UseMeter
 from cutwise.wear.cut import Row
@@ -87,6 +88,8 @@ class Monitor(SourceOptions):
         How to read the signals: channels, units and the sampling rate in Hz.
     window : float, default 0.5
         Without a model: the length of a feature window in s.
+    bands, orders, spindle : optional
+        Without a model: further features for the journal, as for `window_features`. A model has its own.
     roles : mapping, optional
         For a control's log: the column that has each role, such as `{"tool": "T_act"}`.
     devices : path, optional
@@ -152,6 +155,9 @@ class Monitor(SourceOptions):
     report: PathLike | None = None
     new_tool: bool = False
     window: float | None = None
+    bands: Bands | None = None
+    orders: Orders | None = None
+    spindle: float | None = None
     rise: float | None = None
     overload: float = DEFAULT_FACTOR
     silence: float | None = None

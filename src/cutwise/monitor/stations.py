@@ -14,6 +14,7 @@ from cutwise.monitor.feed import Intake
 from cutwise.monitor.limits import Limits
 from cutwise.monitor.sources import MonitorSource, open_source
 from cutwise.signals.features import DEFAULT_WINDOW, Windowing
+from cutwise.signals.further_features import FurtherFeatures
 from cutwise.wear.age import ToolAge
 from cutwise.wear.model import WearModel
 from cutwise.wear.sensors import Sensors
@@ -84,15 +85,16 @@ def new_station(options: "Monitor", name: str, tools: Mapping[str, Assessor]) ->
         raise CutwiseError("--silence must be a number of seconds above 0.")
     if options.already_cut and options.new_tool:
         raise CutwiseError("--already-cut is for a used tool, and --new-tool for a new one. Give only one of them.")
-    if options.model and (options.window is not None or options.rise is not None):
-        raise CutwiseError("--window and --rise cannot be used with a model. Leave them out.")
+    further = FurtherFeatures.parse(options.bands, options.orders, options.spindle)
+    if options.model and (options.window is not None or options.rise is not None or further.names):
+        raise CutwiseError("--window, --rise, --bands and --orders cannot be used with a model. Leave them out.")
     assessor = Assessor(options.model, Limits(options.rise, options.overload))
     ToolAge(assessor.judge.clock, options.already_cut or 0.0)  # refuses an --already-cut that cannot be used
     if options.model and isinstance(sensors := options.model.fitted_.inputs, Sensors):
         sensors.reading_for(options.reading)  # refuses options that contradict the model
         intake = Intake(sensors, options.reading, sensors.windowing)
     else:
-        windowing = Windowing(DEFAULT_WINDOW if options.window is None else options.window)
+        windowing = Windowing(DEFAULT_WINDOW if options.window is None else options.window, further=further)
         intake = Intake(None, options.reading, windowing, options.roles, is_log=bool(options.model))
     source = open_source(options, [own.model for own in tools.values() if own.model])
     return Station(name, options, source, assessor, intake, tools, list(source.files))

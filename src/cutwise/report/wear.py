@@ -160,6 +160,7 @@ def _input_facts(fitted: Fitted) -> dict[str, str]:
     return {
         "study": study,
         "channels": listing((join_header(channel.name, channel.unit) for channel in inputs.channels), 16),
+        "further features": listing(window.further.names, 16),
         "own features": listing(column.header for column in own),
         "windows": f"{window.window:g} s every {window.hop or window.window:g} s, at {inputs.rate:g} Hz",
         "levels": _levels(inputs),

@@ -6,7 +6,7 @@ vector machine and differential evolution optimization", doi:10.1177/09544054156
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from cutwise.errors import CutwiseError
 from cutwise.io.recordings import Recording
 from cutwise.io.timebase import check_rate, same_rate
 from cutwise.runtime.compiled import compiled, larger, read_only
+from cutwise.signals.further_features import Bands, FeatureFunction, FurtherFeatures, Orders
 
 DEFAULT_WINDOW = 0.5  # s
 PAPER_FEATURES = (
@@ -35,10 +36,15 @@ def window_features(
     rate: float | None = None,
     window: float = DEFAULT_WINDOW,
     hop: float | None = None,
+    *,
+    bands: Bands = (),
+    orders: Orders = (),
+    spindle: float | None = None,
+    functions: Mapping[str, FeatureFunction] | None = None,
 ) -> pl.DataFrame:
     """Compute time-domain and spectral features for each full window of a signal.
 
-    Every window is used as it is: air is not left out, and no zero level is subtracted.
+    Every window is used as it is: air is not left out, and no zero level is subtracted. `cut_features` does both.
 
     Parameters
     ----------
@@ -50,6 +56,14 @@ def window_features(
         The length of a window in seconds. It must hold at least 4 samples.
     hop : float, optional
         The time in seconds from the start of one window to the start of the next. By default it equals `window`.
+    bands : str or sequence of pairs, optional
+        Ranges in Hz, such as "0-200,200-1000" or ``[(0, 200)]``. Each adds the RMS in that band, as ``band_0_200``.
+    orders : str or sequence of float, optional
+        Multiples of the spindle's frequency. Each adds the RMS at that frequency, as ``order_2``.
+    spindle : float, optional
+        The spindle's speed in rpm, for `orders`.
+    functions : dict of str to callable, optional
+        Features of your own, by name. Each gets one channel's window, as recorded, and its rate, and returns a number.
 
     Returns
     -------
@@ -89,10 +103,11 @@ def window_features(
             raise CutwiseError("Give a Recording, or one channel's samples as a 1-D array with their `rate` in Hz.")
         recording = Recording(samples=values[:, None], channels=[""], units=[None], rate=rate, source="the samples")
     rate = recording.known_rate()
-    length, step = Windowing(window, hop).in_samples(rate, recording.source)
+    further = FurtherFeatures.parse(bands, orders, spindle, functions)
+    length, step = Windowing(window, hop, further=further).in_samples(rate, recording.source)
     starts = np.arange(0, len(recording.samples) - length + 1, step, dtype=np.int64)
-    features, has_gap = measure_windows(recording.samples.T, starts, length, rate)
-    return Windows(recording.start + starts / rate, features, has_gap, recording.channels).table()
+    features, has_gap = measure_windows(recording.samples.T, starts, length, rate, further)
+    return Windows(recording.start + starts / rate, features, has_gap, recording.channels, further.names).table()
 
 
 @dataclass(frozen=True)
@@ -158,20 +173,29 @@ FAMILIES: dict[Callable[[np.ndarray, np.ndarray, int, float], Any], list[Feature
 FEATURE_TABLE = {feature.name: feature for family in FAMILIES.values() for feature in family}
 FEATURES = tuple(name for name in FEATURE_TABLE if name != "pinned")  # those that a user's table shows
 _COLUMNS = {name: column for column, name in enumerate([*FEATURES, "pinned"])}
+NO_FURTHER = FurtherFeatures()
 _MOMENTS = np.dtype([(feature.name, float) for feature in FAMILIES[moment_features]])
+
+
+def feature_named(name: str) -> Feature:
+    """Its entry in the table. A further feature has none, and is neither zeroed nor given a unit."""
+    return FEATURE_TABLE.get(name) or Feature(name, 0)
 
 
 @dataclass(frozen=True)
 class Windowing:
-    """How a recording is split into windows."""
+    """How a recording is split into windows, and what is measured in each beyond the usual features."""
 
     window: float = DEFAULT_WINDOW  # s
     hop: float | None = None  # s from one start to the next; by default, the window
     whole: bool = False  # keep every window as it was recorded, air included
+    further: FurtherFeatures = NO_FURTHER
 
     def __post_init__(self) -> None:
         if not (0 < self.window < 1e9 and (self.hop is None or 0 < self.hop < 1e9)):
             raise CutwiseError("--window and --hop must be positive numbers of seconds.")
+        if taken := [name for name in self.further.names if name in (*FEATURE_TABLE, "zeroed", "warning")]:
+            raise CutwiseError(f"cutwise has a column named '{taken[0]}' already. Give your feature another name.")
 
     def in_samples(self, rate: float, source: str) -> tuple[int, int]:
         """The window and the hop as numbers of samples. `source` names the recording in an error."""
@@ -181,6 +205,7 @@ class Windowing:
                 f"{source}: at {rate:g} Hz, the window is {length} samples and the hop is {hop} samples. "
                 f"Lengthen --window to at least {_MIN_SAMPLES} samples, and --hop to at least 1 sample."
             )
+        self.further.check(length, rate, source)
         return length, hop
 
 
@@ -192,13 +217,14 @@ class Windows:
     features: np.ndarray  # (windows, channels, features)
     has_gap: np.ndarray  # (windows, channels); where it is True, the features are those of the samples present
     channels: list[str]
+    further: tuple[str, ...] = ()  # the names of the features after the usual ones
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.features[:, :, _COLUMNS[name]]
 
     def select(self, names: Sequence[str]) -> np.ndarray:
         """A copy of these features, of shape (windows, channels, names)."""
-        return self.features[:, :, [_COLUMNS[name] for name in names]]
+        return self.features[:, :, [_COLUMNS[name] if name in _COLUMNS else len(_COLUMNS) + self.further.index(name) for name in names]]
 
     def minus(self, zero: np.ndarray, length: int) -> "Windows":
         """The features after subtracting `zero`, of shape (windows, channels), from windows of `length` samples."""
@@ -211,7 +237,7 @@ class Windows:
     def summary(self) -> "Windows":
         """One row for all windows: the overall mean and RMS, and the median of each other feature."""
         medians = column_medians(self.features.reshape(len(self.starts), -1)).reshape(1, *self.features.shape[1:])
-        result = Windows(self.starts[:1], medians, np.atleast_2d(self.has_gap.any(axis=0)), self.channels)
+        result = replace(self, starts=self.starts[:1], features=medians, has_gap=self.has_gap.any(axis=0)[None])
         present = (~np.isnan(self["mean"])).sum(axis=0)
         counts = np.where(present, present, np.nan)
         result["mean"][0] = np.nansum(self["mean"], axis=0) / counts
@@ -220,10 +246,11 @@ class Windows:
 
     def table(self) -> pl.DataFrame:
         """The columns `start [s]`, `CHANNEL.FEATURE` (only `FEATURE` for a channel with no name) and `warning`."""
-        names = [f"{channel}.{name}" if channel else name for channel in self.channels for name in FEATURES]
-        values = self.features[:, :, : len(FEATURES)].reshape(len(self.starts), len(names))
+        shown = *FEATURES, *self.further
+        names = [f"{channel}.{name}" if channel else name for channel in self.channels for name in shown]
+        values = self.select(shown).reshape(len(self.starts), len(names))
         table = pl.from_numpy(np.column_stack([self.starts, values]), ["start [s]", *names], orient="row")
-        return (table.fill_nan(None) if self.has_gap.any() else table).hstack([self._warnings()])
+        return (table.fill_nan(None) if self.has_gap.any() or self.further else table).hstack([self._warnings()])
 
     def _warnings(self) -> pl.Series:
         is_flat = self["kurtosis"] == 0
@@ -239,7 +266,7 @@ class Windows:
         return pl.Series("warning", words, pl.String)
 
 
-def measure_windows(block: np.ndarray, starts: np.ndarray, length: int, rate: float) -> tuple[np.ndarray, np.ndarray]:
+def measure_windows(block: np.ndarray, starts: np.ndarray, length: int, rate: float, further: FurtherFeatures = NO_FURTHER) -> tuple[np.ndarray, np.ndarray]:
     """The `features` and `has_gap` of the windows at `starts`, in a block of shape (channels, samples)."""
     # With the channels laid end to end, each family is called once for all of them.
     samples, starts = read_only(block).ravel(), starts[:, None] + block.shape[1] * np.arange(len(block))
@@ -250,6 +277,9 @@ def measure_windows(block: np.ndarray, starts: np.ndarray, length: int, rate: fl
         present = window[np.isfinite(window)]
         if len(present) >= _MIN_SAMPLES:
             features[index] = _features_of_windows(present, np.zeros(1, np.int64), len(present), rate)[0]
+    if further.names:  # a window with a gap has none of these
+        more = further.measure(samples, starts.ravel(), length, rate) if starts.size else np.empty(0)
+        features = np.dstack([features, more.reshape(*starts.shape, len(further.names))])
     return features, has_gap
 
 

@@ -1,10 +1,10 @@
-"""From a stream of samples to the features of each pass of the tool, and from many recordings to one table.
+"""From a stream of samples to the features of each pass of the tool.
 
 A pass is a segment together with the features of its steady windows. Only a few seconds of samples are held in memory.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
 
@@ -26,7 +26,6 @@ from cutwise.units import unit_factor
 _BATCH_SECONDS = 0.25  # small blocks are collected for this long, and then processed together
 OVER_RANGE = 1e30  # an instrument sends a larger value to say that it is over its range
 _CORRUPT = 1e20  # no measurement is this large, in any unit
-_NOT_ZEROED = "not_zeroed"
 
 
 class DamagedRecording(CutwiseError):
@@ -53,7 +52,7 @@ class PassMeter:
     def __init__(self, signals: RecordingInfo, windowing: Windowing) -> None:
         self.signals, self.rate, self._window = signals, signals.known_rate(), windowing.window
         self._length, self._hop = windowing.in_samples(self.rate, signals.source)
-        self.segmenter = Segmenter(signals, windowing.whole)
+        self.segmenter, self._further = Segmenter(signals, windowing.whole), windowing.further
         self._buffer = np.empty((len(signals.channels), 0))
         # Positions in the stream: the start of the buffer, the first sample still needed, and the first not processed.
         self._first = self._needed = self._processed = self.samples = 0
@@ -131,14 +130,15 @@ class PassMeter:
         return parts
 
     def _windows(self, starts: np.ndarray) -> Windows:
-        features, has_gap = measure_windows(self._buffer, starts - self._first, self._length, self.rate)
-        return Windows(starts, features, has_gap, self.signals.channels)
+        features, has_gap = measure_windows(self._buffer, starts - self._first, self._length, self.rate, self._further)
+        return Windows(starts, features, has_gap, self.signals.channels, self._further.names)
 
     def _pass(self, segment: Segment) -> Pass:
         every = joined(self._measure(segment.first_window, segment.steady_end) or [self._windows(np.arange(0))])
         is_steady = (every.starts >= segment.steady_start) & (every.starts + self._length <= segment.steady_end)
         starts, origin = every.starts[is_steady], self.signals.start
-        raw = Windows(origin + starts / self.rate, every.features[is_steady], every.has_gap[is_steady], every.channels)
+        features, has_gap = every.features[is_steady], every.has_gap[is_steady]
+        raw = replace(every, starts=origin + starts / self.rate, features=features, has_gap=has_gap)
         zeroed = raw.minus(segment.zero.at(starts + self._length / 2), self._length) if segment.zero else None
         return Pass(origin + segment.start / self.rate, origin + segment.end / self.rate, raw, zeroed, segment)
 
@@ -183,66 +183,4 @@ def joined(parts: Sequence[Windows]) -> Windows:
     """The windows of all parts, one after another."""
     arrays = zip(*((part.starts, part.features, part.has_gap) for part in parts), strict=True)
     starts, features, has_gap = map(np.concatenate, arrays)
-    return Windows(starts, features, has_gap, parts[0].channels)
-
-
-def feature_table(
-    files: Sequence[Path], reading: Reading, windowing: Windowing, *, per_cut: bool = False, jobs: int | None
-) -> pl.DataFrame:
-    """One row for each window or cut of these recordings. A channel is in the unit of the first file that has it."""
-
-    def of_file(file: AnchoredPath, units: dict[str, str | None]) -> tuple[list[Pass], RecordingInfo]:
-        with reading.open(file) as stream:
-            wanted = [units.get(channel, unit) for channel, unit in zip(stream.channels, stream.units, strict=True)]
-            gains = [_gain(file, *channel) for channel in zip(stream.channels, stream.units, wanted, strict=True)]
-            signals = RecordingInfo(channels=stream.channels, units=wanted, rate=stream.known_rate())
-            scaled = stream.scaled(gains, wanted)
-            return PassMeter(scaled, windowing).read(scaled.blocks), signals
-
-    results = parallel_map(
-        "Computing features", lambda file: of_file(file, {}), list(map(AnchoredPath, files)), jobs=jobs
-    )
-    units = dict(pair for _, signals in reversed(results) for pair in zip(signals.channels, signals.units, strict=True))
-    for k, (_, signals) in enumerate(results):
-        if signals.units != [units[channel] for channel in signals.channels]:
-            results[k] = of_file(AnchoredPath(files[k]), units)
-    rates = [signals.known_rate() for _, signals in results]
-    if not same_rate(min(rates), max(rates)):
-        warn(
-            f"The sampling rates range from {min(rates):g} Hz to {max(rates):g} Hz. "
-            "Spectral features cannot be compared between different rates."
-        )
-
-    zero = reading.zero == AUTO
-    raw = [file for file, (passes, _) in zip(files, results, strict=True) if zero and not passes[0].zeroed]
-    if is_mixed := 0 < len(raw) < len(files):
-        warn(f"No air was found in {listing(raw, 3)}, so these files are not zeroed, although the others are.")
-    tables = []
-    for file, (passes, _) in zip(files, results, strict=True):
-        table = _cut_rows(passes, zero) if per_cut else joined([found.windows(zero=zero) for found in passes]).table()
-        if is_mixed and not passes[0].zeroed:
-            table = table.with_columns((pl.col("warning") + f" {_NOT_ZEROED}").str.strip_chars())
-        tables.append(table.insert_column(0, pl.repeat(str(file), table.height, eager=True).alias("file")))
-    table = pl.concat(tables, how="diagonal")
-    if flagged := (~table["warning"].is_in(["", _NOT_ZEROED])).sum():
-        warn(f"In {flagged} of {table.height} rows, a channel is constant, a single tone or incomplete: see 'warning'.")
-    return table.select(pl.exclude("warning"), "warning")
-
-
-def _cut_rows(passes: list[Pass], zero: bool) -> pl.DataFrame:
-    table = joined([found.windows(zero=zero).summary() for found in passes]).table().drop("start [s]")
-    times = {
-        "cut": range(1, len(passes) + 1),
-        "start [s]": [found.start for found in passes],
-        "end [s]": [found.end for found in passes],
-    }
-    return pl.DataFrame(times).hstack(table)
-
-
-def _gain(file: AnchoredPath, channel: str, unit: str | None, wanted: str | None) -> float:
-    if (gain := unit_factor(unit, wanted)) is None:
-        raise CutwiseError(
-            f"{file}: the unit of '{channel}' is {unit or 'not given'}, but in an earlier file it is "
-            f"{wanted or 'not given'}. Convert it, or process the files separately."
-        )
-    return gain
+    return Windows(starts, features, has_gap, parts[0].channels, parts[0].further)

@@ -36,6 +36,7 @@ def _from_version_1(kind: str, content: dict[str, Any]) -> None:
     if inputs["kind"] == "recordings":
         inputs["features"] = (_CLASSIFIER_FEATURES_1 if inputs["keeps_windows"] else _WEAR_FEATURES_1).split()
         inputs["usual_events"], inputs["idle_level"] = [], []
+        inputs["windowing"]["further"] = {"bands": [], "orders": [], "spindle": None, "function_names": []}
         inputs["channels"] = [channel | {"keeps_level": False} for channel in inputs["channels"]]
     content["fitted"]["gauge" if "gauge" in content["fitted"] else "judge"]["health"]["highest"] = None
     if kind == "wear model":

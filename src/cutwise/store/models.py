@@ -1,11 +1,11 @@
 """Saving and loading each kind of model."""
 
 import numbers
-from dataclasses import fields
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from cutwise.errors import CutwiseError
+from cutwise.errors import CutwiseError, listing
 from cutwise.io.output import write_files
 from cutwise.io.paths import PathLike
 from cutwise.store.archive import pack, unpacked
@@ -14,6 +14,8 @@ from cutwise.store.wear_schema import LIFE_MODEL, WEAR_CLASSIFIER, WEAR_MODEL
 from cutwise.wear.classifier import FittedClassifier
 from cutwise.wear.flank import FittedWear
 from cutwise.wear.model import WearModel
+from cutwise.signals.further_features import FeatureFunction
+from cutwise.wear.sensors import Sensors
 from cutwise.wear.tool_life import FittedLife
 
 _WEAR_KINDS = {FittedWear: "wear model", FittedLife: "life model", FittedClassifier: "wear classifier"}
@@ -40,13 +42,15 @@ def save(model: Any, path: PathLike) -> None:
     write_files({Path(path): model_bytes(model)})
 
 
-def load(path: PathLike) -> Any:
+def load(path: PathLike, *, functions: Mapping[str, FeatureFunction] | None = None) -> Any:
     """Read a model that `save` or a `fit` command wrote, with this or an earlier cutwise. No code in it is ever run.
 
     Parameters
     ----------
     path : str or Path
         A `.cutwise` file.
+    functions : dict of str to callable, optional
+        For a wear model that was fitted with features of your own: the same functions, by the same names.
 
     Returns
     -------
@@ -66,6 +70,7 @@ def load(path: PathLike) -> Any:
             stored = from_content(_WEAR_SCHEMAS[kind], content)
             model = WearModel(**stored["settings"])
             model.fitted_ = stored["fitted"]
+            _give_functions(model, functions or {}, path)
             return model
         from cutwise.response.model import restore_model  # these import scikit-learn, which a wear model does without
         from cutwise.store import estimators, response_schema
@@ -76,6 +81,19 @@ def load(path: PathLike) -> Any:
         if kind in (_SVM, _NETWORK):
             return from_content(estimators.SVM_MODEL if kind == _SVM else estimators.NETWORK_MODEL, content).restore()
     raise CutwiseError(f"{path}: this cutwise does not know models of the kind '{kind[:40]}'. Upgrade cutwise.")
+
+
+def _give_functions(model: WearModel, given: Mapping[str, FeatureFunction], path: PathLike) -> None:
+    inputs = model.fitted_.inputs
+    if not isinstance(inputs, Sensors) or not (names := inputs.windowing.further.function_names):
+        return
+    if missing := [name for name in names if not callable(given.get(name))]:
+        raise CutwiseError(
+            f"{path}: this model needs your own functions for the features {listing(missing)}, and a model file holds no "
+            f'code. Load it in Python, as in cutwise.load(path, functions={{"{missing[0]}": my_function}}).'
+        )
+    model.functions = {name: given[name] for name in names}
+    inputs.windowing.further.functions.update(model.functions)
 
 
 def load_wear_model(path: PathLike) -> WearModel:
@@ -105,7 +123,7 @@ def model_bytes(model: Any) -> bytes:
 
 def _parameters(model: WearModel) -> dict[str, Any]:
     """Those that are worth keeping: a random generator belongs to one fit, and the number of jobs to one machine."""
-    given = {field.name: getattr(model, field.name) for field in fields(model) if field.name != "n_jobs"}
+    given = model.get_params() | {"n_jobs": None, "functions": None}
     if not isinstance(model.random_state, numbers.Integral):
         given["random_state"] = 0
     return {name: plain(to_content(value)) for name, value in given.items() if value is not None}

@@ -5,6 +5,7 @@ from typing import Literal
 from cutwise.io.formats import Dialect
 from cutwise.io.recordings import Reading
 from cutwise.signals.features import Windowing
+from cutwise.signals.further_features import FurtherFeatures
 from cutwise.store.schema import Array, Number, record
 from cutwise.wear.health import Load, SensorChecks
 from cutwise.wear.sensors import Channel, Sensors
@@ -19,6 +20,8 @@ READING = record(
     zero=str,
     dialect=record(Dialect, sheet=str | None, encoding=str | None, decimal=str | None),
 )
+_Numbers = tuple[Number, ...]
+_FURTHER = record(FurtherFeatures, bands=tuple[_Numbers, ...], orders=_Numbers, spindle=Number | None, function_names=_Texts)
 SENSORS = record(
     Sensors,
     kind=Literal["recordings"],
@@ -29,7 +32,7 @@ SENSORS = record(
     idle_level=tuple[Number, ...],
     usual_events=tuple[int, ...],
     rate=Number,
-    windowing=record(Windowing, window=Number, hop=Number | None, whole=bool),
+    windowing=record(Windowing, window=Number, hop=Number | None, whole=bool, further=_FURTHER),
     reading=READING,
     **dict.fromkeys(("is_rate_given", "is_zeroed", "keeps_windows"), bool),
 )

@@ -57,6 +57,9 @@ class _Parameters(TypedDict, total=False):
     window: Number
     hop: Number
     whole: bool
+    bands: list[list[Number] | str] | str
+    orders: list[Number] | str
+    spindle: Number
     windows_per_cut: int
     random_state: int
 

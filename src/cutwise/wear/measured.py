@@ -17,6 +17,8 @@ from cutwise.wear.age import Clock, ToolAge, learn_clock
 from cutwise.wear.cut import Cut, evenly
 from cutwise.wear.decision import OUTSIDE
 from cutwise.wear.labels import Labels
+from cutwise.signals.further_features import FurtherFeatures
+from cutwise.units import split_header
 from cutwise.wear.own_features import SensorsWithOwnFeatures
 from cutwise.wear.ready_features import (
     InputColumn,
@@ -189,6 +191,7 @@ def measure_cuts(
             study, columns, is_recorded=is_recorded or is_list, as_feature=roles.features, as_condition=roles.conditions
         )
     inputs: Sensors | ReadyFeatures = features
+    _check_further(study, windowing.further, conditions, is_recorded=is_recorded)
     if not is_recorded:
         cuts = features.cuts_of(study, reading, jobs=jobs)
     else:
@@ -199,6 +202,18 @@ def measure_cuts(
     counts = len(study.tool_names), int(is_measured.sum()), int(np.sum(~is_measured))
     origin = StudyFacts(Path(study.source).name, study.is_simulated, *counts)
     return MeasuredCuts(study, labels, inputs, conditions, cuts, origin, is_classified)
+
+
+def _check_further(study: Study, further: FurtherFeatures, conditions: ReadyFeatures, *, is_recorded: bool) -> None:
+    if further.names and not is_recorded:
+        raise CutwiseError(f"{study.source}: further features need recordings. Add a 'file' column, or leave them out.")
+    for header in (own.header for own in conditions.columns if further.spindle and not own.categories):
+        is_speed = (split_header(header)[1] or header).casefold() in ("rpm", "r/min", "rev/min", "1/min")
+        if is_speed and np.any(np.abs(study.numbers(header) / further.spindle - 1) > 0.02):
+            raise CutwiseError(
+                f"{study.source}: column '{header}' differs from --spindle, and orders are measured at one speed. "
+                "Keep the cuts at that speed with --where, or use --bands."
+            )
 
 
 def _conditions_of_list(study: Study, columns: list[InputColumn], chosen: Sequence[str]) -> list[InputColumn]:

@@ -1,9 +1,9 @@
 """The wear model as users meet it: fit on a study, predict on another."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field, replace
-from typing import Self
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self, cast
 
 import polars as pl
 
@@ -11,7 +11,9 @@ from cutwise.errors import CutwiseError, listing
 from cutwise.io.columns import as_tuple, require_column
 from cutwise.io.formats import Dialect
 from cutwise.io.paths import PathLike, expand_paths
-from cutwise.io.recordings import Reading
+from cutwise.io.recordings import Reading, Recording, Signals
+from cutwise.runtime.display import Reported
+from cutwise.signals.further_features import Bands, FeatureFunction, FurtherFeatures, Orders
 from cutwise.runtime import progress
 from cutwise.signals.features import DEFAULT_WINDOW, Windowing
 from cutwise.wear.classifier import ClassifierValidation, FittedClassifier, fit_classifier
@@ -34,7 +36,7 @@ Fitted = FittedWear | FittedLife | FittedClassifier
 
 
 @dataclass(kw_only=True, eq=False)
-class WearModel:
+class WearModel(Reported):
     """Learn tool wear from a study, then give each new cut its flank wear, remaining useful life and an action.
 
     Parameters
@@ -72,6 +74,9 @@ class WearModel:
         The length of a feature window in seconds (default 0.5), and the seconds between windows (default `window`).
     whole : bool, default False
         Take each whole recording as cutting, without looking for air.
+    bands, orders, spindle, functions : optional
+        Further features of each channel, as for `window_features`. A model file holds no code, so `load` needs the
+        same `functions` again.
     windows_per_cut : int, optional
         The number of windows of each cut that train the classifier. By default, enough for 400 in all.
     n_jobs : int, default -1
@@ -118,6 +123,10 @@ class WearModel:
     window: float = DEFAULT_WINDOW
     hop: float | None = None
     whole: bool = False
+    bands: Bands = ()
+    orders: Orders = ()
+    spindle: float | None = None
+    functions: Mapping[str, FeatureFunction] | None = None
     windows_per_cut: int | None = None
     n_jobs: int | None = -1
     random_state: int = 0
@@ -126,15 +135,32 @@ class WearModel:
     def validation_(self) -> WearValidation | LifeValidation | ClassifierValidation:
         return self.fitted_.validation
 
-    def fit(self, study: StudyLike) -> Self:
+    def get_params(self, deep: bool = True) -> dict[str, Any]:  # noqa: FBT001, FBT002
+        """The parameters by name, with which scikit-learn's `clone` makes an unfitted copy."""
+        return {own.name: getattr(self, own.name) for own in fields(self)}
+
+    def set_params(self, **params: Any) -> Self:
+        """Change parameters by name, for the next `fit`."""
+        if unknown := params.keys() - self.get_params().keys():
+            raise CutwiseError(f"WearModel has no parameter {listing(sorted(unknown))}. Correct the name.")
+        vars(self).update(params)
+        return self
+
+    def fit(self, study: StudyLike, recordings: Sequence[Signals] | None = None) -> Self:
         """Train on a study, and cross-validate by holding out each of its tools.
 
         Parameters
         ----------
-        study : str, Path or polars.DataFrame
+        study : str, Path, or pandas or polars DataFrame
             A table with a row for each cut, as docs/wear.md describes. In a DataFrame, the paths in `file` start at
             the working folder.
+        recordings : sequence of Recording, DataFrame or array, optional
+            Each row's signals, in place of a `file` column. Arrays need a `reading` with their rate and names.
         """
+        if recordings is not None:
+            study = study if isinstance(study, Study) else self.read_study(study)
+            plain = Reading(rate=self.reading.rate)
+            study = study.with_recordings([own if isinstance(own, Recording) else plain.read(own) for own in recordings])
         return self.fit_measured(self.measure(study))
 
     def measure(self, study: StudyLike) -> MeasuredCuts:
@@ -145,7 +171,8 @@ class WearModel:
             raise CutwiseError("--windows-per-cut must be at least 1.")
         check_risk(self.risk)
         costs = self._costs()
-        edges, windowing = state_edges(self.limit, self.edges), Windowing(self.window, self.hop, self.whole)
+        further = FurtherFeatures.parse(self.bands, self.orders, self.spindle, self.functions)
+        edges, windowing = state_edges(self.limit, self.edges), Windowing(self.window, self.hop, self.whole, further)
         if not isinstance(study, Study):
             study = self.read_study(study)
         fix = "Correct --ignore."
@@ -177,6 +204,7 @@ class WearModel:
 
     def fit_measured(self, measured: MeasuredCuts) -> Self:
         """The second half of `fit`: train and cross-validate."""
+        self.measured_ = measured
         self.fitted_: Fitted
         self.held_out_: list[HeldOutTool] | list[HeldOutLife]
         if measured.is_classified:
@@ -195,7 +223,7 @@ class WearModel:
 
         Parameters
         ----------
-        study : str, Path or polars.DataFrame
+        study : str, Path or DataFrame
             As for `fit`.
 
         Returns
@@ -270,7 +298,8 @@ class WearModel:
 
     def predict(
         self,
-        study: StudyLike | Sequence[PathLike],
+        study: StudyLike | Signals | Sequence[Signals],
+        recordings: Sequence[Signals] | None = None,
         *,
         new_tool: bool = False,
         already_cut: float | None = None,
@@ -283,8 +312,11 @@ class WearModel:
 
         Parameters
         ----------
-        study : str, Path, polars.DataFrame or list of paths
-            A table with a row for each cut, or one tool's recordings in cutting order.
+        study : path, pandas or polars DataFrame, Recording, or list of recordings
+            A table with a row for each cut, or one tool's recordings in cutting order. Each recording is a path, or
+            samples in memory as `WearStream.push` takes them.
+        recordings : sequence, optional
+            The signals of each row of the table, in place of a `file` column.
         new_tool : bool, default False
             For recordings: the tool is new at the first one.
         already_cut : float, optional
@@ -307,11 +339,15 @@ class WearModel:
             columns of wear, and adds `life_left_by_age`, which does not use the signals.
         """
         stream = self.stream(use_measured=use_measured, risk=risk, reading=reading)
-        if isinstance(study, pl.DataFrame):
-            study = self.read_study(study)
+        if hasattr(study, "columns"):
+            study = self.read_study(cast(pl.DataFrame, study))
         elif not isinstance(study, Study):
-            paths = study if isinstance(study, Sequence) and not isinstance(study, str) else [study]
-            study = self.read(paths, dialect=reading.dialect if reading else None)
+            given = study if isinstance(study, Sequence) and not isinstance(study, str) else [study]
+            cuts = list(map(stream.signals_of, given))
+            paths, dialect = [own for own in cuts if not isinstance(own, Recording)], reading and reading.dialect
+            study = self.read(paths, dialect=dialect) if len(paths) == len(cuts) else study_of_recordings(cuts)
+        if recordings is not None:
+            study = study.with_recordings(list(map(stream.signals_of, recordings)))
         if already_cut and (new_tool or study.headers):
             fix = "A study gives its tools' ages in 'time' or 'cut'" if study.headers else "A new tool has not cut yet"
             raise CutwiseError(f"{fix}. Leave --already-cut out.")

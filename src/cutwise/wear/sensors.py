@@ -22,7 +22,11 @@ from cutwise.io.recordings import (
     AUTO,
     NONE,
     Reading,
+    Recording,
     RecordingStream,
+    Signals,
+    anchored,
+    as_samples,
     channel_gains,
     choose_channels,
     unit_after_scaling,
@@ -31,7 +35,8 @@ from cutwise.io.timebase import GIVEN, same_rate
 from cutwise.runtime import progress
 from cutwise.runtime.parallel import parallel_map
 from cutwise.signals.air import force_weights, has_idle_level, is_idling
-from cutwise.signals.features import FEATURE_TABLE, FEATURES, PAPER_FEATURES, Windowing, column_medians
+from cutwise.signals.features import FEATURES, PAPER_FEATURES, Windowing, column_medians, feature_named
+from cutwise.signals.further_features import FurtherFeatures
 from cutwise.signals.passes import DamagedRecording, Pass, RecordingMeter, joined
 from cutwise.units import join_header, split_header, unit_factor
 from cutwise.wear.cut import Cut, Row
@@ -45,6 +50,7 @@ WEAR_FEATURES = ("mean", "rms", "variance", "peak_to_peak", "skewness", "kurtosi
 # The cells that say how a cut was measured.
 CUTTING, ZEROED = "cutting [s]", "zeroed"
 _WINDOWING = ("sampling [Hz]", "window [s]", "hop [s]", "whole")
+_SPINDLE = "orders of [rpm]"
 _METHOD = (*_WINDOWING, ZEROED, CUTTING)
 _FROM_TRAINING = "as in training"
 _FEWEST_SAMPLES = 4  # with fewer, a file that gives no rate is damaged too
@@ -82,7 +88,7 @@ class Channel:
 class CutFile:
     """One row's recording, to be read from end to end."""
 
-    path: AnchoredPath
+    path: AnchoredPath | Recording
     reading: Reading
 
     def open(self) -> AbstractContextManager[RecordingStream]:
@@ -126,7 +132,7 @@ class Sensors:
     kind: Literal["recordings"] = "recordings"
 
     def __post_init__(self) -> None:
-        if unknown := set(self.features) - set(FEATURES):
+        if unknown := set(self.features) - {*FEATURES, *self.windowing.further.names}:
             raise ValueError(f"this cutwise does not compute the features {listing(sorted(unknown))}")
 
     @property
@@ -193,8 +199,9 @@ class Sensors:
         def cached(file: CutFile) -> CacheEntry | str:
             """For a damaged recording, what is wrong with it."""
             try:
-                key = method, given, file.reading
-                return load_or_compute(folder, file.path, key, lambda: measured(file)) if folder else measured(file)
+                if not folder or isinstance(file.path, Recording) or self.windowing.further.functions:
+                    return measured(file)  # the cache could not tell that samples in memory or a function had changed
+                return load_or_compute(folder, file.path, (method, given, file.reading), lambda: measured(file))
             except CutwiseError as failure:
                 if not self.is_damage(failure, file):
                     raise
@@ -225,6 +232,15 @@ class Sensors:
     def open(self, study: Study, cut: int, given: Reading) -> AbstractContextManager[RecordingStream]:
         """One cut's recording, in the model's channels and units."""
         return self._opened(cut_file(study, cut, self.reading_for(given)), given)
+
+    def recording_of(self, signals: Signals, given: Reading) -> Recording:
+        """Samples in memory. A plain array has the channels, the units and the rate of the training recordings."""
+        if isinstance(signals, Recording):
+            return signals
+        if not isinstance(signals, np.ndarray):
+            return Reading(rate=given.rate).read(signals)
+        names, units = [own.name for own in self.channels], [own.file_unit for own in self.channels]
+        return Recording(samples=as_samples(signals), channels=names, units=units, rate=given.rate or self.rate)
 
     def conformed(self, stream: RecordingStream, given: Reading) -> RecordingStream:
         """A stream of the model's channels, under its names and in its units."""
@@ -331,7 +347,7 @@ class Sensors:
     @cached_property
     def cell_headers(self) -> list[str]:
         return [
-            join_header(f"{channel.name}.{name}", channel.unit if FEATURE_TABLE[name].unit_power == 1 else None)
+            join_header(f"{channel.name}.{name}", channel.unit if feature_named(name).unit_power == 1 else None)
             for channel in self.channels
             for name in (*self.features, "pinned")
         ]
@@ -339,10 +355,11 @@ class Sensors:
     @property
     def _windowing_cells(self) -> Row:
         window, hop, whole = self.windowing.window, self.windowing.hop, self.windowing.whole
-        return dict(zip(_WINDOWING, (self.rate, window, hop or window, int(whole)), strict=True))
+        cells = dict(zip(_WINDOWING, (self.rate, window, hop or window, int(whole)), strict=True))
+        return cells | ({_SPINDLE: spindle} if (spindle := self.windowing.further.spindle) else {})
 
     def _cuts_of_export(self, study: Study) -> list[Cut]:
-        if lacking := [header for header in self.cell_headers if header not in study.headers]:
+        if lacking := [header for header in (*self.cell_headers, *self._windowing_cells) if header not in study.headers]:
             raise CutwiseError(f"{study.source}: there is no column '{lacking[0]}', which the model needs. Add it.")
         for header, wanted in self._windowing_cells.items():
             for cut, value in enumerate(study.numbers(header).tolist()):
@@ -366,7 +383,7 @@ class Sensors:
 
     def _comparable(self, features: np.ndarray, lacks_zero: np.ndarray | bool) -> np.ndarray:
         """A level that is not zeroed as the model's were cannot be compared with them, so it counts as missing."""
-        is_level = np.array([FEATURE_TABLE[name].depends_on_zero for name in self.features])
+        is_level = np.array([feature_named(name).depends_on_zero for name in self.features])
         return np.where(is_level & lacks_zero, np.nan, features)
 
     @contextmanager
@@ -381,7 +398,7 @@ def learn_sensors(
 ) -> tuple[Sensors, list[Cut]]:
     """The channels, units and rate of the study's first sound recording, which all others must have; and each cut."""
     if is_exported(study):
-        sensors = _sensors_of_export(study)
+        sensors = _sensors_of_export(study, windowing.further)
         return sensors, sensors.cuts_of(study, reading, jobs=jobs)
     # The sensors hold the scale, and apply it only to files in the first one's unit.
     unscaled = replace(reading, scale={})
@@ -398,6 +415,7 @@ def learn_sensors(
     dialect = replace(reading.dialect, sheet=None)  # the sheet was the study's
     kept = Reading(names=reading.names, start=reading.start, stop=reading.stop, dialect=dialect)
     features, is_rate_given = PAPER_FEATURES if keeps_windows else WEAR_FEATURES, first.rate_origin == GIVEN
+    features += windowing.further.names
     sensors = Sensors(channels, first.known_rate(), is_rate_given, False, windowing, kept, keeps_windows, features)
     measured = sensors._measure(study, unscaled, jobs=jobs)
     sensors = replace(sensors, idle_level=_idle_level(sensors, measured))
@@ -491,7 +509,8 @@ def unscaled_sensors(
     channels = tuple(
         Channel(name, unit, unit, 1.0, bool(zeroed) and name not in zeroed) for name, unit in units.items()
     )
-    return Sensors(channels, rate, False, bool(zeroed), windowing, Reading(), False, WEAR_FEATURES)
+    features = WEAR_FEATURES + windowing.further.names
+    return Sensors(channels, rate, False, bool(zeroed), windowing, Reading(), False, features)
 
 
 def cut_file(study: Study, cut: int, reading: Reading) -> CutFile:
@@ -501,7 +520,7 @@ def cut_file(study: Study, cut: int, reading: Reading) -> CutFile:
     if rate and reading.rate and not same_rate(rate, reading.rate):
         raise CutwiseError(f"{study.place(cut, 'rate')}: {rate:g} Hz is not the --rate given. Leave --rate out.")
     dialect = replace(reading.dialect, sheet=None) if study.headers else reading.dialect  # the sheet was the study's
-    return CutFile(AnchoredPath(study.files[cut]), replace(reading, rate=rate, start=None, stop=None, dialect=dialect))
+    return CutFile(anchored(study.files[cut]), replace(reading, rate=rate, start=None, stop=None, dialect=dialect))
 
 
 def is_exported(study: Study) -> bool:
@@ -511,18 +530,23 @@ def is_exported(study: Study) -> bool:
 
 def exported_headers(headers: Collection[str]) -> list[str]:
     """Those of an exported study's headers that `Sensors.cells_of` writes."""
-    names = tuple(f".{name}" for name in (*FEATURE_TABLE, ZEROED))
-    return [*_METHOD, *(header for header in headers if split_header(header)[0].endswith(names))]
+    names = [split_header(header)[0] for header in headers]
+    channels = tuple(name.removesuffix("rms") for name in names if name.endswith(".rms"))
+    return [*_METHOD, _SPINDLE, *(header for header in headers if header.startswith(channels))]
 
 
-def _sensors_of_export(study: Study) -> Sensors:
+def _sensors_of_export(study: Study, given: FurtherFeatures) -> Sensors:
     """The first cut gives the rate and the windows. Most of the cuts decide whether the model is zeroed."""
     rate, window, hop, whole = study.matrix(_WINDOWING)[0].tolist()
     parts = [split_header(header) for header in study.headers]
     units = {name.removesuffix(".rms"): unit for name, unit in parts if name.endswith(".rms")}
     if not units or not rate > 0:
         raise CutwiseError(f"{study.source}: it has lost columns or cells since it was exported. Export it again.")
-    windowing = Windowing(window, None if hop == window else hop, bool(whole))
+    first = f"{next(iter(units))}."
+    features = [name.removeprefix(first) for name, _ in parts if name.startswith(first)]
+    spindle = float(study.numbers(_SPINDLE)[0]) if _SPINDLE in study.others else None
+    further = given if given.names else FurtherFeatures.named(features, spindle)
+    windowing = Windowing(window, None if hop == window else hop, bool(whole), further)
     is_zeroed = np.nanmean(_zeroed_in_export(study, list(units)), axis=0) > 0.5
     return unscaled_sensors(units, rate, windowing, zeroed=list(compress(units, is_zeroed)))
 

@@ -1,5 +1,6 @@
 """A fitted model that takes cuts as they come. `predict` is a stream that is given a whole study at once."""
 
+import os
 from collections.abc import Mapping, Sequence
 from math import isnan, nan
 from typing import TYPE_CHECKING, Any
@@ -10,13 +11,14 @@ import polars as pl
 from cutwise.errors import CutwiseError
 from cutwise.io.columns import as_tuple, find_column
 from cutwise.io.paths import PathLike
-from cutwise.io.recordings import Reading
+from cutwise.io.recordings import Reading, Recording, Signals
 from cutwise.wear.cut import Cut, Row
 from cutwise.wear.judge import TrackedTool
 from cutwise.wear.labels import read_wear, unit_fault
 from cutwise.wear.measured import completed
 from cutwise.wear.own_features import SensorsWithOwnFeatures
 from cutwise.wear.ready_features import Conditions
+from cutwise.wear.sensors import Sensors
 from cutwise.wear.study import ONE_TOOL, Study, study_of_recordings, study_of_row, tool_key, whole_if_possible
 
 if TYPE_CHECKING:
@@ -63,13 +65,14 @@ class WearStream:
             raise CutwiseError(f"Flank wear {fault[1]}")
         tracked.tracker.measure(wear)
 
-    def push(self, cut: Mapping[str, Any] | PathLike, *, tool: str = ONE_TOOL, at: Conditions | None = None) -> Row:
+    def push(self, cut: Mapping[str, Any] | Signals, *, tool: str = ONE_TOOL, at: Conditions | None = None) -> Row:
         """Judge a tool's next cut.
 
         Parameters
         ----------
-        cut : dict, str or Path
-            A row of a study, by header, or the path of a recording.
+        cut : dict, pandas.Series, path, Recording, DataFrame or array
+            A row of a study, by header, or one cut's signals. A DataFrame has a column for each channel. An array has
+            the shape (samples, channels), and the channels, units and rate of the training recordings.
         tool : str, optional
             The tool's name, if the row does not give it. A recording's tool must be started with `new_tool`.
         at : dict, optional
@@ -80,9 +83,18 @@ class WearStream:
         dict
             The row that `WearModel.predict` gives for this cut.
         """
-        if isinstance(cut, Mapping):
-            return self._rows(study_of_row(cut, tool, self._model.tool), at)[0]
-        return self._rows(study_of_recordings([cut], str(tool)), at)[0]
+        if hasattr(cut, "keys") and not hasattr(cut, "columns"):  # a pandas row is no Mapping
+            row = cut if isinstance(cut, Mapping) else dict(cut)
+            return self._rows(study_of_row(row, tool, self._model.tool), at)[0]
+        return self._rows(study_of_recordings([self.signals_of(cut)], str(tool)), at)[0]
+
+    def signals_of(self, cut: Any) -> PathLike | Recording:
+        """A path as it is, and samples in memory as a recording."""
+        if isinstance(cut, str | os.PathLike):
+            return cut
+        if not isinstance(self._judge.inputs, Sensors):
+            raise CutwiseError("This model was fitted on a table, and not on recordings. Give it rows of such a table.")
+        return self._judge.inputs.recording_of(cut, self._reading)
 
     def push_study(self, study: Study, *, at: Conditions | None = None) -> pl.DataFrame:
         """The rows of `predict`, going on from where each tool stands."""

@@ -1,5 +1,6 @@
 """A wear study: a table with a row for each cut, and the wear or the state that was measured after some of them."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -30,7 +31,8 @@ from cutwise.io.columns import (
 from cutwise.io.formats import Dialect
 from cutwise.io.paths import PathLike
 from cutwise.io.readers import column_names
-from cutwise.io.tables import read_cells
+from cutwise.io.recordings import Recording
+from cutwise.io.tables import as_polars, read_cells
 from cutwise.units import base_name, join_header, split_header, unit_factor
 from cutwise.wear.layouts import by_tool, row_with_one_tool_column, tool_columns, with_one_tool_column
 
@@ -54,7 +56,7 @@ class Study:
     others: Mapping[str, Cells] = field(default_factory=dict)  # wear, state, conditions and features, not yet parsed
     time_header: str | None = None
     time: Cells | None = None
-    files: list[Path] | None = None
+    files: Sequence[Path | Recording] | None = None
     rates: np.ndarray | None = None  # Hz; NaN where a cell is empty
     named_files: Sequence[Path] = ()  # with those of the rows left out, which no output may replace either
     counter: str | None = None  # the header of the column that `time` was taken from, if that is a counter
@@ -151,6 +153,12 @@ class Study:
         times = (self.numbers(counter) * scale).tolist()
         return replace(self.without([counter]), time_header=header, time=times, counter=counter)
 
+    def with_recordings(self, recordings: Sequence[PathLike | Recording]) -> "Study":
+        """With one recording for each row, in place of any files."""
+        if len(recordings) != len(self):
+            raise CutwiseError(f"{self.source} has {len(self)} rows, so give as many recordings, not {len(recordings)}.")
+        return replace(self, files=study_of_recordings(recordings).files, rates=None)
+
     def without_recordings(self) -> "Study":
         return replace(self, files=None, rates=None)
 
@@ -190,10 +198,10 @@ def read_study(
 
     `wear` names the columns of wear. A table with no column of tools has a column of wear, or a block, for each tool.
     """
-    if isinstance(study, pl.DataFrame):
-        source, folder, cells = "the study", Path(), study
-    else:
+    if isinstance(study, str | os.PathLike):
         source, folder, cells = str(study), Path(study).parent, read_cells(study, dialect or Dialect())
+    else:
+        source, folder, cells = "the study", Path(), as_polars(study)
     table, rows = select_rows(cells, where, source=source)
     columns = tool_columns(table.columns, tool, source)
     if not (tool or columns) and (found := by_tool(table, rows, wear, wear_unit, source)):
@@ -228,11 +236,11 @@ def study_of_row(row: Mapping[str, Any], tool: str = ONE_TOOL, tool_header: Text
     return _study(columns, [name], header or "tool", "the row", np.ones(1, int), Path())
 
 
-def study_of_recordings(files: Sequence[PathLike], tool: str = ONE_TOOL) -> Study:
+def study_of_recordings(files: Sequence[PathLike | Recording], tool: str = ONE_TOOL) -> Study:
     """Recordings that come with no table are one tool's cuts, in order."""
-    counts, paths = np.arange(1, len(files) + 1), [Path(file) for file in files]
-    tools = [tool] * len(paths)
-    return Study("the recordings", [], counts, tools, [], counts * np.nan, files=paths, named_files=paths)
+    counts, paths = np.arange(1, len(files) + 1), [own if isinstance(own, Recording) else Path(own) for own in files]
+    tools, named = [tool] * len(paths), [own for own in paths if isinstance(own, Path)]
+    return Study("the recordings", [], counts, tools, [], counts * np.nan, files=paths, named_files=named)
 
 
 def is_study(path: PathLike, tool: Texts | None, dialect: Dialect) -> bool:
