@@ -108,3 +108,17 @@ def test_a_fully_stressed_design_is_found():
     ).table
     best = cutwise.refine_design(table, stepped_beam, budget=40, outputs=outputs, **STEPPED_AIM).best
     assert best["area"][0] == pytest.approx(sum(5 * (moment / 25) ** (2 / 3) for moment in (3, 2, 1)), rel=0.01)
+
+
+def test_tolerances_without_a_limit_give_only_the_scatter():
+    refined = cutwise.refine_design(results(), beam, budget=2, minimize="area", tolerances="h=0.1", outputs=OUTPUTS)
+    assert refined.production.scatter[0].deviation == pytest.approx(0.1 * refined.best["b"][0], rel=0.05)
+
+
+def test_tolerances_beside_steps_and_categories():
+    def solve(row):
+        return beam(row | {"b": {"thin": 1, "thick": 2, "solid": 4}[row["b"]]})
+
+    table = results(solve, ["b=thin,thick,solid", "h=1:4"])
+    refined = cutwise.refine_design(table, solve, budget=8, factors="h=1:4:0.1", tolerances="h=0.1", **AIM)
+    assert refined.best.select("b", "h").row(0) == ("thin", 3)  # the first step above 2.714 + 2.33 * 0.1
