@@ -97,7 +97,7 @@ class LogFeed:
         for name, number in ((_OVERRIDE, figures.override), (_SPEED, figures.speed)):
             if not isnan(number):
                 conditions[name] = round(number)
-        if tool.assessor.model:  # it reads the tool's age from the column that its study had
+        if tool.assessor.model and not self.sensor_features:  # it reads the age from the column that its study had
             clock = tool.assessor.judge.clock
             if clock and clock.counter:
                 conditions[clock.counter] = tool.operations.counts[key] + 1

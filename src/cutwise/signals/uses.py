@@ -178,12 +178,12 @@ class UseMeter:
         old, new = self.context, Context(*map(self.columns.label, labels))
         if reason == NEW_EDGE:
             return [*self._close(None, position), NewEdge(new.tool, self.columns.label(flag))]
+        self._is_proven |= self._previous is not None or self._count >= self._shortest()
         if new._replace(operation=old.operation) == old and self._count < self._shortest():
             # A program's blocks can be too short to judge. They are joined, under the name of the longest.
             self._longest = max(self._longest, (self._count - self._block_start, old), key=lambda own: own[0])
             self.context, self._block_start = new, self._count
             return []
-        self._is_proven |= self._previous is not None or self._count >= self._shortest()
         found = self._close(new, position)
         self._is_alone &= not self._is_proven
         self.context, self._has_cut = new, False
@@ -291,7 +291,8 @@ class UseMeter:
         is_standing = not has_state and own.load <= use.resolution / 2 < max(self._idles.values(), default=0)
         is_unannounced = (self._is_alone or self._has_cut) and not (has_state or own.has_run_up)
         is_rest_of_use = self._has_cut and self._follows_work and not (own.has_run_up and following is None)
-        if own.running < _SHORTEST_LIGHT or is_standing or is_unannounced or is_rest_of_use:
+        is_brief = own.running < _SHORTEST_LIGHT and not use.has_gap
+        if is_brief or is_standing or is_unannounced or is_rest_of_use:
             return False
         return not (self._previous and following and self._is_between(self._previous, use, following))
 
