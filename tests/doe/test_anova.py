@@ -17,6 +17,7 @@ from statsmodels.stats.anova import anova_lm
 import cutwise
 from cutwise.report.analysis import analysis_document
 from cutwise.report.analysis_page import analysis_page
+from cutwise.report.render import render_page
 
 
 def analysis(table, outputs="Y", **options):
@@ -239,4 +240,4 @@ def test_any_table_gets_an_analysis_or_a_message(rows, terms, goal, block, input
             row["degrees_of_freedom"] for row in result["anova"] if row["source"] not in ("lack of fit", "pure error")
         ]
         assert sum(df[:-1]) == df[-1] == len(rows) - 1
-        assert analysis_page(made)
+        assert render_page(analysis_page(made))

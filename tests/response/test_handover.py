@@ -13,6 +13,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import cutwise
+from cutwise.report.render import render_page
 from cutwise.response.expressions import evaluate
 from cutwise.response.methods import METHODS
 from cutwise.response.standin import make_stand_in
@@ -136,7 +137,9 @@ def test_the_profiler_follows_its_sliders_offline_and_on_a_phone(model, tmp_path
 
     if not shutil.which("chromium"):
         pytest.skip("chromium is not installed")
-    (path := tmp_path / "fit.html").write_bytes(response_page(model.validated(), response_summary(model.validated())))
+    (path := tmp_path / "fit.html").write_bytes(
+        render_page(response_page(model.validated(), response_summary(model.validated())))
+    )
     with sync_playwright() as playwright:
         browser, faults = playwright.chromium.launch(executable_path=shutil.which("chromium")), []
         page = browser.new_context(offline=True, viewport={"width": 390, "height": 800}).new_page()

@@ -7,8 +7,8 @@ import pytest
 from cutwise import CutwiseError, CutwiseWarning, Dialect, Reading
 from cutwise.io.paths import expand_paths
 from cutwise.io.tables import ConditionsTable
-from cutwise.signals.features import Windowing
 from cutwise.signals.feature_table import feature_table
+from cutwise.signals.features import Windowing
 
 TIMES = np.arange(5000) / 1000
 

@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option, Typer
 from cutwise.cli import options as o
 from cutwise.cli.terminal import say, show, write
 from cutwise.errors import CutwiseError
+from cutwise.report.render import render_page
 
 if TYPE_CHECKING:
     import polars as pl
@@ -199,7 +200,7 @@ def analyze(
         categorical=o.split_items(categorical),
     )
     contents = {out: table_bytes(ratio_table(analysis), out)} if out else {}
-    write(contents | ({report: analysis_page(analysis)} if report else {}))
+    write(contents | ({report: render_page(analysis_page(analysis))} if report else {}))
     show(analysis_summary(analysis), analysis_document(analysis), as_json=as_json)
 
 
@@ -313,7 +314,9 @@ def refine(
         )
     summary = refinement_summary(refined)
     with guard.replacing():
-        write({out: table_bytes(refined.table, out)} | ({report: refinement_page(refined)} if report else {}))
+        write(
+            {out: table_bytes(refined.table, out)} | ({report: render_page(refinement_page(refined))} if report else {})
+        )
     if as_json and not summary.is_good:
         say(summary.conclusion)
     show(summary, refinement_document(refined), as_json=as_json)

@@ -13,6 +13,7 @@ from cutwise.cli import options as o
 from cutwise.cli.terminal import show, write
 from cutwise.errors import CutwiseError
 from cutwise.report.blocks import Section
+from cutwise.report.render import render_page
 
 if TYPE_CHECKING:
     from cutwise.io.formats import Dialect
@@ -94,7 +95,7 @@ def paper_wear(
         measured = model.measure(cuts)
     comparison = compare_methods(measured, seed=seed, jobs=jobs)
     if report:
-        write({report: comparison_page(comparison)})
+        write({report: render_page(comparison_page(comparison))})
     show(comparison_summary(comparison), asdict(comparison), as_json=as_json)
 
 
@@ -131,7 +132,7 @@ def paper_forces(
     )
     comparison = compare_trainers(split, inconel.published_for(split), seeds=range(seed, seed + seeds), jobs=jobs)
     if report:
-        write({report: trainer_page(comparison)})
+        write({report: render_page(trainer_page(comparison))})
     show(trainer_summary(comparison), asdict(comparison), as_json=as_json)
 
 
@@ -171,5 +172,5 @@ def paper_bed(
     else:
         _, comparison = study.run_study(seed=seed, jobs=jobs)
     if report:
-        write({report: surrogate_page(comparison)})
+        write({report: render_page(surrogate_page(comparison))})
     show(surrogate_summary(comparison), asdict(comparison), as_json=as_json)

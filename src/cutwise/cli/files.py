@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from cutwise.cli import options as o
 from cutwise.cli.terminal import show, write
-from cutwise.errors import CutwiseError, warn
+from cutwise.errors import CutwiseError, collecting_warnings, warn
 
 if TYPE_CHECKING:
     from cutwise.io.logs import LogReading
@@ -38,30 +38,33 @@ def inspect(
     from cutwise.io.output import check_outputs
     from cutwise.io.readers import is_recording
     from cutwise.io.recordings import Reading
-    from cutwise.report.contents import model_contents, recording_contents, table_contents
+    from cutwise.report.contents import model_contents, recording_contents, table_contents, with_warnings
     from cutwise.store.archive import is_model_file
 
     check_outputs(others=[report], inputs=[file, *filter(None, [devices])])
     log = LogReading(reading, o.roles(role), devices, device)
-    if is_model_file(file):
-        from cutwise.store.models import load
+    with collecting_warnings() as messages:
+        if is_model_file(file):
+            from cutwise.store.models import load
 
-        document, summary = model_contents(load(file))
-    elif not where and log.is_log(file, needs_context=True):
-        document, summary = _log_contents(file, log, with_plots=bool(report))
-    elif not where and (reading != Reading(dialect=reading.dialect) or is_recording(file, reading.dialect)):
-        from cutwise.signals.survey import Survey
+            document, summary = model_contents(load(file))
+        elif not where and log.is_log(file, needs_context=True):
+            document, summary = _log_contents(file, log, with_plots=bool(report))
+        elif not where and (reading != Reading(dialect=reading.dialect) or is_recording(file, reading.dialect)):
+            from cutwise.signals.survey import Survey
 
-        with reading.open(file, with_metadata=True) as stream:
-            document, summary = recording_contents(Survey(stream, with_plots=bool(report)))
-    else:
-        from cutwise.io.tables import read_table
+            with reading.open(file, with_metadata=True) as stream:
+                document, summary = recording_contents(Survey(stream, with_plots=bool(report)))
+        else:
+            from cutwise.io.tables import read_table
 
-        document, summary = table_contents(read_table(file, where=where or (), **asdict(reading.dialect)), file)
+            document, summary = table_contents(read_table(file, where=where or (), **asdict(reading.dialect)), file)
+    for message in messages:
+        warn(message)
     if report:
         from cutwise.report.render import render_page
 
-        write({report: render_page(summary)})
+        write({report: render_page(with_warnings(summary, messages))})
     show(summary, document, as_json=as_json)
 
 
@@ -137,11 +140,26 @@ def features(
     elif where:
         raise CutwiseError("--where selects rows of the --conditions table. Give --conditions, or leave --where out.")
     log = LogReading(reading, o.roles(role), devices, device)
-    if not (bands or orders) and log.is_log(files[0], needs_context=True) and (per_cut or log.roles or log.is_slow(files[0])):
+    if (
+        not (bands or orders)
+        and log.is_log(files[0], needs_context=True)
+        and (per_cut or log.roles or log.is_slow(files[0]))
+    ):
         table = log_feature_table(files, log)
     else:
         with use_cluster(cluster):
-            table = cut_features(files, per_cut=per_cut, window=window, hop=hop, whole=whole, bands=bands or (), orders=orders or (), spindle=spindle, reading=reading, jobs=jobs)
+            table = cut_features(
+                files,
+                per_cut=per_cut,
+                window=window,
+                hop=hop,
+                whole=whole,
+                bands=bands or (),
+                orders=orders or (),
+                spindle=spindle,
+                reading=reading,
+                jobs=jobs,
+            )
     table = conditions_table.join(table) if conditions_table else table
     if out:
         write({out: table_bytes(table, out)})

@@ -11,6 +11,7 @@ from typer import Argument, Option, Typer
 from cutwise.cli import options as o
 from cutwise.cli.terminal import say, show, write
 from cutwise.errors import CutwiseError
+from cutwise.report.render import render_page
 
 if TYPE_CHECKING:
     from cutwise.io.formats import Dialect
@@ -81,7 +82,7 @@ def fit(
     if report:
         from cutwise.report.response_page import response_page
 
-        contents[report] = response_page(fitted, summary)
+        contents[report] = render_page(response_page(fitted, summary))
     write(contents)
     show(summary, response_document(fitted), as_json=as_json)
 
@@ -176,7 +177,7 @@ def optimize(
     )
     summary, contents = optimum_summary(optimum), {out: table_bytes(optimum.best, out)} if out else {}
     if report:
-        contents[report] = optimum_page(optimum, summary)
+        contents[report] = render_page(optimum_page(optimum, summary))
     write(contents)
     if as_json and not summary.is_good:
         say(summary.conclusion)

@@ -16,7 +16,7 @@ from cutwise.cli import options as o
 from cutwise.cli.terminal import INTERRUPTED, asking_to_stop, say, show, write
 from cutwise.errors import CutwiseError
 from cutwise.report.blocks import counted, records
-from cutwise.report.render import printable, render_text
+from cutwise.report.render import printable, render_page, render_text
 
 if TYPE_CHECKING:
     from cutwise.io.recordings import Reading
@@ -93,7 +93,7 @@ def fit(
     with use_cluster(cluster):
         measured = model.measure(cuts)
         fitted = model.fit_measured(measured).fitted_
-    write({out: model_bytes(model)} | ({report: fit_page(model, measured)} if report else {}))
+    write({out: model_bytes(model)} | ({report: render_page(fit_page(model, measured))} if report else {}))
     show(model_summary(fitted), model_document(fitted), as_json=as_json)
 
 
@@ -127,7 +127,7 @@ def predict(
     """
     from cutwise.io.output import check_outputs, table_bytes
     from cutwise.report.render import render_table
-    from cutwise.report.wear import prediction_summary, wear_table
+    from cutwise.report.wear_predictions import latest_cuts, prediction_page, wear_table
     from cutwise.runtime.cluster import use_cluster
     from cutwise.store.models import load_wear_model
 
@@ -144,17 +144,14 @@ def predict(
             use_measured=use_measured,
             reading=reading,
         )
-    summary = prediction_summary(model.fitted_, study, predictions)
     contents = {out: table_bytes(predictions, out)} if out else {}
     if report:
-        from cutwise.report.wear_pages import prediction_page
-
-        contents[report] = prediction_page(summary, model.fitted_, study, predictions)
+        contents[report] = render_page(prediction_page(model.fitted_, model_file, study, predictions))
     write(contents)
     if as_json:
         print(predictions.write_json())
     else:
-        print(render_table(summary.sections[0].tables[0] if out else wear_table(predictions)))
+        print(render_table(wear_table(latest_cuts(study, predictions) if out else predictions)))
 
 
 @app.command()

@@ -19,6 +19,7 @@ from cutwise.io.columns import Texts, as_tuple
 from cutwise.learn.scaling import LARGEST_LOG
 from cutwise.response.far_off import far_off
 from cutwise.response.trials import Cells, Trials, parse_trials, stack_repeats
+from cutwise.runtime.display import Reported
 
 _FEWEST_ERROR_DF = 3  # to judge one row by the others
 _MOST_CORRELATION = 0.3  # between the residuals of two rows that are both named as far off
@@ -63,7 +64,7 @@ class OutputAnalysis:
 
 
 @dataclass(frozen=True)
-class Analysis:
+class Analysis(Reported):
     """What `analyze_runs` returns."""
 
     trials: Trials

@@ -24,6 +24,7 @@ from cutwise.io.columns import Texts, as_tuple, category_keys, factor_to_trained
 from cutwise.io.limits import RUNS, check_limit
 from cutwise.response.problem import FactorValues, parse_factor_values, values_between
 from cutwise.response.trials import Cells, Factor
+from cutwise.runtime.display import Reported
 from cutwise.units import split_header
 
 _MAX_FACTORS = 100
@@ -43,7 +44,7 @@ _DESCRIPTIONS = {
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(Reported):
     """What `plan_runs` returns."""
 
     table: pl.DataFrame  # `run`, and a column for each factor

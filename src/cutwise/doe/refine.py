@@ -29,13 +29,14 @@ from cutwise.response.problem import (
 )
 from cutwise.response.tolerances import Production
 from cutwise.response.trials import Cells
+from cutwise.runtime.display import Reported
 from cutwise.runtime.parallel import count_jobs, single_threaded_blas
 
 _MAX_BUDGET, _MAX_GOALS = 1000, 4
 
 
 @dataclass(frozen=True)
-class Refinement:
+class Refinement(Reported):
     """What `refine_design` returns."""
 
     best: pl.DataFrame  # the best further run that is feasible, or the Pareto set of them; empty if there is none

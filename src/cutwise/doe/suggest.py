@@ -12,6 +12,7 @@ from cutwise.doe.tables import TableLike, as_cells
 from cutwise.errors import CutwiseError, listing
 from cutwise.io.columns import Texts, as_tuple, require_column
 from cutwise.response.problem import OptimizationRequest, SearchSpace, settings_table
+from cutwise.runtime.display import Reported
 from cutwise.units import join_header, split_header
 
 _MAX_RUNS = 50
@@ -19,7 +20,7 @@ _FEWEST_STEPS = 20  # in a range that was given no step
 
 
 @dataclass(frozen=True)
-class Suggestion:
+class Suggestion(Reported):
     """What `suggest_runs` returns."""
 
     table: pl.DataFrame  # a row for each setting to try, and a column for each input

@@ -9,6 +9,7 @@ from cutwise.examples.demos import DemoResult, check_results, write_inputs
 from cutwise.io.output import table_bytes
 from cutwise.papers.pso_network import PublishedErrors, TrainTestSplit, split_trials
 from cutwise.report.blocks import Section
+from cutwise.report.render import render_page
 from cutwise.report.response import prediction_table, response_document, response_summary
 from cutwise.report.response_page import response_page
 from cutwise.response.fitted import fit_response
@@ -59,6 +60,6 @@ def run_demo(folder: Path, *, seed: int, jobs: int | None) -> DemoResult:
     files = {
         model_file: response_bytes(fitted),
         table_file: table_bytes(predictions, table_file),
-        report: response_page(fitted, summary),
+        report: render_page(response_page(fitted, summary)),
     }
     return DemoResult(summary, response_document(fitted), table, report, files)

@@ -16,8 +16,10 @@ from cutwise.examples.demos import DemoResult, check_results, write_inputs
 from cutwise.io.output import table_bytes
 from cutwise.io.tables import read_table
 from cutwise.report.blocks import Section, Table, percent
-from cutwise.report.wear import model_document, model_summary, wear_table
+from cutwise.report.render import render_page
+from cutwise.report.wear import model_document, model_summary
 from cutwise.report.wear_pages import fit_page
+from cutwise.report.wear_predictions import wear_table
 from cutwise.runtime import progress
 from cutwise.store.models import model_bytes
 from cutwise.wear.model import WearModel
@@ -174,7 +176,7 @@ def run_demo(folder: Path, *, seed: int, jobs: int | None) -> DemoResult:
     files = {
         model_file: model_bytes(model),
         table_file: table_bytes(predictions, table_file),
-        report: fit_page(model, measured, *sections),
+        report: render_page(fit_page(model, measured, *sections)),
     }
     summary = replace(summary, sections=[*summary.sections, *sections])
     return DemoResult(summary, model_document(model.fitted_), inputs.study, report, files)

@@ -13,6 +13,7 @@ from cutwise.io.output import table_bytes
 from cutwise.monitor.export import export_study
 from cutwise.monitor.monitor import Monitor
 from cutwise.report.blocks import records
+from cutwise.report.render import render_page
 from cutwise.report.shop import shop_page
 
 _DAYS, _SHIFT, _DAY = 5, 7.5 * 3600, 86_400.0  # s
@@ -135,5 +136,8 @@ def run_demo(folder: Path, *, seed: int, jobs: int | None) -> DemoResult:
         result = Monitor(config=config, speed=0, journal=journal).run()
         exported = export_study(journal)
     summary = replace(result.summary, title="A simulated week in a shop")
-    files = {report: shop_page(summary, result.cuts, result.tools, result.alarms), study: table_bytes(exported, study)}
+    files = {
+        report: render_page(shop_page(summary, result.cuts, result.tools, result.alarms)),
+        study: table_bytes(exported, study),
+    }
     return DemoResult(summary, {"tools": records(result.tools), "alarms": result.alarms}, config, report, files)

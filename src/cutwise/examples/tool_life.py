@@ -7,6 +7,7 @@ import polars as pl
 
 from cutwise.examples.demos import DemoResult, check_results, write_inputs
 from cutwise.io.output import table_bytes
+from cutwise.report.render import render_page
 from cutwise.report.wear import model_document, model_summary
 from cutwise.report.wear_pages import fit_page
 from cutwise.store.models import model_bytes
@@ -51,5 +52,5 @@ def run_demo(folder: Path, *, seed: int, jobs: int | None) -> DemoResult:
     write_inputs({edges: table_bytes(tool_changes(random), edges), curves: table_bytes(wear_curves(random), curves)})
     model = WearModel(change_cost=12, failure_cost=90, n_jobs=jobs)
     fitted = model.fit_measured(measured := model.measure(edges)).fitted_
-    files = {model_file: model_bytes(model), report: fit_page(model, measured)}
+    files = {model_file: model_bytes(model), report: render_page(fit_page(model, measured))}
     return DemoResult(model_summary(fitted), model_document(fitted), edges, report, files)

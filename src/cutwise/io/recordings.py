@@ -20,15 +20,26 @@ from cutwise.io.columns import find_column, require_column
 from cutwise.io.formats import Dialect
 from cutwise.io.paths import AnchoredPath, PathLike
 from cutwise.io.readers import open_recording, with_channel_names
+from cutwise.io.recording_file import (
+    ABSENT,
+    FULL_SCALE,
+    NO_SAMPLES,
+    Block,
+    RecordingFile,
+    Role,
+    Track,
+    is_absent,
+    read_slices,
+)
 from cutwise.io.table_recordings import open_frame
 from cutwise.io.tables import as_polars
-from cutwise.runtime.display import Reported
-from cutwise.io.recording_file import ABSENT, FULL_SCALE, NO_SAMPLES, Block, RecordingFile, Role, Track, is_absent, read_slices
 from cutwise.io.timebase import GIVEN, check_rate, evenly_spaced, find_time_step, resolve_rate
+from cutwise.runtime.display import Reported
 from cutwise.units import join_header, unit_factor
 
 AUTO, NONE = "auto", "none"  # the values of --zero
 _IN_MEMORY = "the samples"
+_LONGEST_CLOCK = 1e7  # s; a larger time is a date
 _METADATA_FRACTION = 0.01  # an array this much shorter than the longest is metadata, not a channel
 _NO_RATE = (
     "the sampling rate is not known. Give --rate, a 'time [s]' column in the recording, "
@@ -105,6 +116,7 @@ class RecordingStream(RecordingInfo):
     blocks: Iterator[Block]
     tracks: list[int]  # each channel's index in `file.tracks`
     file: RecordingFile
+    first_time: float = 0.0  # s; what the file's own time column gives for its first sample
 
     def collect(self) -> Recording:
         """Read all blocks into memory."""
@@ -159,7 +171,9 @@ def as_samples(values: ArrayLike) -> np.ndarray:
     """An array of shape (samples, channels), from one channel's values or from such an array."""
     samples = np.asarray(values)
     if samples.dtype.kind not in "fiub" or samples.ndim not in (1, 2) or len(samples) ** 2 < max(samples.size, 1):
-        raise CutwiseError("Give samples as an array of numbers, with a row for each sample and a column for each channel.")
+        raise CutwiseError(
+            "Give samples as an array of numbers, with a row for each sample and a column for each channel."
+        )
     return samples.reshape(len(samples), -1)
 
 
@@ -318,6 +332,7 @@ class Reading:
         rate, origin = (
             (None, "") if fault else resolve_rate(stated, file.rate_tolerance, clock, step, self.rate, source)
         )
+        first_time = float(first[0][0]) / step.size / rate if step and rate else 0.0
         return RecordingStream(
             channels=[file.channel_names[k] for k in chosen],
             units=[track.unit for track in tracks],
@@ -329,6 +344,7 @@ class Reading:
             blocks=_without_infinities(blocks, source),
             tracks=chosen,
             file=file,
+            first_time=first_time if abs(first_time) < _LONGEST_CLOCK else 0.0,
         )
 
 

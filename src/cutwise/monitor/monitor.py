@@ -31,10 +31,12 @@ from cutwise.monitor.stations import Station, configured_stations, new_station
 from cutwise.monitor.status import Status
 from cutwise.monitor.web.guard import Guard
 from cutwise.report.blocks import SIMULATED_LABEL, Summary
+from cutwise.report.render import render_page
 from cutwise.report.shop import shop_page, shop_summary
+from cutwise.runtime.display import Reported
 from cutwise.signals.breakage import DEFAULT_FACTOR
-from cutwise.signals.further_features import Bands, Orders
 from cutwise.signals.features import Windowing
+from cutwise.signals.further_features import Bands, Orders
 from cutwise.signals.uses import UseMeter
 from cutwise.wear.cut import Row
 
@@ -43,7 +45,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class MonitorResult:
+class MonitorResult(Reported):
     """What the journal held when the monitor ended."""
 
     cuts: pl.DataFrame  # one row for each cut, with the columns of `wear predict`
@@ -51,6 +53,10 @@ class MonitorResult:
     is_cut_short: bool  # a replay was stopped before its end
     tools: pl.DataFrame  # one row for each tool, with its uses, its cutting time and its state
     summary: Summary  # the same in words
+
+    @property
+    def page(self) -> Summary:
+        return shop_page(self.summary, self.cuts, self.tools, self.alarms)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -215,7 +221,7 @@ class Monitor(SourceOptions):
             self._page_header()["source"], tools, alarms, is_simulated=self._caveat() == SIMULATED_LABEL
         )
         contents = {out: table_bytes(cuts, out)} if out else {}
-        write_files(contents | ({report: shop_page(summary, cuts, tools, alarms)} if report else {}))
+        write_files(contents | ({report: render_page(shop_page(summary, cuts, tools, alarms))} if report else {}))
         if self._failure:
             raise self._failure
         return MonitorResult(cuts, alarms, self._is_stopped and not is_live, tools, summary)

@@ -15,7 +15,6 @@ from cutwise.learn.estimators import classification_folds
 from cutwise.learn.validation import Fold, held_out_predictions, leave_groups_out
 from cutwise.report.blocks import Section, Summary, Table, percent
 from cutwise.report.plots import bar_plot
-from cutwise.report.render import render_page
 from cutwise.report.wear_pages import ACCURACY_AXIS
 from cutwise.search.grid import GridSearch
 from cutwise.wear.classifier import EVOLUTION, gamma_of, paper_classifier, train
@@ -23,6 +22,11 @@ from cutwise.wear.cut import evenly
 from cutwise.wear.measured import PAPER_ROWS, MeasuredCuts
 
 EMPIRICAL, EVOLVED = "empirical rule", "differential evolution"
+_INTRODUCTION = (
+    'This page repeats the comparison in "Tool condition monitoring system based on support vector machine and '
+    'differential evolution optimization" (doi:10.1177/0954405415619871). A support vector machine sorts cuts into '
+    "states of wear, and each method chooses its two parameters in another way."
+)
 _SEARCHES = {
     EMPIRICAL: EVOLUTION,
     **{f"grid {side} x {side}": GridSearch(points=side) for side in (20, 25, 28, 30)},
@@ -120,14 +124,14 @@ def comparison_summary(comparison: Comparison) -> Summary:
     )
     title = f"The wear paper's methods on {comparison.study_name}"
     section = Section("Compared with the paper", text, [Table.from_records(rows)])
-    return Summary(title, comparison.conclusion(), True, comparison.is_simulated, [section])
+    return Summary(title, comparison.conclusion(), True, comparison.is_simulated, [section], _INTRODUCTION)
 
 
-def comparison_page(comparison: Comparison) -> bytes:
+def comparison_page(comparison: Comparison) -> Summary:
     methods, baseline = comparison.methods, comparison.baseline_accuracy
     bars = {"random split": [result.random_accuracy for result in methods] + [baseline]}
     if comparison.tools > 1:
         bars["held-out tools"] = [result.held_out_accuracy or 0.0 for result in methods] + [baseline]
     figure = bar_plot([result.method for result in methods] + ["most common state"], bars, ACCURACY_AXIS)
     text = "A random split trains and tests on the same tools, so the model may learn the tools and not their wear."
-    return render_page(comparison_summary(comparison), Section("Accuracy", text, figures=[figure]))
+    return comparison_summary(comparison).after(Section("Accuracy", text, figures=[figure]))

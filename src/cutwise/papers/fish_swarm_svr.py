@@ -17,17 +17,22 @@ from cutwise.learn.svm.tuning import TuningOptions, fit_svr
 from cutwise.papers.pso_network import TrainTestSplit
 from cutwise.report.blocks import Figure, Section, Summary, Table
 from cutwise.report.plots import axis, bar_plot
-from cutwise.report.render import render_page
 from cutwise.report.response import rounded
 from cutwise.response.methods import FitOptions, check_needs, fit_surface
 from cutwise.response.problem import settings_table
 from cutwise.response.trials import Cells, fit_encoding
 from cutwise.search.protocol import Batch, Proposals
 from cutwise.search.swarms import FishSwarm
+from cutwise.units import base_name
 
 TEST_DESIGNS = 5
 SURROGATES = {"paper": "fish-swarm SVR", "auto": "cutwise's default", "constant": "training mean"}
 _PAPER_RANGE = (1e-4, 10.0)  # of C and gamma, for which the paper gives (0, 10]
+PAPER = 'Meng and others, "Application of AF-SVM based on the structure of the machine"'
+_INTRODUCTION = (
+    f"This page repeats the test of {PAPER}. A support vector regression (SVR), tuned by a fish swarm, learns from "
+    "a few solver runs, and then predicts designs that it has not seen. It stands beside cutwise's default model."
+)
 _PARAMETERS = (
     "The paper gives 5 fish, 50 generations, and C and gamma up to 10. It does not give the scaling or epsilon, so the "
     "data is scaled to [0, 1], and epsilon is tuned with C and gamma by cross-validation. The paper's bed and its "
@@ -122,9 +127,9 @@ def surrogate_summary(comparison: SurrogateComparison) -> Summary:
     first, is_bed = next(iter(comparison.solved)), comparison.solver_seconds is not None
     paper, default, constant = _of_output(comparison, first)
     conclusion = (
-        f"On {len(comparison.designs)} test designs, the largest error in {first} is {rounded(paper.worst_percent)}% "
-        f"for the fish-swarm SVR, {rounded(default.worst_percent)}% for the default model, and "
-        f"{rounded(constant.worst_percent)}% for always predicting the training mean. "
+        f"On {len(comparison.designs)} test designs, the largest error in {base_name(first)} is "
+        f"{rounded(paper.worst_percent)}% for the fish-swarm SVR, {rounded(default.worst_percent)}% for the default "
+        f"model, and {rounded(constant.worst_percent)}% for always predicting the training mean. "
         f"The paper reports {comparison.published_worst_percent}% for its own grinder bed."
     )
     if is_bed:
@@ -133,8 +138,12 @@ def surrogate_summary(comparison: SurrogateComparison) -> Summary:
             f"and a prediction by the SVR takes {rounded(1e3 * paper.predict_seconds, 2)} ms."
         )
     rows = [
-        {"largest error [%]": SURROGATES[result.method]}
-        | {each.output: rounded(each.worst_percent) for each in comparison.errors if each.method == result.method}
+        {"model": SURROGATES[result.method]}
+        | {
+            f"{base_name(each.output)} [%]": rounded(each.worst_percent)
+            for each in comparison.errors
+            if each.method == result.method
+        }
         | {"fit [ms]": rounded(1e3 * result.fit_seconds, 2), "predict [ms]": rounded(1e3 * result.predict_seconds, 2)}
         for result in (paper, default, constant)
     ]
@@ -143,7 +152,11 @@ def surrogate_summary(comparison: SurrogateComparison) -> Summary:
         for k, (design, solved) in enumerate(zip(comparison.designs, comparison.solved[first], strict=True))
     ]
     sections = [
-        Section("Each surrogate", f"After training on {comparison.training_rows} runs:", [Table.from_records(rows)]),
+        Section(
+            "Each surrogate",
+            f"The largest error, as a percentage of each output, after training on {comparison.training_rows} runs.",
+            [Table.from_records(rows)],
+        ),
         Section(
             "Test designs",
             "The solver's result for each design, and its predictions:",
@@ -152,18 +165,18 @@ def surrogate_summary(comparison: SurrogateComparison) -> Summary:
         Section("Parameters", _PARAMETERS),
     ]
     is_good = paper.worst_percent < constant.worst_percent
-    return Summary(f"Surrogates of {comparison.table}", conclusion, is_good, is_bed, sections)
+    return Summary(f"Surrogates of {comparison.table}", conclusion, is_good, is_bed, sections, _INTRODUCTION)
 
 
-def surrogate_page(comparison: SurrogateComparison) -> bytes:
+def surrogate_page(comparison: SurrogateComparison) -> Summary:
     figures = [error_plot(comparison, output) for output in comparison.solved]
-    return render_page(surrogate_summary(comparison), Section("The error at each test design", figures=figures))
+    return surrogate_summary(comparison).after(Section("The error at each test design", figures=figures))
 
 
 def error_plot(comparison: SurrogateComparison, output: str) -> Figure:
     solved, results = np.array(comparison.solved[output]), _of_output(comparison, output)
     bars = {SURROGATES[each.method]: (100 * np.abs(each.predicted / solved - 1)).tolist() for each in results}
-    y_axis = axis(f"error in {output}, %", type="log", dtick=1, exponentformat="none")
+    y_axis = axis(f"error in {base_name(output)} [%]", type="log", dtick=1, exponentformat="none")
     return bar_plot([f"design {k + 1}" for k in range(len(solved))], bars, y_axis)
 
 

@@ -16,13 +16,17 @@ from cutwise.io.columns import category_keys, require_column
 from cutwise.learn.network import train_network
 from cutwise.report.blocks import Figure, Section, Summary, Table, counted
 from cutwise.report.plots import axis, series_plot, with_error_bars
-from cutwise.report.render import render_page
 from cutwise.response.methods import FEWEST_SETTINGS, FitOptions, fit_surface
 from cutwise.response.trials import Cells, Trials, fit_encoding, parse_trials
 from cutwise.runtime.parallel import parallel_map
+from cutwise.units import base_name
 
 _TRAINERS = {"backprop": "back-propagation", "ga": "genetic algorithm", "pso": "particle swarm"}
 _NAMES = _TRAINERS | {"auto": "cutwise's default", "linear": "straight line", "mean": "training mean"}
+_INTRODUCTION = (
+    "This page repeats Cica and Kramar's study of cutting forces in turning Inconel 718 with high-pressure coolant. "
+    "One small neural network is trained in three ways, and then predicts trials that it has not seen."
+)
 _PARAMETERS = (
     "The paper gives one logistic hidden layer, data scaled to [-1, 1], and a swarm with 250 particles, 350 "
     "generations and acceleration coefficients of 0.8 and 1.6. It does not give the number of hidden units (6 here), "
@@ -124,9 +128,9 @@ def trainer_summary(comparison: TrainerComparison) -> Summary:
     rows: list[dict[str, object]] = []
     for method, name in _NAMES.items():
         errors = _of_method(comparison, method)
-        rows.append({"test error [%]": name} | {each.output: _with_range(each) for each in errors})
+        rows.append({"method": name} | {_header(each): _with_range(each) for each in errors})
         if errors[0].published:
-            rows.append({"test error [%]": "  published"} | {each.output: each.published for each in errors})
+            rows.append({"method": "  published"} | {_header(each): each.published for each in errors})
     swarm, line, mean = (np.mean([e.median for e in _of_method(comparison, key)]) for key in ("pso", "linear", "mean"))
     published = [each.published for each in _of_method(comparison, "pso") if each.published]
     conclusion = (
@@ -141,16 +145,20 @@ def trainer_summary(comparison: TrainerComparison) -> Summary:
     )
     parameters = Section("Parameters", f"{_PARAMETERS} {comparison.credit or ''}".strip())
     sections = [Section("Each trainer", text, [Table.from_records(rows)]), parameters]
-    return Summary(f"Networks for {comparison.table}", conclusion, bool(swarm < line), sections=sections)
+    return Summary(f"Networks for {comparison.table}", conclusion, bool(swarm < line), False, sections, _INTRODUCTION)
 
 
-def trainer_page(comparison: TrainerComparison) -> bytes:
+def trainer_page(comparison: TrainerComparison) -> Summary:
     by_output = zip(*(_of_method(comparison, method) for method in _NAMES), strict=True)
-    return render_page(trainer_summary(comparison), Section("Errors over the seeds", figures=[*map(_plot, by_output)]))
+    return trainer_summary(comparison).after(Section("Errors over the seeds", figures=[*map(_plot, by_output)]))
 
 
 def _of_method(comparison: TrainerComparison, method: str) -> list[TrainerErrors]:
     return [errors for errors in comparison.errors if errors.method == method]
+
+
+def _header(errors: TrainerErrors) -> str:
+    return f"error in {base_name(errors.output)} [%]"
 
 
 def _with_range(errors: TrainerErrors) -> str:
@@ -164,6 +172,6 @@ def _plot(errors: Sequence[TrainerErrors]) -> Figure:
     series = {"median, best and worst seed": (places, np.array([each.median for each in errors]))}
     if errors[0].published:
         series["published"] = places + 0.15, np.array([each.published for each in errors], np.float64)
-    axes = axis("", names=list(_NAMES.values())), axis(f"test error of {errors[0].output} [%]", rangemode="tozero")
+    axes = axis("", names=list(_NAMES.values())), axis(_header(errors[0]), rangemode="tozero")
     figure = series_plot(series, *axes, mode="markers", size=9)
     return with_error_bars(figure, *np.array([each.range for each in errors]).T)

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from itertools import zip_longest
 from typing import Any
 
 import polars as pl
 
 from cutwise.doe.analysis import Analysis, OutputAnalysis
 from cutwise.doe.anova import AnovaRow
-from cutwise.doe.taguchi import FactorEffect, MainEffects
+from cutwise.doe.taguchi import MainEffects
 from cutwise.errors import listing
 from cutwise.report.blocks import Section, Summary, Table, format_value, percent
 from cutwise.report.doe import MAX_SHOWN_ROWS, table_section
@@ -31,7 +30,7 @@ def analysis_summary(analysis: Analysis) -> Summary:
         fit = analysis.fits[name]
         is_array = not fit.coding.squares
         warnings = _warnings(output, is_array)
-        sentences += _conclusions(name, output) + warnings + _remarks(output)
+        sentences += _conclusions(name, output, analysis.trials.block) + warnings + _remarks(output)
         sections += [_anova_section(output), _coefficient_section(output)]
         if output.aliases:
             text = "The plan cannot tell these terms, or a part of each, from their aliases."
@@ -77,14 +76,14 @@ def _setting(setting: dict[str, Any]) -> str:
     return listing((f"{factor} = {format_value(level)}" for factor, level in setting.items()), 12)
 
 
-def _conclusions(name: str, output: OutputAnalysis) -> list[str]:
+def _conclusions(name: str, output: OutputAnalysis, block: str | None) -> list[str]:
     if not output.anova[-1].sum_of_squares:
         return [f"{name} is the same in every run."]
     (terms, error, _), has_ratios = _split(output), all(ratio.sn_db is not None for ratio in output.ratios)
     score = "highest mean signal-to-noise ratio" if has_ratios else _SCORES[output.goal]
     choice = _CHOICES[output.best_from].format(score=score, best=_setting(output.best))
     there = "Its mean is" if output.best_from == "measured" else "There, the model predicts"
-    largest = max(terms, key=lambda row: row.sum_of_squares)
+    largest = max([row for row in terms if row.source != block] or terms, key=lambda row: row.sum_of_squares)
     # Adjusted sums of squares are shares of the total only if the terms are nearly independent.
     is_whole = abs(sum(row.contribution_percent or 0 for row in (*terms, error)) - 100) < 10
     share = f": {largest.contribution_percent:.0f}% of the sum of squares" * is_whole
@@ -199,11 +198,11 @@ def _coefficient_section(output: OutputAnalysis) -> Section:
 
 
 def _level_means(fit: MainEffects) -> Table:
-    def cells(effect: FactorEffect) -> list[str]:
-        return [f"{rounded(y, 5)} at {format_value(x)}" for x, y in zip(effect.levels, effect.means, strict=True)]
-
-    levels = zip_longest(*map(cells, fit.effects), fillvalue="")
-    rows: list[list[object]] = [[k, *row] for k, row in enumerate(levels, 1)]
-    rows.append(["range", *(rounded(effect.range, 5) for effect in fit.effects)])
-    rows.append(["rank", *(effect.rank for effect in fit.effects)])
-    return Table(["level", *(effect.factor for effect in fit.effects)], rows)
+    """One value in each cell, so that the table can be pasted. A factor's range and rank stand on its first row."""
+    rows: list[list[object]] = []
+    for effect in fit.effects:
+        for k, (level, mean) in enumerate(zip(effect.levels, effect.means, strict=True)):
+            rows.append(
+                [effect.factor, level, rounded(mean, 5), *(("", "") if k else (rounded(effect.range, 5), effect.rank))]
+            )
+    return Table(["factor", "level", "mean", "range", "rank"], rows)

@@ -9,16 +9,15 @@ from cutwise.doe.analysis import Analysis, OutputAnalysis
 from cutwise.doe.anova import SIGNIFICANCE_LEVEL, LinearFit
 from cutwise.doe.terms import BLOCK, CURVATURE, Term, is_within
 from cutwise.report.analysis import analysis_summary
-from cutwise.report.blocks import Figure, Section, format_value
+from cutwise.report.blocks import Figure, Section, Summary, format_value
 from cutwise.report.plots import GREY, axis, bar_plot, overlaid, series_plot, with_hover_text, with_limits
-from cutwise.report.render import render_page
 
 _MAX_OUTPUTS, _MAX_INTERACTIONS, _MAX_BARS, _MAX_LEVELS, _MAX_POINTS = 12, 6, 20, 7, 5000
 
 _LevelMeans = Mapping[str, tuple[Sequence[float | str], Sequence[float]]]  # by factor
 
 
-def analysis_page(analysis: Analysis) -> bytes:
+def analysis_page(analysis: Analysis) -> Summary:
     sections = []
     for name, output in list(analysis.outputs.items())[:_MAX_OUTPUTS]:
         fit = analysis.fits[name]
@@ -31,7 +30,7 @@ def analysis_page(analysis: Analysis) -> bytes:
         if output.residual_std:
             text = "If the model holds, the first plot follows its line, and the other two show no pattern."
             sections.append(Section(f"Residuals of {name}", text, figures=_residual_plots(output)))
-    return render_page(analysis_summary(analysis), *sections)
+    return analysis_summary(analysis).after(*sections)
 
 
 def _effects(name: str, output: OutputAnalysis, fit: LinearFit) -> Section:

@@ -1,8 +1,8 @@
 """The parts of a report (summary, sections and tables), which both the terminal and the HTML pages show."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ class Table:
 
     headers: Sequence[str]
     rows: Sequence[Sequence[object]]
+    marked: Collection[int] = ()  # the rows that the page highlights
 
     @classmethod
     def from_records(cls, records: Sequence[Mapping[str, object]]) -> "Table":
@@ -54,6 +55,11 @@ class Summary:
     is_good: bool = True
     is_simulated: bool = False
     sections: list[Section] = field(default_factory=list)
+    introduction: str = ""  # what the page is about, for a reader who did not run the command
+
+    def after(self, *sections: Section) -> "Summary":
+        """With these sections before its own."""
+        return replace(self, sections=[*sections, *self.sections])
 
 
 def format_value(value: object) -> str:

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 Contents = tuple[dict[str, Any], Summary]  # the document for `--json`, and the summary for people
 
-_SHOWN_CUTS = 200
+_SHOWN_CUTS, _SHOWN_LEVELS = 200, 16
+_TIMES = ("start", "end", "steady_start", "steady_end")
 _LOG_AXIS: dict[str, Any] = {"type": "log", "dtick": 1, "exponentformat": "power"}
 
 
@@ -67,16 +68,19 @@ def recording_contents(survey: "Survey") -> Contents:
         "problem": stream.fault or None,
         "channels": channels,
         "has_air": has_air,
+        "first_time_s": stream.first_time,
         "cuts": cuts,
     }
-    sections = [Section("Channels", tables=[Table.from_records(channels)])]
-    if is_split:
-        text = f"Only the first {_SHOWN_CUTS} cuts are shown." if len(cuts) > _SHOWN_CUTS else ""
-        headers = ("cut", "start [s]", "end [s]", "steady from [s]", "steady to [s]")
-        sections.append(Section("Cuts", text, [Table(headers, Table.from_records(cuts[:_SHOWN_CUTS]).rows)]))
+    if missing := max(channel["missing"] for channel in channels) * (not stream.fault):
+        conclusion += f" Up to {missing:,} samples of a channel are missing."
+    if stream.first_time:
+        conclusion += f" Times are the file's own, which start at {stream.first_time:g} s."
+    text = "These figures cover the whole recording as it is, with the air between the cuts." * is_split
+    sections = [_cuts_section(survey, cuts)] if is_split and cuts else []
+    sections.append(Section("Channels", text, [Table.from_records(channels)]))
     if len(survey.outline.lows):
         sections.append(_plots(survey, cuts[:_SHOWN_CUTS] if is_split else []))
-    return document, Summary(Path(stream.source).name, conclusion, not stream.fault, sections=sections)
+    return document, Summary(Path(stream.source).name, conclusion, not (stream.fault or missing), sections=sections)
 
 
 def with_uses(contents: Contents, roles: "LogRoles", uses: pl.DataFrame) -> Contents:
@@ -112,17 +116,47 @@ def _channels(survey: "Survey") -> list[dict[str, Any]]:
 
 
 def _cuts(survey: "Survey") -> list[dict[str, Any]]:
-    names, stream = ("start", "end", "steady_start", "steady_end"), survey.stream
+    """Their times count from the file's first sample."""
+    stream = survey.stream
     return [
-        {"cut": number} | {f"{name}_s": stream.start + getattr(cut, name) / stream.known_rate() for name in names}
-        for number, cut in enumerate(survey.cuts, start=1)
+        {"cut": number}
+        | {f"{name}_s": stream.start + getattr(cut, name) / stream.known_rate() for name in _TIMES}
+        | {"levels": dict(zip(stream.channels, (None if np.isnan(own) else float(own) for own in levels), strict=True))}
+        for number, (cut, levels) in enumerate(zip(survey.cuts, survey.levels, strict=True), start=1)
     ]
+
+
+def _cuts_section(survey: "Survey", cuts: list[dict[str, Any]]) -> Section:
+    stream, zeroed = survey.stream, ", less the zero level that the air shows" * any(cut.zero for cut in survey.cuts)
+    text = f"Under each channel's name is its mean in the steady part of the cut{zeroed}."
+    text += f" Only the first {_SHOWN_CUTS} cuts are shown." * (len(cuts) > _SHOWN_CUTS)
+    channels = list(map(join_header, stream.channels, stream.units))[:_SHOWN_LEVELS]
+    rows = [
+        [
+            cut["cut"],
+            *(f"{stream.first_time + cut[f'{name}_s']:.3f}" for name in _TIMES),
+            *(own and float(f"{own:.4g}") for own in list(cut["levels"].values())[:_SHOWN_LEVELS]),
+        ]
+        for cut in cuts[:_SHOWN_CUTS]
+    ]
+    return Section(
+        "Cuts", text, [Table(("cut", "start [s]", "end [s]", "steady from [s]", "steady to [s]", *channels), rows)]
+    )
+
+
+def with_warnings(summary: Summary, messages: list[str]) -> Summary:
+    """A page must show what the reader warned of, since whoever opens it has not seen the terminal."""
+    if not messages:
+        return summary
+    section = Section("Warnings", tables=[Table((), [[message] for message in messages], range(len(messages)))])
+    conclusion = f"{summary.conclusion} Reading it gave {counted(len(messages), 'warning')}."
+    return replace(summary, conclusion=conclusion, is_good=False).after(section)
 
 
 def _plots(survey: "Survey", cuts: list[dict[str, Any]]) -> Section:
     stream, outline = survey.stream, survey.outline
     rate = stream.rate or 1.0
-    times = np.repeat(stream.start + np.arange(outline.lows.shape[1]) * outline.width / rate, 2)
+    times = np.repeat(stream.first_time + stream.start + np.arange(outline.lows.shape[1]) * outline.width / rate, 2)
     frequencies, amplitudes = survey.spectra.amplitudes()
     time_axis = axis("time [s]" if stream.rate else "sample")
     frequency_axis = axis("frequency [Hz]" if stream.rate else "cycles per sample")
@@ -131,7 +165,10 @@ def _plots(survey: "Survey", cuts: list[dict[str, Any]]) -> Section:
         values = np.column_stack([outline.lows[k], outline.highs[k]]).ravel()
         signal = series_plot({name: (times, values)}, time_axis, axis(join_header(name, unit)), mode="lines")
         for part, opacity in (("", 0.1), ("steady_", 0.2)):
-            signal = shaded(signal, [(cut[f"{part}start_s"], cut[f"{part}end_s"]) for cut in cuts], opacity)
+            spans = [
+                (stream.first_time + cut[f"{part}start_s"], stream.first_time + cut[f"{part}end_s"]) for cut in cuts
+            ]
+            signal = shaded(signal, spans, opacity)
         spectrum = {name: (frequencies[1:] * rate, amplitudes[k, 1:])}
         amplitude_axis = axis(join_header(f"{name} amplitude", unit), **_LOG_AXIS)
         figures += [signal, series_plot(spectrum, frequency_axis, amplitude_axis, mode="lines")]

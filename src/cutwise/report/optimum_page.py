@@ -18,8 +18,6 @@ from cutwise.report.plots import (
     with_hover_text,
     with_limits,
 )
-from cutwise.report.render import render_page
-from cutwise.report.tips import with_named_tips
 from cutwise.response.optimize import Optimum
 from cutwise.response.problem import Goal, Limit
 
@@ -27,16 +25,16 @@ _STEPS, _SHOWN_PLOTS, _SHOWN_LIMITS, _INPUTS_FOR_A_LIMIT = 41, 12, 4, 6
 _DOUBTFUL = "#d55e00"
 
 
-def optimum_page(optimum: Optimum, summary: Summary) -> bytes:
+def optimum_page(optimum: Optimum, summary: Summary) -> Summary:
     problem = optimum.predicted.problem
     is_front = len(problem.goals) > 1 and optimum.is_feasible
     sections = [_front_section(optimum) if is_front else _goal_section(optimum)]
     limiting = [limit for limit in problem.limits if limit.text in (*optimum.active_limits, *optimum.missed)]
     for text in list(dict.fromkeys(limit.text for limit in limiting or problem.limits))[:_SHOWN_LIMITS]:
         sections.append(_limit_section(optimum, [limit for limit in problem.limits if limit.text == text], is_front))
-    sections = [replace(own, figures=list(map(with_named_tips, own.figures))) for own in sections if own.figures]
+    sections = [own for own in sections if own.figures]
     parts = [*sections, *summary.sections] if is_front else [*summary.sections, *sections]
-    return render_page(replace(summary, sections=parts))
+    return replace(summary, sections=parts)
 
 
 def _goal_axis(optimum: Optimum, goal: Goal) -> Axis:

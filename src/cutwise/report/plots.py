@@ -4,6 +4,7 @@ plotly reads markup in labels, so every label that may come from a user's file g
 """
 
 import html
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,14 +22,15 @@ INK, GREY = "#111111", "#8a949e"
 _RED, _PALE, _BAND = "#c0271a", "#f3f6f9", "rgba(0, 114, 178, 0.18)"
 _SYMBOLS = ["circle", "square", "diamond", "triangle-up", "x"]
 _MAX_LEGEND_ENTRIES = 14
+_LABEL_WIDTH, _TICK_WIDTH = 34, 18  # characters in a line, so that a plot fits a phone
 
 
 def axis(title: str, *, names: Sequence[str] = (), **options: Any) -> Axis:
     """An axis with plotly's `options`. With `names`, the values 0, 1, ... are labelled with those names."""
-    plain_axis = {"title": {"text": _escape(title)}, "automargin": True, "zeroline": False}
+    plain_axis = {"title": {"text": _wrapped(title)}, "automargin": True, "zeroline": False}
     ticks = {
         "tickvals": list(range(len(names))),
-        "ticktext": [_escape(name) for name in names],
+        "ticktext": [_wrapped(name, _TICK_WIDTH) for name in names],
         "range": [-0.5, len(names) - 0.5],
         "ticklabeloverflow": "allow",
     }
@@ -66,7 +68,9 @@ def band_plot(x: np.ndarray, y: np.ndarray, x_axis: Axis, y_axis: Axis, *, limit
 
 def bar_plot(names: Sequence[str], bars: Mapping[str, Sequence[float]], y_axis: Axis) -> Figure:
     """A group of bars for each of `names`. `bars` gives each series' heights, in the order of `names`."""
-    traces = [{"type": "bar", "y": _values(np.array(heights)), "name": _escape(name)} for name, heights in bars.items()]
+    traces = [
+        {"type": "bar", "y": _values(np.array(heights)), "name": _wrapped(name)} for name, heights in bars.items()
+    ]
     return _figure(traces, axis("", names=names), y_axis)
 
 
@@ -165,7 +169,34 @@ def with_error_bars(figure: Figure, low: np.ndarray, high: np.ndarray) -> Figure
 def with_hover_text(figure: Figure, labels: Sequence[str]) -> Figure:
     """The figure with a text that appears when the mouse is over each point of its first trace."""
     first, *others = figure["data"]
-    return figure | {"data": [first | {"hovertext": [_escape(label) for label in labels]}, *others]}
+    return figure | {
+        "data": [first | {"hovertext": [_escape(label).replace("\n", "<br>") for label in labels]}, *others]
+    }
+
+
+def with_named_tips(figure: Figure) -> Figure:
+    """The figure with tips that name a point's values by the titles of the axes, in place of x, y and z."""
+    if "scene" in (layout := figure["layout"]):
+        return figure
+    traces = []
+    for trace in figure["data"]:
+        scales = {"x": layout["xaxis"], "y": layout["yaxis"]} | (
+            {"z": trace.get("colorbar", {})} if "z" in trace else {}
+        )
+        lines = ["%{hovertext}"] * ("hovertext" in trace)
+        for name, scale in scales.items():
+            title, has_format = scale.get("title", {}).get("text"), "ticktext" in scale or "tickformat" in scale
+            lines.append(f"{title}: " * bool(title) + f"%{{{name}{':.5~g' * (not has_format)}}}")
+        template = "<br>".join(lines) + "<extra></extra>" * ("z" in trace or len(figure["data"]) == 1)
+        traces.append(trace if trace.get("hoverinfo") == "skip" else trace | {"hovertemplate": template})
+    return figure | {"data": traces}
+
+
+def with_heading(figure: Figure, heading: str) -> Figure:
+    """The figure with a title above its legend, and a white background, for use outside a page."""
+    title = {"text": _escape(heading), "y": 0.98, "yanchor": "top"}
+    margin = figure["layout"]["margin"] | {"t": 80}
+    return figure | {"layout": figure["layout"] | {"title": title, "margin": margin, "template": "none"}}
 
 
 def _figure(traces: list[dict[str, Any]], x_axis: Axis, y_axis: Axis) -> Figure:
@@ -174,7 +205,8 @@ def _figure(traces: list[dict[str, Any]], x_axis: Axis, y_axis: Axis) -> Figure:
         "yaxis": y_axis,
         "colorway": _COLOURS,
         "font": {"family": "system-ui, sans-serif", "size": 13},
-        "margin": {"l": 60, "r": 10, "t": 30, "b": 50},
+        "margin": {"l": 60, "r": 10, "t": 20, "b": 50},
+        "hoverlabel": {"namelength": -1},
         "showlegend": 1 < len(traces) <= _MAX_LEGEND_ENTRIES,
         "legend": {"orientation": "h", "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
     }
@@ -182,7 +214,7 @@ def _figure(traces: list[dict[str, Any]], x_axis: Axis, y_axis: Axis) -> Figure:
 
 
 def _trace(x: np.ndarray, y: np.ndarray, name: str, mode: str, **style: Any) -> dict[str, Any]:
-    return {"x": _values(x), "y": _values(y), "name": _escape(name), "mode": mode, **style}
+    return {"x": _values(x), "y": _values(y), "name": _wrapped(name), "mode": mode, **style}
 
 
 def _with_shapes(figure: Figure, shapes: list[dict[str, Any]]) -> Figure:
@@ -190,7 +222,11 @@ def _with_shapes(figure: Figure, shapes: list[dict[str, Any]]) -> Figure:
 
 
 def _colour_bar(title: str) -> dict[str, Any]:
-    return {"title": {"text": _escape(title), "side": "right"}, "thickness": 12}
+    return {"title": {"text": _wrapped(title), "side": "right"}, "thickness": 12}
+
+
+def _wrapped(text: object, width: int = _LABEL_WIDTH) -> str:
+    return "<br>".join(map(_escape, textwrap.wrap(str(text), width, max_lines=4, placeholder="...")))
 
 
 def _escape(text: object) -> str:

@@ -13,7 +13,6 @@ from cutwise.report.blocks import Figure, Section, Summary, Table, counted, reco
 from cutwise.report.doe import describe_failures
 from cutwise.report.optimum import violation_sentence
 from cutwise.report.plots import GREY, axis, overlaid, series_plot, shaded, with_hover_text
-from cutwise.report.render import render_page
 from cutwise.report.tolerances import active_sentence, production_document, production_section, production_sentences
 from cutwise.units import split_header
 
@@ -66,13 +65,13 @@ def refinement_document(refined: Refinement) -> dict[str, Any]:
     }
 
 
-def refinement_page(refined: Refinement) -> bytes:
+def refinement_page(refined: Refinement) -> Summary:
     if len(refined.goals) == 1:
         plots = Section("The objective in each run", figures=[runs_plot(refined, _title(refined, 0))])
     else:
         figures = [_front_plot(refined, *pair) for pair in combinations(range(len(refined.goals)), 2)]
         plots = Section("The trade-off", "Point at a design to see the number of its run.", figures=figures)
-    return render_page(refinement_summary(refined), plots)
+    return refinement_summary(refined).after(plots)
 
 
 def runs_plot(refined: Refinement, title: str) -> Figure:

@@ -1,9 +1,8 @@
 """A summary as plain text for the terminal, or as one HTML page that needs no network."""
 
 import textwrap
-from dataclasses import replace
 
-from cutwise.report.blocks import SIMULATED_LABEL, Section, Summary, Table
+from cutwise.report.blocks import SIMULATED_LABEL, Summary, Table
 
 _TEXT_WIDTH = 100
 
@@ -26,14 +25,18 @@ def render_table(table: Table) -> str:
     return "\n".join("  ".join(map(set_cell_size, row, widths)).rstrip() for row in rows)
 
 
-def render_page(summary: Summary, *plots: Section) -> bytes:
-    """A self-contained HTML page: the conclusion, then `plots`, then the summary's own sections."""
+def render_page(summary: Summary) -> bytes:
+    """A self-contained HTML page: it needs neither the network nor cutwise."""
     import jinja2
     from plotly.offline import get_plotlyjs
 
+    from cutwise.report.plots import with_named_tips
+
     pages = jinja2.Environment(loader=jinja2.PackageLoader("cutwise.report", "."), autoescape=True, trim_blocks=True)
-    summary = replace(summary, sections=[*plots, *summary.sections])
-    html = pages.get_template("page.html").render(summary=summary, simulated=SIMULATED_LABEL, plotly=get_plotlyjs())
+    plotly = get_plotlyjs() if any(section.figures for section in summary.sections) else ""
+    html = pages.get_template("page.html").render(
+        summary=summary, simulated=SIMULATED_LABEL, plotly=plotly, with_named_tips=with_named_tips
+    )
     return html.encode(errors="replace")
 
 

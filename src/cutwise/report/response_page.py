@@ -19,27 +19,24 @@ from cutwise.report.plots import (
     with_hover_text,
 )
 from cutwise.report.profiler import profiler_section
-from cutwise.report.render import render_page
 from cutwise.report.response import setting_words
-from cutwise.report.tips import with_named_tips
 from cutwise.response.fitted import FittedResponse
 
 _SHOWN_OUTPUTS, _SHOWN_EFFECTS, _SHOWN_SHARES, _SHOWN_SURFACES, _SHOWN_ROWS = 12, 6, 15, 2, 2000
 _MATTERS = 0.02  # the share of the variance below which an input hardly matters
 
 
-def response_page(fitted: FittedResponse, summary: Summary) -> bytes:
+def response_page(fitted: FittedResponse, summary: Summary) -> Summary:
     (errors, *rest), names = summary.sections, fitted.trials.output_names
     outputs = [k for k, result in enumerate(fitted.validation[:_SHOWN_OUTPUTS]) if result.scores.r2 is not None]
     indices = {output: fitted.sobol_indices(output) for output in outputs}
     plots = [section for output in outputs for section in _plot_sections(fitted, output, *indices[output])]
-    plots = [replace(section, figures=list(map(with_named_tips, section.figures))) for section in plots]
     if totals := {output: total for output, (_, total) in indices.items()}:
         profiler = profiler_section(fitted, outputs, np.max(list(totals.values()), axis=0))
         plots = [_importance_section(fitted, totals), profiler, *plots]
     if unshown := names[_SHOWN_OUTPUTS:]:
         plots.append(Section("Other outputs", f"For plots of {listing(unshown)}, fit them in another model."))
-    return render_page(replace(summary, sections=[errors, *plots, *rest]))
+    return replace(summary, sections=[errors, *plots, *rest])
 
 
 def _importance_section(fitted: FittedResponse, totals: dict[int, np.ndarray]) -> Section:

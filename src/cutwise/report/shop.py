@@ -1,6 +1,7 @@
 """The monitor's record as a report: each tool's uses, cutting time and state, its load or wear, and the alarms."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ import polars as pl
 from cutwise.errors import listing
 from cutwise.report.blocks import Figure, Section, Summary, Table, counted
 from cutwise.report.plots import INK, axis, bar_plot, overlaid, series_plot
-from cutwise.report.render import render_page
 from cutwise.wear.decision import CHANGE, INSPECT, UNKNOWN
 
 _PLOTTED_TOOLS, _PLOTTED_OPERATIONS, _PLOTTED_CUTS, _LISTED_ALARMS = 40, 7, 5000, 200
@@ -62,7 +62,7 @@ def shop_summary(title: str, tools: pl.DataFrame, alarms: Alarms, *, is_simulate
     )
 
 
-def shop_page(summary: Summary, cuts: pl.DataFrame, tools: pl.DataFrame, alarms: Alarms) -> bytes:
+def shop_page(summary: Summary, cuts: pl.DataFrame, tools: pl.DataFrame, alarms: Alarms) -> Summary:
     """The summary's table first, then the alarms and a plot for each tool."""
     sections = list(summary.sections)
     if alarms:
@@ -77,7 +77,7 @@ def shop_page(summary: Summary, cuts: pl.DataFrame, tools: pl.DataFrame, alarms:
     for key, own in list(cuts.partition_by(keys, as_dict=True).items())[:_PLOTTED_TOOLS]:
         if figure := _tool_plot(own.with_row_index("use", 1).tail(_PLOTTED_CUTS)):
             sections.append(Section(_name(dict(zip(keys, key, strict=True))).capitalize(), figures=[figure]))
-    return render_page(Summary(summary.title, summary.conclusion, summary.is_good, summary.is_simulated, sections))
+    return replace(summary, sections=sections)
 
 
 def _tool_plot(cuts: pl.DataFrame) -> Figure | None:

@@ -1,5 +1,7 @@
 """The warning codes of a cut, as sentences that an operator can act on."""
 
+import re
+
 WARNINGS = {
     "dead_channel": "A sensor gives no signal. Check it and its cable.",
     "clipped": "A signal is cut off at the end of its range. Lower the amplifier's gain.",
@@ -22,6 +24,11 @@ WARNINGS = {
     "unvalidated": "The model learned from only one tool, so its accuracy is not known.",
     "simulated_model": "The model learned from simulated tools, so it says nothing about a real one.",
 }
+
+
+def warning_codes(cell: str | None) -> list[str]:
+    """The codes in a cell of the column `warning`. A channel's name may have spaces in it."""
+    return re.split(rf" (?=(?:{'|'.join(WARNINGS)})\b)", cell) if cell else []
 
 
 def explain_warning(code: str) -> str:

@@ -2,25 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from cutwise.errors import listing
 from cutwise.report.blocks import Section, Summary, Table, counted, percent
 from cutwise.report.life import LifeReport
 from cutwise.units import base_name, join_header
 from cutwise.wear.classifier import FittedClassifier, assess_state
-from cutwise.wear.decision import CONTINUE, LIFE_COLUMNS
-from cutwise.wear.flank import WEAR_COLUMNS, FittedWear
+from cutwise.wear.flank import FittedWear
 from cutwise.wear.model import Fitted
 from cutwise.wear.own_features import SensorsWithOwnFeatures
 from cutwise.wear.regression import WearRegressor
 from cutwise.wear.sensors import Sensors
-from cutwise.wear.study import Study
 from cutwise.wear.tool_life import FittedLife
 from cutwise.wear.validation import LifeErrors, Policy
 from cutwise.wear.wear_rate import WearRate
@@ -94,6 +91,10 @@ def model_summary(fitted: Fitted) -> Summary:
     elif isinstance(fitted, FittedWear):
         subject, sections, facts = "Flank wear", _flank_sections(fitted), _flank_facts(fitted)
         advice = f"{fitted.validation.decisions()} {fitted.validation.recommendation()}"
+        if "'change'" in fitted.validation.recommendation():
+            advice += (
+                f" 'change' comes at a risk of {fitted.risk * 100:g}% that the next cut passes {fitted.limit:g} mm."
+            )
     else:
         subject, sections, facts = "Wear states", _classifier_sections(fitted), _classifier_facts(fitted)
         advice = fitted.validation.decisions()
@@ -103,43 +104,6 @@ def model_summary(fitted: Fitted) -> Summary:
     is_advice_first = isinstance(fitted, FittedLife) and validation.is_sound
     conclusion = " ".join(parts[::-1] if is_advice_first else parts).strip()
     return Summary(f"{subject} from {origin.study}", conclusion, validation.is_sound, origin.is_simulated, sections)
-
-
-def prediction_summary(fitted: Fitted, study: Study, predictions: pl.DataFrame) -> Summary:
-    latest = predictions[[int(rows[-1]) for rows in study.tool_rows]]
-    actions = "; ".join(
-        f"'{action}' for {listing(tools['tool'])}"
-        for (action,), tools in latest.sort("action", maintain_order=True).group_by("action", maintain_order=True)
-    )
-    is_good = fitted.validation.is_sound and (latest["action"] == CONTINUE).all()
-    conclusion = f"The advice after the latest cut is {actions}. {fitted.validation.conclusion()}"
-    section = Section("Each tool's latest cut", tables=[wear_table(latest)])
-    return Summary("Tool wear", conclusion, is_good, fitted.origin.is_simulated or study.is_simulated, [section])
-
-
-def wear_table(predictions: pl.DataFrame) -> Table:
-    """Predictions for a person to read: each interval stands with its estimate."""
-    rows = predictions.to_dicts()
-    if "life_left" not in predictions.columns:
-        return Table.from_records(rows)
-    last = predictions.columns[predictions.columns.index("warning") :]
-    longest = max(row["life_left_high"] for row in rows)
-    digits = 0 if longest >= 100 else 3 if 0 < longest < 3 else 1
-    for row in rows:
-        if WEAR_COLUMNS[0] in row:
-            row["wear [mm]"] = _with_interval(*map(row.pop, WEAR_COLUMNS), digits=3)
-        unit = row.pop("life_unit")
-        row[join_header("remaining life", unit)] = _with_interval(*map(row.pop, LIFE_COLUMNS), digits=digits)
-        if "life_left_by_age" in row:
-            del row["state"]
-            row[join_header("by age alone", unit)] = f"{row.pop('life_left_by_age'):.{digits}f}"
-        row["risk"] = percent(row.pop("risk"))
-        row |= {name: row.pop(name) for name in last}
-    return Table.from_records(rows)
-
-
-def _with_interval(estimate: float, low: float, high: float, *, digits: int) -> str:
-    return f"{estimate:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
 
 
 def _ranges(names: list[str], lowest: np.ndarray, highest: np.ndarray) -> dict[str, list[float] | None]:
@@ -192,13 +156,17 @@ def _flank_sections(fitted: FittedWear) -> list[Section]:
     ]
     if validation.sensor_weight is None:
         rows = [{name: cell for name, cell in row.items() if "sensors" not in name} for row in rows]
-    sections = [Section("Each held-out tool", tables=[Table.from_records(rows)])] if rows else []
+    if failed := [k for k, tool in enumerate(validation.tools) if tool.fault]:
+        rows = [row | {"the model failed": tool.fault} for row, tool in zip(rows, validation.tools, strict=True)]
+    sections = (
+        [Section("Each held-out tool", tables=[replace(Table.from_records(rows), marked=failed)])] if rows else []
+    )
     if validation.life:
-        sections.append(_when_to_change(validation.life, validation.policies))
+        sections.append(_when_to_change(validation.life, validation.policies, fitted))
     return sections + _channels(fitted, fitted.regressor, "wear")
 
 
-def _when_to_change(life: LifeErrors, policies: Sequence[Policy]) -> Section:
+def _when_to_change(life: LifeErrors, policies: Sequence[Policy], fitted: FittedWear) -> Section:
     rows = [
         {
             "change the tool": policy.rule + " (recommended)" * policy.is_recommended,
@@ -214,7 +182,8 @@ def _when_to_change(life: LifeErrors, policies: Sequence[Policy]) -> Section:
         f"life was {life.mean_error:.0%} of a tool's life. From the tool's age alone it was "
         f"{life.baseline_mean_error:.0%}{verdict}. The 90% interval was {life.interval_width:.0%} of a life wide, and "
         f"contained the true remaining life for {life.coverage:.0%} of cuts. The shortest life so far is scored with "
-        "each tool's own life left out."
+        f"each tool's own life left out. The advice is 'change' once the risk of passing {fitted.limit:g} mm in "
+        f"the next cut is {fitted.risk * 100:g}%. It is 'inspect' from a risk of 5%, or if the signals look strange."
     )
     return Section("When to change the tool", text, [Table.from_records(rows)])
 

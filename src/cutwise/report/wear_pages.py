@@ -1,4 +1,4 @@
-"""The report pages of the wear commands."""
+"""The report page of `wear fit`."""
 
 from dataclasses import replace
 from typing import cast
@@ -8,28 +8,24 @@ import polars as pl
 
 from cutwise.errors import collecting_warnings
 from cutwise.io.recordings import Reading
-from cutwise.report.blocks import Figure, Section, Summary
+from cutwise.report.blocks import Section, Summary
 from cutwise.report.life import LifeReport, life_axis
 from cutwise.report.plots import axis, band_plot, bar_plot, confusion_plot, overlaid, search_plot, series_plot
-from cutwise.report.render import render_page
 from cutwise.report.wear import model_summary
 from cutwise.units import join_header
 from cutwise.wear.classifier import ClassifierValidation
-from cutwise.wear.decision import CHANGE, CONTINUE, INSPECT, LIFE_COLUMNS, UNKNOWN
-from cutwise.wear.flank import WEAR_COLUMNS, FittedWear
+from cutwise.wear.flank import FittedWear
 from cutwise.wear.life_validation import HeldOutLife
 from cutwise.wear.measured import MeasuredCuts
-from cutwise.wear.model import Fitted, WearModel
+from cutwise.wear.model import WearModel
 from cutwise.wear.sensors import Sensors
-from cutwise.wear.study import Study
 from cutwise.wear.tool_life import FittedLife
 from cutwise.wear.validation import HeldOutTool
 
 _SHOWN_SAMPLES, _SHOWN_CHANNELS, _SHOWN_FEATURES = 500, 8, 4
-_ACTION_COLOURS = {CONTINUE: "#0072b2", INSPECT: "#e69f00", CHANGE: "#c0271a", UNKNOWN: "#555555"}
 _MEASURED, _WITHOUT_SENSORS = "#111111", "#009e73"
 _SHOWN_TOOLS = 40
-_WEAR_AXIS = axis("flank wear [mm]", rangemode="tozero")
+WEAR_AXIS = axis("flank wear [mm]", rangemode="tozero")
 ACCURACY_AXIS = axis("accuracy", range=[0, 1], tickformat=".0%")
 
 
@@ -102,13 +98,13 @@ def _search_section(history: pl.DataFrame) -> Section:
     return Section("The search for C and sigma", text, figures=[figure])
 
 
-def fit_page(model: WearModel, measured: MeasuredCuts, *more: Section) -> bytes:
+def fit_page(model: WearModel, measured: MeasuredCuts, *more: Section) -> Summary:
     fitted, summary = model.fitted_, model_summary(model.fitted_)
     *results, facts = summary.sections
     if isinstance(fitted, FittedLife):
         report, lives = LifeReport(fitted), cast(list[HeldOutLife], model.held_out_)
         plots = [report.survival_section(), *report.held_out_sections(measured.study.tool_names, lives)]
-        return render_page(replace(summary, sections=[*results[:1], plots[0], *results[1:], *plots[1:], facts]))
+        return replace(summary, sections=[*results[:1], plots[0], *results[1:], *plots[1:], facts])
     known = measured.only_measured()
     if isinstance(fitted, FittedWear):
         held_out = (
@@ -121,41 +117,17 @@ def fit_page(model: WearModel, measured: MeasuredCuts, *more: Section) -> bytes:
     study = [_features_section(known, correlations)] if len(correlations) else []
     if isinstance(known.inputs, Sensors) and known.study.files:
         study.append(_signals_section(known, known.inputs))
-    return render_page(replace(summary, sections=[*results, *more, *held_out, *study, *closing, facts]))
-
-
-def prediction_page(summary: Summary, fitted: Fitted, study: Study, predictions: pl.DataFrame) -> bytes:
-    figures = []
-    for rows in study.tool_rows[:_SHOWN_TOOLS]:
-        cuts = predictions[rows]
-        x = cuts["cut"].to_numpy() if cuts["cut"].dtype.is_numeric() else np.arange(1, len(cuts) + 1)
-        x_axis = axis(f"cut of {cuts['tool'][0]}")
-        if "life_left" in cuts.columns:
-            life = cuts.select(LIFE_COLUMNS).to_numpy()
-            bands = [(life, band_plot(x, life, x_axis, life_axis(cuts["life_unit"][0])))]
-            if fitted.limit:
-                wear = cuts.select(WEAR_COLUMNS).to_numpy()
-                bands.insert(0, (wear, band_plot(x, wear, x_axis, _WEAR_AXIS, limit=fitted.limit)))
-            (values, first), *others = bands
-            figures += [overlaid(first, _by_action(cuts, x, values[:, 0], {}, {})), *(band for _, band in others)]
-        else:
-            y = np.array([0 if state is None else fitted.states.index(state) + 1 for state in cuts["state"]])
-            figures.append(_by_action(cuts, x, y, x_axis, axis("", names=("no state", *fitted.states))))
-    text = f"These are the first {_SHOWN_TOOLS} tools." if len(study.tool_rows) > _SHOWN_TOOLS else ""
-    return render_page(replace(summary, sections=[*summary.sections, Section("After each cut", text, figures=figures)]))
-
-
-def _by_action(cuts: pl.DataFrame, x: np.ndarray, y: np.ndarray, *axes: dict[str, object]) -> Figure:
-    actions = cuts["action"].to_numpy()
-    series = {action: (x[actions == action], y[actions == action]) for action in _ACTION_COLOURS}
-    return series_plot(series, *axes, mode="markers", colours=list(_ACTION_COLOURS.values()))
+    return replace(summary, sections=[*results, *more, *held_out, *study, *closing, facts])
 
 
 def _held_out_sections(fitted: FittedWear, held_out: list[HeldOutTool]) -> list[Section]:
     wear, lives, unit = [], [], fitted.clock.unit
     for tool, trace in list(zip(fitted.validation.tools, held_out, strict=True))[:_SHOWN_TOOLS]:
-        ages, x_axis = trace.ages, axis(join_header(f"age of tool {tool.tool}", unit))
-        band = band_plot(ages, trace.wear, x_axis, _WEAR_AXIS, limit=fitted.limit)
+        ages, x_axis = (
+            trace.ages,
+            axis(join_header(f"age of tool {tool.tool}", unit) + f" ({tool.fault})" * bool(tool.fault)),
+        )
+        band = band_plot(ages, trace.wear, x_axis, WEAR_AXIS, limit=fitted.limit)
         by_age = {"without sensors": (ages, trace.without_sensors)} if fitted.regressor.with_fresh.weight else {}
         measured = {"measured": (ages[trace.is_measured], trace.measured[trace.is_measured])}
         line = series_plot(by_age, {}, {}, mode="lines", colours=[_WITHOUT_SENSORS])

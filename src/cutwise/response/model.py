@@ -26,10 +26,11 @@ from cutwise.response.optimize import Optimum, optimize
 from cutwise.response.problem import OptimizationRequest, parse_definitions
 from cutwise.response.trials import LARGEST, Cells, parse_trials, stack_repeats, whole_table
 from cutwise.response.validation import ValidationScores
+from cutwise.runtime.display import Reported
 
 
 @dataclass(repr=False, eq=False)
-class ResponseModel(RegressorMixin, BaseEstimator):
+class ResponseModel(Reported, RegressorMixin, BaseEstimator):
     """A regression model of a table of trials, with 90 % prediction intervals.
 
     This is the model of `cutwise response fit`. It is made for a few dozen trials, and takes up to 100,000.

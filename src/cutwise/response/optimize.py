@@ -33,6 +33,7 @@ from cutwise.response.tolerances import (
     robust_violations,
 )
 from cutwise.response.trials import whole_table
+from cutwise.runtime.display import Reported
 from cutwise.runtime.parallel import single_threaded_blas
 
 FAILING = "failing_share"  # the column of the share of parts that miss a limit
@@ -118,7 +119,7 @@ class PredictedProblem:
 
 
 @dataclass(frozen=True)
-class Optimum:
+class Optimum(Reported):
     """The result of an optimisation.
 
     Attributes

@@ -23,7 +23,7 @@ class Reported:
         _notebook().write_report(self, path)
 
     def _repr_html_(self) -> str | None:
-        return _notebook().embedded(self)  # type: ignore[no-any-return]
+        return _notebook().embedded(self)
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         return {}  # scikit-learn's own would show a diagram of the parameters

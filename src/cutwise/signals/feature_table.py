@@ -74,7 +74,12 @@ def cut_features(
 
 
 def feature_table(
-    files: Sequence[PathLike | Recording], reading: Reading, windowing: Windowing, *, per_cut: bool = False, jobs: int | None
+    files: Sequence[PathLike | Recording],
+    reading: Reading,
+    windowing: Windowing,
+    *,
+    per_cut: bool = False,
+    jobs: int | None,
 ) -> pl.DataFrame:
     """One row for each window or cut of these recordings. A channel is in the unit of the first file that has it."""
 
@@ -86,9 +91,7 @@ def feature_table(
             scaled = stream.scaled(gains, wanted)
             return PassMeter(scaled, windowing).read(scaled.blocks), signals
 
-    results = parallel_map(
-        "Computing features", lambda file: of_file(file, {}), list(map(anchored, files)), jobs=jobs
-    )
+    results = parallel_map("Computing features", lambda file: of_file(file, {}), list(map(anchored, files)), jobs=jobs)
     units = dict(pair for _, signals in reversed(results) for pair in zip(signals.channels, signals.units, strict=True))
     for k, (_, signals) in enumerate(results):
         if signals.units != [units[channel] for channel in signals.channels]:

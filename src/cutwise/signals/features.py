@@ -224,7 +224,9 @@ class Windows:
 
     def select(self, names: Sequence[str]) -> np.ndarray:
         """A copy of these features, of shape (windows, channels, names)."""
-        return self.features[:, :, [_COLUMNS[name] if name in _COLUMNS else len(_COLUMNS) + self.further.index(name) for name in names]]
+        return self.features[
+            :, :, [_COLUMNS[name] if name in _COLUMNS else len(_COLUMNS) + self.further.index(name) for name in names]
+        ]
 
     def minus(self, zero: np.ndarray, length: int) -> "Windows":
         """The features after subtracting `zero`, of shape (windows, channels), from windows of `length` samples."""
@@ -237,7 +239,9 @@ class Windows:
     def summary(self) -> "Windows":
         """One row for all windows: the overall mean and RMS, and the median of each other feature."""
         medians = column_medians(self.features.reshape(len(self.starts), -1)).reshape(1, *self.features.shape[1:])
-        result = replace(self, starts=self.starts[:1], features=medians, has_gap=self.has_gap.any(axis=0)[None])
+        result = replace(
+            self, starts=self.starts[:1], features=medians, has_gap=np.atleast_2d(self.has_gap.any(axis=0))
+        )
         present = (~np.isnan(self["mean"])).sum(axis=0)
         counts = np.where(present, present, np.nan)
         result["mean"][0] = np.nansum(self["mean"], axis=0) / counts
@@ -266,7 +270,9 @@ class Windows:
         return pl.Series("warning", words, pl.String)
 
 
-def measure_windows(block: np.ndarray, starts: np.ndarray, length: int, rate: float, further: FurtherFeatures = NO_FURTHER) -> tuple[np.ndarray, np.ndarray]:
+def measure_windows(
+    block: np.ndarray, starts: np.ndarray, length: int, rate: float, further: FurtherFeatures = NO_FURTHER
+) -> tuple[np.ndarray, np.ndarray]:
     """The `features` and `has_gap` of the windows at `starts`, in a block of shape (channels, samples)."""
     # With the channels laid end to end, each family is called once for all of them.
     samples, starts = read_only(block).ravel(), starts[:, None] + block.shape[1] * np.arange(len(block))

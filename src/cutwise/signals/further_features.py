@@ -1,4 +1,4 @@
-"""Features that a user asks for: the RMS in bands of frequency and at orders of the spindle, and their own functions."""
+"""Features that a user asks for: the RMS in bands and at orders of the spindle, and their own functions."""
 
 import math
 import re
@@ -83,12 +83,16 @@ class FurtherFeatures:
             raise CutwiseError(f"{source}: the functions for these features were not given: {listing(missing)}.")
         if self.spindle and self.spindle / 60 * length / rate < _FEWEST_TURNS:
             raise CutwiseError(
-                f"{source}: a window holds under {_FEWEST_TURNS} turns of the spindle, too few to tell its orders apart. "
-                f"Give --window {math.ceil(_FEWEST_TURNS * 600 / self.spindle) / 10:g} or longer."
+                f"{source}: a window holds under {_FEWEST_TURNS} turns of the spindle, too few to tell its orders "
+                f"apart. Give --window {math.ceil(_FEWEST_TURNS * 600 / self.spindle) / 10:g} or longer."
             )
-        for name, (low, high), bins in zip(self.names, self._ranges(length, rate), self._bins(length, rate), strict=False):
+        for name, (low, high), bins in zip(
+            self.names, self._ranges(length, rate), self._bins(length, rate), strict=False
+        ):
             if (low if name.startswith("band") else (low + high) / 2) >= rate / 2:
-                raise CutwiseError(f"{source}: {name} is above {rate / 2:g} Hz, half of the sampling rate. Leave it out.")
+                raise CutwiseError(
+                    f"{source}: {name} is above {rate / 2:g} Hz, half of the sampling rate. Leave it out."
+                )
             if not bins.any():
                 raise CutwiseError(f"{source}: {name} is narrower than {rate / length:g} Hz. Widen it, or --window.")
 

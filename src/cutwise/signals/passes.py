@@ -6,22 +6,16 @@ A pass is a segment together with the features of its steady windows. Only a few
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from pathlib import Path
 
 import numpy as np
-import polars as pl
 
-from cutwise.errors import CutwiseError, listing, warn
-from cutwise.io.paths import AnchoredPath
+from cutwise.errors import CutwiseError, warn
 from cutwise.io.recording_file import Block
-from cutwise.io.recordings import AUTO, Reading, RecordingInfo
-from cutwise.io.timebase import same_rate
-from cutwise.runtime.parallel import parallel_map
+from cutwise.io.recordings import RecordingInfo
 from cutwise.signals.air import IN_AIR
 from cutwise.signals.breakage import BreakageDetector
 from cutwise.signals.features import Windowing, Windows, measure_windows
 from cutwise.signals.segmentation import Segment, Segmenter
-from cutwise.units import unit_factor
 
 _BATCH_SECONDS = 0.25  # small blocks are collected for this long, and then processed together
 OVER_RANGE = 1e30  # an instrument sends a larger value to say that it is over its range

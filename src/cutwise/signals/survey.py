@@ -7,11 +7,14 @@ import numpy as np
 
 from cutwise.io.recording_file import is_absent
 from cutwise.io.recordings import RecordingStream
-from cutwise.signals.segmentation import Segment, Segmenter
+from cutwise.signals.features import Windowing
+from cutwise.signals.passes import Pass, PassMeter
+from cutwise.signals.segmentation import Segment
 
 _PLOTTED_CHANNELS = 16
 _BINS = 1000  # an outline has between this many bins and twice as many
 _FFT_SIZE = 4096
+_WINDOW, _WINDOW_SAMPLES = 0.1, 50  # the shortest window for a cut's level, in seconds and in samples
 
 
 class Survey:
@@ -23,7 +26,8 @@ class Survey:
         plotted = min(len(stream.channels), _PLOTTED_CHANNELS) if with_plots else 0
         self.outline, self.spectra = Outline(plotted), Spectra(plotted)
         self.cuts: list[Segment] = []
-        segmenter = Segmenter(stream) if stream.rate else None
+        self.levels: list[np.ndarray] = []  # of each cut: each channel's mean in the steady part, less its zero level
+        meter = PassMeter(stream, Windowing(max(_WINDOW, _WINDOW_SAMPLES / stream.rate))) if stream.rate else None
         for block in stream.blocks:
             self.length += len(block[0])
             for statistics, values in zip(self.statistics, block, strict=True):
@@ -32,10 +36,17 @@ class Survey:
                 samples = np.array(block[:plotted])
                 self.outline.add(samples)
                 self.spectra.add(samples)
-            self.cuts += segmenter.push(block) if segmenter else []
-        if segmenter:
-            segments = self.cuts + segmenter.finish()
-            self.cuts = list(compress(segments, segmenter.detector.are_cuts([cut.strength for cut in segments])))
+            self._add(meter.push(block) if meter else [])
+        if meter:
+            self._add(meter.finish())
+            are_cuts = meter.segmenter.detector.are_cuts([cut.strength for cut in self.cuts])
+            self.cuts, self.levels = list(compress(self.cuts, are_cuts)), list(compress(self.levels, are_cuts))
+
+    def _add(self, passes: list[Pass]) -> None:
+        for found in passes:
+            windows, unknown = found.windows(zero=True), np.full(len(self.stream.channels), np.nan)
+            self.cuts.append(found.segment)
+            self.levels.append(windows.summary()["mean"][0] if len(windows.starts) else unknown)
 
 
 @dataclass

@@ -8,13 +8,13 @@ from typing import Any
 from cutwise.errors import CutwiseError, listing
 from cutwise.io.output import write_files
 from cutwise.io.paths import PathLike
+from cutwise.signals.further_features import FeatureFunction
 from cutwise.store.archive import pack, unpacked
 from cutwise.store.schema import from_content, plain, to_content
 from cutwise.store.wear_schema import LIFE_MODEL, WEAR_CLASSIFIER, WEAR_MODEL
 from cutwise.wear.classifier import FittedClassifier
 from cutwise.wear.flank import FittedWear
 from cutwise.wear.model import WearModel
-from cutwise.signals.further_features import FeatureFunction
 from cutwise.wear.sensors import Sensors
 from cutwise.wear.tool_life import FittedLife
 
@@ -89,8 +89,8 @@ def _give_functions(model: WearModel, given: Mapping[str, FeatureFunction], path
         return
     if missing := [name for name in names if not callable(given.get(name))]:
         raise CutwiseError(
-            f"{path}: this model needs your own functions for the features {listing(missing)}, and a model file holds no "
-            f'code. Load it in Python, as in cutwise.load(path, functions={{"{missing[0]}": my_function}}).'
+            f"{path}: this model needs your own functions for the features {listing(missing)}, and a model file "
+            f'holds no code. Load it in Python, as in cutwise.load(path, functions={{"{missing[0]}": my_function}}).'
         )
     model.functions = {name: given[name] for name in names}
     inputs.windowing.further.functions.update(model.functions)

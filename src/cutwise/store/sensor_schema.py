@@ -21,7 +21,9 @@ READING = record(
     dialect=record(Dialect, sheet=str | None, encoding=str | None, decimal=str | None),
 )
 _Numbers = tuple[Number, ...]
-_FURTHER = record(FurtherFeatures, bands=tuple[_Numbers, ...], orders=_Numbers, spindle=Number | None, function_names=_Texts)
+_FURTHER = record(
+    FurtherFeatures, bands=tuple[_Numbers, ...], orders=_Numbers, spindle=Number | None, function_names=_Texts
+)
 SENSORS = record(
     Sensors,
     kind=Literal["recordings"],

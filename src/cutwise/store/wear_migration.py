@@ -37,6 +37,8 @@ def migrate_regression(fitted: Content) -> None:
     lives["slowest"] = np.linspace(0, max(envelope["oldest"], lives["usual"]), len(lives["wear"]))
 
     fitted["risk"], validation["sensor_weight"] = 0.1, 1.0 if len(inputs["used"]) else None
+    for tool in validation["tools"]:
+        tool["worn_told_continue"] = 0  # only their sum was kept
     for policy in validation["policies"]:
         policy |= {"rule": _RULES.get(policy["rule"], policy["rule"]), "is_recommended": False}
 

@@ -148,7 +148,14 @@ _SCORES = {
     **dict.fromkeys(("worn_cuts", "worn_told_continue", "healthy_cuts", "healthy_told_continue"), int),
 }
 _TOOL_ERRORS = record(
-    ToolErrors, tool=str, cuts=int, rmse_mm=Number, baseline_rmse_mm=Number, coverage=Number, life=Number | None
+    ToolErrors,
+    tool=str,
+    cuts=int,
+    rmse_mm=Number,
+    baseline_rmse_mm=Number,
+    coverage=Number,
+    life=Number | None,
+    worn_told_continue=int,
 )
 _LIFE_ERRORS = record(
     LifeErrors, tools=int, mean_error=Number, baseline_mean_error=Number, coverage=Number, interval_width=Number

@@ -13,12 +13,12 @@ from cutwise.errors import CutwiseError, listing
 from cutwise.io.recordings import Reading
 from cutwise.runtime import progress
 from cutwise.signals.features import Windowing
+from cutwise.signals.further_features import FurtherFeatures
+from cutwise.units import split_header
 from cutwise.wear.age import Clock, ToolAge, learn_clock
 from cutwise.wear.cut import Cut, evenly
 from cutwise.wear.decision import OUTSIDE
 from cutwise.wear.labels import Labels
-from cutwise.signals.further_features import FurtherFeatures
-from cutwise.units import split_header
 from cutwise.wear.own_features import SensorsWithOwnFeatures
 from cutwise.wear.ready_features import (
     InputColumn,

@@ -12,10 +12,10 @@ from cutwise.io.columns import as_tuple, require_column
 from cutwise.io.formats import Dialect
 from cutwise.io.paths import PathLike, expand_paths
 from cutwise.io.recordings import Reading, Recording, Signals
-from cutwise.runtime.display import Reported
-from cutwise.signals.further_features import Bands, FeatureFunction, FurtherFeatures, Orders
 from cutwise.runtime import progress
+from cutwise.runtime.display import Reported
 from cutwise.signals.features import DEFAULT_WINDOW, Windowing
+from cutwise.signals.further_features import Bands, FeatureFunction, FurtherFeatures, Orders
 from cutwise.wear.classifier import ClassifierValidation, FittedClassifier, fit_classifier
 from cutwise.wear.decision import DEFAULT_RISK, check_risk, state_edges
 from cutwise.wear.flank import FittedWear, fit_wear
@@ -135,7 +135,7 @@ class WearModel(Reported):
     def validation_(self) -> WearValidation | LifeValidation | ClassifierValidation:
         return self.fitted_.validation
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:  # noqa: FBT001, FBT002
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters by name, with which scikit-learn's `clone` makes an unfitted copy."""
         return {own.name: getattr(self, own.name) for own in fields(self)}
 
@@ -160,7 +160,9 @@ class WearModel(Reported):
         if recordings is not None:
             study = study if isinstance(study, Study) else self.read_study(study)
             plain = Reading(rate=self.reading.rate)
-            study = study.with_recordings([own if isinstance(own, Recording) else plain.read(own) for own in recordings])
+            study = study.with_recordings(
+                [own if isinstance(own, Recording) else plain.read(own) for own in recordings]
+            )
         return self.fit_measured(self.measure(study))
 
     def measure(self, study: StudyLike) -> MeasuredCuts:
@@ -344,7 +346,8 @@ class WearModel(Reported):
         elif not isinstance(study, Study):
             given = study if isinstance(study, Sequence) and not isinstance(study, str) else [study]
             cuts = list(map(stream.signals_of, given))
-            paths, dialect = [own for own in cuts if not isinstance(own, Recording)], reading and reading.dialect
+            paths = [own for own in cuts if not isinstance(own, Recording)]
+            dialect = reading.dialect if reading else None
             study = self.read(paths, dialect=dialect) if len(paths) == len(cuts) else study_of_recordings(cuts)
         if recordings is not None:
             study = study.with_recordings(list(map(stream.signals_of, recordings)))

@@ -359,7 +359,9 @@ class Sensors:
         return cells | ({_SPINDLE: spindle} if (spindle := self.windowing.further.spindle) else {})
 
     def _cuts_of_export(self, study: Study) -> list[Cut]:
-        if lacking := [header for header in (*self.cell_headers, *self._windowing_cells) if header not in study.headers]:
+        if lacking := [
+            header for header in (*self.cell_headers, *self._windowing_cells) if header not in study.headers
+        ]:
             raise CutwiseError(f"{study.source}: there is no column '{lacking[0]}', which the model needs. Add it.")
         for header, wanted in self._windowing_cells.items():
             for cut, value in enumerate(study.numbers(header).tolist()):
@@ -414,8 +416,8 @@ def learn_sensors(
     )
     dialect = replace(reading.dialect, sheet=None)  # the sheet was the study's
     kept = Reading(names=reading.names, start=reading.start, stop=reading.stop, dialect=dialect)
-    features, is_rate_given = PAPER_FEATURES if keeps_windows else WEAR_FEATURES, first.rate_origin == GIVEN
-    features += windowing.further.names
+    features = *(PAPER_FEATURES if keeps_windows else WEAR_FEATURES), *windowing.further.names
+    is_rate_given = first.rate_origin == GIVEN
     sensors = Sensors(channels, first.known_rate(), is_rate_given, False, windowing, kept, keeps_windows, features)
     measured = sensors._measure(study, unscaled, jobs=jobs)
     sensors = replace(sensors, idle_level=_idle_level(sensors, measured))
@@ -465,7 +467,7 @@ def _screened(sensors: Sensors, study: Study, measured: list[_Measured]) -> list
         ],
         "",
     )
-    for k in np.flatnonzero(faults) if 2 * np.count_nonzero(faults) <= len(cuts) else ():
+    for k in np.flatnonzero(faults).tolist() if 2 * np.count_nonzero(faults) <= len(cuts) else ():
         if study.files and BAD_RECORDING not in cuts[k].warnings:
             screened[k] = _Measured.of(sensors.damaged(f"{study.files[k]}: {faults[k]}. Replace it with a good copy."))
     return screened

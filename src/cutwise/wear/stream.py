@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from math import isnan, nan
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import polars as pl
@@ -84,7 +84,7 @@ class WearStream:
             The row that `WearModel.predict` gives for this cut.
         """
         if hasattr(cut, "keys") and not hasattr(cut, "columns"):  # a pandas row is no Mapping
-            row = cut if isinstance(cut, Mapping) else dict(cut)
+            row = cut if isinstance(cut, Mapping) else dict(cast(Any, cut))
             return self._rows(study_of_row(row, tool, self._model.tool), at)[0]
         return self._rows(study_of_recordings([self.signals_of(cut)], str(tool)), at)[0]
 

@@ -156,7 +156,9 @@ class Study:
     def with_recordings(self, recordings: Sequence[PathLike | Recording]) -> "Study":
         """With one recording for each row, in place of any files."""
         if len(recordings) != len(self):
-            raise CutwiseError(f"{self.source} has {len(self)} rows, so give as many recordings, not {len(recordings)}.")
+            raise CutwiseError(
+                f"{self.source} has {len(self)} rows, so give as many recordings, not {len(recordings)}."
+            )
         return replace(self, files=study_of_recordings(recordings).files, rates=None)
 
     def without_recordings(self) -> "Study":

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cutwise.errors import listing
 from cutwise.learn.validation import held_out_predictions, is_significant, leave_groups_out
 from cutwise.runtime.parallel import count_jobs
 from cutwise.wear.cut import Cut
@@ -30,6 +31,14 @@ class ToolErrors:
     baseline_rmse_mm: float
     coverage: float
     life: float | None  # to the limit, if it was measured there
+    worn_told_continue: int = 0  # cuts measured at or past the limit
+
+    @property
+    def fault(self) -> str:
+        """How the model failed on this tool, or "" if it did not."""
+        if self.worn_told_continue:
+            return "told to continue past the limit"
+        return "often outside the interval" * (self.coverage < _SOUND_COVERAGE)
 
 
 @dataclass(frozen=True)
@@ -76,12 +85,13 @@ class WearValidation(ToolValidation):
         """Whether the model can be relied on, with its error and the coverage of its interval, in a few sentences."""
         if self.rmse_mm is None or self.baseline_rmse_mm is None:
             return UNVALIDATED
+        worst = min(self.tools, key=lambda tool: tool.coverage)
         return (
             f"{self.objection()} Cross-validated RMSE of flank wear on held-out tools: {self.rmse_mm:.3f} mm. "
             f"{self._worth_of_sensors(self.rmse_mm, self.baseline_rmse_mm)} "
             f"The 90% prediction interval is {self.interval_width_mm:.3f} mm wide on average. It contained the "
-            f"measured wear for {self.coverage:.0%} of cuts ({min(tool.coverage for tool in self.tools):.0%} on the "
-            "worst tool)."
+            f"measured wear for {self.coverage:.0%} of cuts. The lowest share was {worst.coverage:.0%}, on tool "
+            f"{worst.tool}."
         ).strip()
 
     def decisions(self) -> str:
@@ -95,7 +105,9 @@ class WearValidation(ToolValidation):
             "No tool was measured at the wear limit, so 'change' and the remaining life are untested, and rest on "
             "extrapolated wear curves. "
         )
-        return f"{'' if self.worn_cuts else untested}The model advised 'continue' {counts}."
+        missed = listing(tool.tool for tool in self.tools if tool.worn_told_continue)
+        named = f" It let these tools continue past the limit: {missed}." * bool(missed)
+        return f"{'' if self.worn_cuts else untested}The model advised 'continue' {counts}.{named}"
 
     def recommendation(self) -> str:
         """The rule for changing tools that did best, in two sentences. Empty if too few tools reached the limit."""
@@ -214,7 +226,10 @@ def score(
 
     measured, wear = pooled(lambda tool: tool.measured), pooled(lambda tool: tool.wear)
     states, told_continue = np.searchsorted(edges, measured, "right"), pooled(lambda tool: tool.actions) == CONTINUE
-    tools, ended = tuple(map(_tool_errors, names, held_out)), [tool for tool in held_out if tool.life >= tool.ages[0]]
+    missed = (int(np.sum((tool.measured >= limit) & (tool.actions == CONTINUE))) for tool in held_out)
+    errors = zip(map(_tool_errors, names, held_out), missed, strict=True)
+    tools = tuple(replace(own, worn_told_continue=count) for own, count in errors)
+    ended = [tool for tool in held_out if tool.life >= tool.ages[0]]
     validation = WearValidation(
         split="tool",
         rmse_mm=_rms(wear[:, 0] - measured),

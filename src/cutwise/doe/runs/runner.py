@@ -17,12 +17,13 @@ from cutwise.io.limits import RUNS, check_limit
 from cutwise.io.paths import PathLike
 from cutwise.response.trials import Cells
 from cutwise.runtime import progress
+from cutwise.runtime.display import Reported
 from cutwise.runtime.parallel import count_jobs, parallel_map_each
 from cutwise.units import split_header, unit_factor
 
 
 @dataclass(frozen=True)
-class RunResults:
+class RunResults(Reported):
     """What `run_plan` returns."""
 
     table: pl.DataFrame  # the plan's columns, the outputs and `status`

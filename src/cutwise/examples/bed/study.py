@@ -17,6 +17,7 @@ from cutwise.examples.bed.model import BRICK_SIZE, DEFORMATION, FREQUENCY, MASS,
 from cutwise.examples.demos import DemoResult, check_results, write_inputs
 from cutwise.io.output import table_bytes
 from cutwise.papers.fish_swarm_svr import (
+    PAPER,
     TEST_DESIGNS,
     SurrogateComparison,
     compare_surrogates,
@@ -106,7 +107,7 @@ def run_demo(folder: Path, *, seed: int, jobs: int | None, brick_size: float = B
     rows = [[header, value, best[header], f"{best[header] / value - 1:+.2%}"] for header, value in baseline.items()]
     caption = f"Seen from above and from below, with displacements magnified {_MAGNIFICATION:,} times. Drag to rotate."
     sections = [
-        Section("The two beds", tables=[Table(["", "mid-range", "lighter", "change"], rows)]),
+        Section("The two beds", tables=[Table(["quantity", "mid-range", "lighter", "change"], rows)]),
         production_section(refined.production),
         Section("The lighter bed under load", caption, figures=views),
         Section("The runs", figures=[runs_plot(refined, MASS), error_plot(comparison, DEFORMATION)]),
@@ -121,7 +122,11 @@ def run_demo(folder: Path, *, seed: int, jobs: int | None, brick_size: float = B
         f"{' '.join(production_sentences(refined.production))} "
         f"Finding it took the 25 runs of an L25 orthogonal array and {len(refined.outcomes)} further runs."
     )
-    summary = Summary("A lighter grinder bed", conclusion, True, True, sections)
+    introduction = (
+        "How light can the cast-iron bed of a grinder be, if it must stay as stiff? Four wall thicknesses are varied, "
+        f"and each design is solved by finite elements. The problem follows {PAPER}, but the bed's shape is our own."
+    )
+    summary = Summary("A lighter grinder bed", conclusion, True, True, sections, introduction)
     document = {"simulated": True, "conclusion": conclusion, "mid_range": baseline, "best": [best]}
     document["production"] = production_document(refined.production)
     files = {table_file: table_bytes(refined.table, table_file), report: render_page(summary)}

@@ -193,8 +193,8 @@ class StudyReplay(Replay):
 
     def _content(self, cut: int) -> str:
         """What identifies this cut, to notice a journal that was written from another study."""
-        if self._has_recordings and (files := self._study.files):
-            return json.dumps([files[cut].name, files[cut].stat().st_size])
+        if self._has_recordings and self._study.files and isinstance(file := self._study.files[cut], Path):
+            return json.dumps([file.name, file.stat().st_size])
         return json.dumps(_row(self._conditions, cut) | _row(self._features, cut), sort_keys=True)
 
     def _time_stamp(self, cut: int) -> Row:
