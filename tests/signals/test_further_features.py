@@ -1,4 +1,4 @@
-"""Bands, orders and a user's functions: against closed forms and SciPy, and through a model, its file and the monitor."""
+"""Bands, orders and own functions: against closed forms and SciPy, and through a model, its file and the monitor."""
 
 import numpy as np
 import polars as pl
@@ -71,8 +71,8 @@ def test_a_model_remembers_them_and_runs_live(run, tmp_path):
     model = cutwise.load("m.cutwise")
     names = model.fitted_.inputs.feature_names
     assert {"Fx.band_0_50", "Fy.order_2"} <= set(names)
-    live = cutwise.Monitor(model, source=study, speed=0, journal="j").run().cuts
-    assert_frame_equal(live.select("action", "^wear_.*$"), model.predict(study).select("action", "^wear_.*$"))
+    live = cutwise.Monitor(model, source=study, speed=0, journal="j", use_measured=True).run().cuts
+    assert_frame_equal(live.select("action", "^wear_.*$"), model.predict(study, use_measured=True).select("action", "^wear_.*$"))
     assert WearModel().fit(cutwise.export_study("j")).fitted_.inputs.feature_names == names
 
 

@@ -1,6 +1,7 @@
 """The report of a model or a result in Python: inside a notebook, as plotly figures, or as a file."""
 
 import html
+from dataclasses import replace
 from functools import singledispatch
 from pathlib import Path
 
@@ -28,6 +29,7 @@ from cutwise.report.response import response_summary
 from cutwise.report.response_page import response_page
 from cutwise.report.wear import model_summary
 from cutwise.report.wear_pages import fit_page
+from cutwise.response.methods import FitOptions
 from cutwise.response.model import ResponseModel
 from cutwise.response.optimize import Optimum
 from cutwise.signals.survey import Survey
@@ -45,7 +47,14 @@ page_of.register(Refinement, refinement_page)
 page_of.register(RunResults, results_summary)
 page_of.register(Suggestion, suggestion_summary)
 page_of.register(Plan, lambda plan: plan_summary(plan, with_rows=True))
-page_of.register(Optimum, lambda optimum: optimum_page(optimum, optimum_summary(optimum)))
+
+
+@page_of.register
+def _of_optimum(optimum: Optimum) -> Summary:
+    if not (fitted := optimum.predicted.fitted).validation:  # the page says which outputs cannot be relied on
+        fitted = fitted.validated(FitOptions(fitted.method, fitted.search, fitted.seed), jobs=-1)
+        optimum = replace(optimum, predicted=replace(optimum.predicted, fitted=fitted))
+    return optimum_page(optimum, optimum_summary(optimum))
 
 
 @page_of.register

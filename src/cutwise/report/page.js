@@ -1,5 +1,5 @@
 // Draws a report's plots, fits them and its tables to a phone or to paper, and lets the reader take them away.
-const LEAST_PLOT_HEIGHT = 200, WIDE_PLOT = 640, PAPER_WIDTH = 680; // px
+const LEAST_PLOT_HEIGHT = 200, WIDE_PLOT = 640, PAPER_WIDTH = 660; // px
 const isTouch = matchMedia("(pointer: coarse), (max-width: 40rem)").matches;
 
 function addButton(parent, label, action) {
@@ -61,7 +61,7 @@ function copyTable(table, button) {
 
 for (const table of document.querySelectorAll(".table table")) {
   table.style.width = "min-content";
-  table.style.cssText = `--zoom: ${Math.min(1, 1.1 * PAPER_WIDTH / table.offsetWidth)}`;
+  table.style.cssText = `--zoom: ${Math.min(1, PAPER_WIDTH / table.offsetWidth)}`;
   addButton(table.closest(".table"), "Copy table", button => copyTable(table, button));
 }
 Promise.all([...document.querySelectorAll(".figure")].map(draw)).then(() => document.body.classList.add("drawn"));

@@ -38,7 +38,7 @@ class ToolErrors:
         """How the model failed on this tool, or "" if it did not."""
         if self.worn_told_continue:
             return "told to continue past the limit"
-        return "often outside the interval" * (self.coverage < _SOUND_COVERAGE)
+        return "mostly outside the interval" * (self.coverage < 0.5)
 
 
 @dataclass(frozen=True)
