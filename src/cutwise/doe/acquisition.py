@@ -160,9 +160,13 @@ class _Acquisition:
 
     def _member_violations(self, settings: np.ndarray) -> list[np.ndarray]:
         """A known member is a constraint on the inputs alone."""
+        if not any(self._members.values()):
+            return []
+        history, limits = self._history, self._problem.limits
+        margins = history.margins(settings).T if history.margins else np.zeros(len(limits))
         return [
-            limit.violation({header: member(settings)})
-            for limit in self._problem.limits
+            limit.violation({header: member(settings)}) + margin
+            for limit, margin in zip(limits, margins, strict=True)
             for header in self._problem.outputs_in(limit.violation)
             for member in self._members.get(header, ())
         ]

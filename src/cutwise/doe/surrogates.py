@@ -22,7 +22,7 @@ _RUNS_BEFORE_MEMBERS = 8
 def fit_members(history: RunHistory, region: Region, seed: int, chains: Chains) -> Members:
     """Runs in the whole space are chosen without members, so that a member that was found by chance is refuted."""
     step, members = len(history.settings) - history.given, Members()
-    if not region.is_local or history.problem.tolerances or step < _RUNS_BEFORE_MEMBERS:
+    if not region.is_local or step < _RUNS_BEFORE_MEMBERS:
         return members
     for header in history.problem.needed_outputs:
         flat = chains.setdefault(f"members {header}", [])
