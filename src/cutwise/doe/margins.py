@@ -55,6 +55,11 @@ class ScatterModel:
     def violations(self, settings: np.ndarray, run: int | None = None) -> np.ndarray:
         return self.scores(settings, run)[:, self._goals :]
 
+    def cautious_violations(self, settings: np.ndarray, run: int, deviations: float) -> np.ndarray:
+        """The violations if the models err by so many standard deviations in their change from `run`."""
+        doubts = self._uncertainty(np.vstack([self._history.settings[run], settings]))
+        return self.violations(settings, run) + deviations * np.maximum(doubts[1:] - doubts[0], 0)
+
     def failing_share(self, run: int) -> float:
         """The share of the parts of this design that are predicted to miss a limit."""
         violations = partial(self.violations, run=run)
@@ -62,11 +67,7 @@ class ScatterModel:
 
     def cautious_share(self, run: int) -> float:
         """The same, but more if the share would be much greater where the models err by one standard deviation."""
-        own = self._uncertainty(setting := self._history.settings[[run]])
-
-        def violations(parts: np.ndarray) -> np.ndarray:
-            return self.violations(parts, run) + np.maximum(self._uncertainty(parts) - own, 0)
-
+        setting, violations = self._history.settings[[run]], partial(self.cautious_violations, run=run, deviations=1)
         pessimistic = float(failing_shares(violations, self._tolerances, setting)[0, 0])
         return max(self.failing_share(run), pessimistic / _PESSIMISTIC_RATIO)
 

@@ -13,6 +13,7 @@ from cutwise.response.optimize import YIELD
 from cutwise.response.search import find_minimum
 from cutwise.response.tolerances import Production, active_limits, assess_production
 
+_NOMINAL_CAUTION = 2  # standard deviations
 _REACH = 0.01  # a design sits on a limit if this share of an input's range takes it over the limit
 _MOST_RUNS_LOOKED_AT = 20  # of a Pareto set, for the limits that it sits on
 
@@ -80,7 +81,9 @@ class Verdict:
             starts = space.points_at(history.settings[[*runs, *history.leaders()]])
 
             def constrained(settings: np.ndarray) -> np.ndarray:
-                return np.column_stack([scores(settings), history.failures.violation(settings)])
+                """The caution keeps the search where the models know the limits."""
+                violations = self._scatter.cautious_violations(settings, int(runs[0]), _NOMINAL_CAUTION)
+                return np.column_stack([scores(settings)[:, 0], violations, history.failures.violation(settings)])
 
             nominal = space.settings_at(find_minimum(constrained, space, starts, seed=self._seed)[None])[0]
         return assess_production(scores, history.problem, history.settings[runs[0]], nominal)
