@@ -39,6 +39,7 @@ _MIN_DISTANCE = 1e-4  # from an earlier run, in the unit box
 _SPACING, _SPACING_POWER = 0.15, 6  # a noisy trial loses worth within this distance of one that is under way
 _MIN_DEVIATION = 1e-6  # the least predictive standard deviation, relative to a quantity's scale
 _SAMPLES = 16  # of a measurement, under each draw
+_RUNS_BEFORE_MEMBERS = 8
 _LAST_CHECKS = 4  # with tolerances, so many last runs stay near the best design
 _LAST_MARGIN = 0.05  # the last run keeps this many deviations more, so that it is likely to be confirmed
 _WORST_LOSS = 1e30
@@ -68,7 +69,10 @@ def propose(
             return Proposal(part[None], {})
         history = scatter.with_margins(_LAST_MARGIN * is_last)
     for region in regions_to_try(history, is_last=bool(history.margins) and runs_left <= _LAST_CHECKS):
-        members = fit_members(history, region, seed, chains)
+        # The whole space is searched without members, so that a member that was found by chance is refuted.
+        made, members = len(history.settings) - history.given, Members()
+        if region.is_local and made >= _RUNS_BEFORE_MEMBERS:
+            members = fit_members(history, region, seed if made % 3 else None, chains)
         surfaces, extended = fit_surfaces(history, region, seed, chains, members), history
         for step in range(count):
             if (setting := _Acquisition(extended, surfaces, members).maximize(region, seed + step)) is None:

@@ -11,8 +11,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from cutwise.doe.history import RunHistory
+from cutwise.doe.members import limited_side
 from cutwise.doe.region import trust_region, whole_region
-from cutwise.doe.surrogates import Chains, Surrogate, fit_surfaces
+from cutwise.doe.surrogates import Chains, Members, Surrogate, fit_members, fit_surfaces
 from cutwise.response.methods import Surface
 from cutwise.response.problem import Tolerances
 from cutwise.response.search import robust_scales
@@ -30,16 +31,19 @@ _RANDOM_PARTS = 64
 
 def fit_scatter(history: RunHistory, seed: int, chains: Chains) -> "ScatterModel":
     """Models of the runs near the best designs. First, wider models show which designs reach the yield."""
-    scatter = ScatterModel(history, fit_surfaces(history, whole_region(history), seed, chains))
+    whole = whole_region(history)
+    members = {} if history.is_noisy else fit_members(history, whole, seed, chains)
+    scatter = ScatterModel(history, fit_surfaces(history, whole, seed, chains), members)
     if history.is_noisy or len(history.problem.goals) > 1:
         return scatter
-    return ScatterModel(history, fit_surfaces(history, trust_region(scatter.with_rough_margins), seed, chains))
+    return ScatterModel(history, fit_surfaces(history, trust_region(scatter.with_rough_margins), seed, chains), members)
 
 
 class ScatterModel:
     """The goals and limits around the runs of `history`, as the `surfaces` predict them."""
 
-    def __init__(self, history: RunHistory, surfaces: dict[str, Surface]) -> None:
+    def __init__(self, history: RunHistory, surfaces: dict[str, Surface], members: Members) -> None:
+        self._members = {header: (limited_side(history, header), own) for header, own in members.items() if own}
         self._history, self._problem = history, history.problem
         self._models = {header: Surrogate.of(own, _DRAWS) for header, own in surfaces.items()}
         self._goals, self._limited = len(self._problem.goals), replace(self._problem, goals=())
@@ -47,6 +51,8 @@ class ScatterModel:
     def scores(self, settings: np.ndarray, run: int | None = None) -> np.ndarray:
         """The goals' losses and the limits' violations. They are shifted to agree with the solver at `run`."""
         means = {header: model(settings)[0].mean(axis=0) for header, model in self._models.items()}
+        for header, (side, members) in self._members.items():  # the smooth model rounds off a known member's kink
+            means[header] = side * np.max(side * np.array([means[header], *(own(settings) for own in members)]), axis=0)
         scores = self._problem.scores(self._problem.inputs_at(settings) | means, len(settings))
         return (
             scores if run is None else scores + self._history.scores[run] - self.scores(self._history.settings[[run]])

@@ -31,7 +31,7 @@ class Member:
     runs: np.ndarray  # those in which this member was the worst
 
     def __call__(self, settings: np.ndarray) -> np.ndarray:
-        return np.exp(np.log(settings[:, self.inputs]) @ self.coefficients[:-1] + self.coefficients[-1])
+        return np.exp(np.log(settings[:, self.inputs].clip(1e-30)) @ self.coefficients[:-1] + self.coefficients[-1])
 
 
 def limited_side(history: RunHistory, header: str) -> int:

@@ -16,18 +16,14 @@ from cutwise.response.methods import FitOptions, Surface, fit_surface
 Chains = dict[str, list[float]]  # for each model, where the chain of its hyperparameters stopped
 Members = dict[str, list[Member]]  # for each output
 
-_RUNS_BEFORE_MEMBERS = 8
 
-
-def fit_members(history: RunHistory, region: Region, seed: int, chains: Chains) -> Members:
-    """Runs in the whole space are chosen without members, so that a member that was found by chance is refuted."""
-    step, members = len(history.settings) - history.given, Members()
-    if not region.is_local or step < _RUNS_BEFORE_MEMBERS:
-        return members
+def fit_members(history: RunHistory, region: Region, seed: int | None, chains: Chains) -> Members:
+    """`chains` remembers the inputs of each member that was found, as bits. With a seed, other inputs are tried too."""
+    members = Members()
     for header in history.problem.needed_outputs:
         flat = chains.setdefault(f"members {header}", [])
         known = [tuple(k for k in range(len(history.space.levels)) if int(bits) >> k & 1) for bits in flat]
-        members[header] = find_members(history, region.rows, header, known, None if step % 3 == 0 else seed)
+        members[header] = find_members(history, region.rows, header, known, seed)
         flat[:] = sorted({*flat, *(sum(1 << k for k in member.inputs) for member in members[header])})
     return members
 

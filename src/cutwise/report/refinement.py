@@ -33,8 +33,8 @@ def refinement_summary(refined: Refinement) -> Summary:
         best = refined.goal_values[refined.best_rows[0]]
         words = [f"After {runs}, the solver confirmed a feasible design with {goals} = {best:.6g}.", _before(refined)]
     if refined.active_limits:
-        sentence = active_sentence(refined.active_limits, has_tolerances=refined.required_yield is not None)
-        words.append(sentence)
+        has_tolerances, is_set = refined.required_yield is not None, len(refined.goals) > 1
+        words.append(active_sentence(refined.active_limits, has_tolerances=has_tolerances, is_set=is_set))
     if refined.production:
         words += production_sentences(refined.production)
     if failed:
