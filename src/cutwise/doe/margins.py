@@ -128,6 +128,8 @@ class ScatterModel:
 
     def _uncertainty(self, settings: np.ndarray, under_way: np.ndarray | None = None) -> np.ndarray:
         """The standard deviation of each predicted violation, within the draws and between them."""
+        if not self._problem.limits:
+            return np.empty((len(settings), 0))
         models = self._models if under_way is None else {k: own.believing(under_way) for k, own in self._models.items()}
         bands = {header: model(settings) for header, model in models.items()}
         means = self._problem.inputs_at(settings) | {header: band[0].mean(axis=0) for header, band in bands.items()}
