@@ -11,8 +11,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from cutwise.doe.history import RunHistory
+from cutwise.doe.members import limited_side
 from cutwise.doe.region import trust_region, whole_region
-from cutwise.doe.surrogates import Chains, Surrogate, fit_surfaces
+from cutwise.doe.surrogates import Chains, Members, Surrogate, fit_members, fit_surfaces
 from cutwise.response.methods import Surface
 from cutwise.response.problem import Tolerances
 from cutwise.response.search import robust_scales
@@ -30,16 +31,19 @@ _RANDOM_PARTS = 64
 
 def fit_scatter(history: RunHistory, seed: int, chains: Chains) -> "ScatterModel":
     """Models of the runs near the best designs. First, wider models show which designs reach the yield."""
-    scatter = ScatterModel(history, fit_surfaces(history, whole_region(history), seed, chains))
+    whole = whole_region(history)
+    members = {} if history.is_noisy else fit_members(history, whole, seed, chains)
+    scatter = ScatterModel(history, fit_surfaces(history, whole, seed, chains), members)
     if history.is_noisy or len(history.problem.goals) > 1:
         return scatter
-    return ScatterModel(history, fit_surfaces(history, trust_region(scatter.with_rough_margins), seed, chains))
+    return ScatterModel(history, fit_surfaces(history, trust_region(scatter.with_rough_margins), seed, chains), members)
 
 
 class ScatterModel:
     """The goals and limits around the runs of `history`, as the `surfaces` predict them."""
 
-    def __init__(self, history: RunHistory, surfaces: dict[str, Surface]) -> None:
+    def __init__(self, history: RunHistory, surfaces: dict[str, Surface], members: Members) -> None:
+        self._members = {header: (limited_side(history, header), own) for header, own in members.items() if own}
         self._history, self._problem = history, history.problem
         self._models = {header: Surrogate.of(own, _DRAWS) for header, own in surfaces.items()}
         self._goals, self._limited = len(self._problem.goals), replace(self._problem, goals=())
@@ -47,6 +51,8 @@ class ScatterModel:
     def scores(self, settings: np.ndarray, run: int | None = None) -> np.ndarray:
         """The goals' losses and the limits' violations. They are shifted to agree with the solver at `run`."""
         means = {header: model(settings)[0].mean(axis=0) for header, model in self._models.items()}
+        for header, (side, members) in self._members.items():  # the smooth model rounds off a known member's kink
+            means[header] = side * np.max(side * np.array([means[header], *(own(settings) for own in members)]), axis=0)
         scores = self._problem.scores(self._problem.inputs_at(settings) | means, len(settings))
         return (
             scores if run is None else scores + self._history.scores[run] - self.scores(self._history.settings[[run]])
@@ -55,6 +61,11 @@ class ScatterModel:
     def violations(self, settings: np.ndarray, run: int | None = None) -> np.ndarray:
         return self.scores(settings, run)[:, self._goals :]
 
+    def cautious_violations(self, settings: np.ndarray, run: int, deviations: float) -> np.ndarray:
+        """The violations if the models err by so many standard deviations in their change from `run`."""
+        doubts = self._uncertainty(np.vstack([self._history.settings[run], settings]))
+        return self.violations(settings, run) + deviations * np.maximum(doubts[1:] - doubts[0], 0)
+
     def failing_share(self, run: int) -> float:
         """The share of the parts of this design that are predicted to miss a limit."""
         violations = partial(self.violations, run=run)
@@ -62,11 +73,7 @@ class ScatterModel:
 
     def cautious_share(self, run: int) -> float:
         """The same, but more if the share would be much greater where the models err by one standard deviation."""
-        own = self._uncertainty(setting := self._history.settings[[run]])
-
-        def violations(parts: np.ndarray) -> np.ndarray:
-            return self.violations(parts, run) + np.maximum(self._uncertainty(parts) - own, 0)
-
+        setting, violations = self._history.settings[[run]], partial(self.cautious_violations, run=run, deviations=1)
         pessimistic = float(failing_shares(violations, self._tolerances, setting)[0, 0])
         return max(self.failing_share(run), pessimistic / _PESSIMISTIC_RATIO)
 
@@ -121,6 +128,8 @@ class ScatterModel:
 
     def _uncertainty(self, settings: np.ndarray, under_way: np.ndarray | None = None) -> np.ndarray:
         """The standard deviation of each predicted violation, within the draws and between them."""
+        if not self._problem.limits:
+            return np.empty((len(settings), 0))
         models = self._models if under_way is None else {k: own.believing(under_way) for k, own in self._models.items()}
         bands = {header: model(settings) for header, model in models.items()}
         means = self._problem.inputs_at(settings) | {header: band[0].mean(axis=0) for header, band in bands.items()}
