@@ -123,8 +123,8 @@ def month(folder):
                 later = day.with_columns((pl.col("time [s]") + 86_400 * k).round(1), pl.col("part") + 1000 * k)
                 later.write_csv(file, include_header=k == 0)
         words = "wear", "monitor", "--source", log, "--speed", 0, "-o", folder / "cuts.csv"
-        ours = min(run_python("-m", "cutwise", *words, every_core=True) for _ in range(2))
-        peer = min(run_python("-c", PANDAS, log, folder / "groups.csv", every_core=True) for _ in range(2))
+        ours = run_python("-m", "cutwise", *words, every_core=True)
+        peer = run_python("-c", PANDAS, log, folder / "groups.csv", every_core=True)
         print_row(
             days, pl.read_csv(folder / "cuts.csv").height, f"{ours.seconds:.1f}", round(ours.megabytes),
             f"{peer.seconds:.1f}", round(peer.megabytes), f"{peer.seconds / ours.seconds:.1f}x",

@@ -228,3 +228,43 @@ def test_the_lathes_marked_cuts_and_a_sinumerik_capture(data):
     assert (lathe.cuts.height, lathe.alarms) == (9, [])
     capture = cutwise.Monitor(source=data / "control/sinumerik_edge.json", speed=0).run().cuts
     assert capture["tool", "operation"].rows() == [(6, "N6")]
+
+
+@pytest.mark.parametrize("between", ["operation", "tool"])
+def test_a_log_whose_operations_are_all_cutting(between):
+    """In air, the tool or the operation is 0, so no use has its own idle level."""
+    gains = {(5, 1): 0, (6, 2): 1.55}
+    pieces = [
+        piece
+        for part in range(1, 8)
+        for tool in (1, 2)
+        for piece in (
+            [(tool, 10, part, 10.0, 0)] * 40,
+            [(tool, 10, part, 10 + 14 * gains.get((part, tool), 1), 1)] * 80,
+        )
+    ]
+    log = pl.DataFrame(
+        [row for piece in pieces for row in piece], ["tool", "operation", "part", LOAD, "on"], orient="row"
+    )
+    noise = np.random.default_rng(0).normal(0, 0.5, log.height)
+    log = log.with_columns(pl.col(between) * pl.col("on"), (pl.col(LOAD) + noise).round()).drop("on")
+    cuts = replayed(log, reading=cutwise.Reading(rate=10), new_tool=True).cuts
+    assert (cuts.height, flagged(cuts)) == (14, [(5, 1, "change", "missing_tool"), (6, 2, "inspect", "rise")])
+
+
+def test_a_study_with_short_cuts_and_a_recording_with_a_line_counter_are_not_logs():
+    Path("study.csv").write_text("tool,time [s],Fx_rms [N]\nA,2,100\nA,4,104\nA,6,105\n")
+    assert "start" not in cutwise.Monitor(source="study.csv", speed=0).run().cuts.columns
+    forces = pl.DataFrame(passes([0.05])[0], ["Fx [N]", "Fy [N]", "Fz [N]"]).with_row_index("line")
+    assert "start" not in replayed(forces, reading=cutwise.Reading(rate=2000)).cuts.columns
+
+
+def test_inspect_and_features_show_a_logs_uses():
+    Path("day.txt").write_text("\n".join(adapter_lines(log_of(2, 2))) + "\n")
+
+    def printed(*words):
+        command = [sys.executable, "-m", "cutwise", *words, "day.txt", "--role", "tool=asset", "--json"]
+        return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+
+    assert [(own["tool"], own["uses"]) for own in printed("inspect")["log"]["tools"]] == [("1", 2), ("2", 2), ("3", 2)]
+    assert [row["load"] for row in printed("features")] == pytest.approx([28, 17, 11] * 2, rel=0.15)

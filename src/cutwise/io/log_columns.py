@@ -28,7 +28,7 @@ _SPINDLE = r"(spindle|spindel|spdl|sp|s)_?\d?_?(motor_)?"
 _ACTUAL = r"(act(ual)?_?)?"
 # Each role, and the names by which a column gets it without --role.
 ROLES = {
-    "tool": rf"((act|active|current)_?)?(tool|werkzeug){_ID}|t_?(no|nr|num|number|code)",
+    "tool": rf"((act|active|current)_?)?(tool|werkzeug){_ID}|tool_in_spindle|t_?(no|nr|num|number|code)",
     "operation": rf"(operation|op|(machining_)?process|section|line|block|n_?block){_ID}",
     "part": rf"(part|workpiece|piece)s?({_ID}|_?count(er)?(_act)?)",
     "program": rf"(program|prog){_ID}",
@@ -89,7 +89,10 @@ class LogRoles:
 
     @property
     def says_what_is_cut(self) -> bool:
-        return not {"tool", "operation", "part", "new_tool", "execution", "cutting"}.isdisjoint(self.context)
+        """Forces show their own cuts, so for them a machine's state alone does not make a log."""
+        has_forces = any(unit_factor(split_header(header)[1], "N") for header in self.loads)
+        roles = {"tool", "operation", "part", "new_tool", *(() if has_forces else ("execution", "cutting"))}
+        return not roles.isdisjoint(self.context)
 
     def overruled(
         self, headers: Sequence[str], given: Mapping[str, str], channels: Sequence[str], source: str
@@ -223,6 +226,8 @@ class LogColumns:
         if self.has(STATE):
             state = block[places[STATE]]
             state[:] = values.get("execution", RUNNING)
+            if "feed_override" in values:
+                state[(values["feed_override"] == 0) & ~(state > RUNNING)] = HELD
             for role, is_on, code in (("feed_hold", True, HELD), ("rapid", True, IN_AIR), ("cutting", False, IN_AIR)):
                 if role in values:
                     state[(values[role] > 0 if is_on else values[role] == 0) & ~(state > RUNNING)] = code

@@ -159,7 +159,8 @@ class _Table:
         self._file, self._options, self._source = file, options, source
         self.headers = [join_header(track.name, track.unit) for track in file.tracks]
         self.signals = [self.headers[k] for k, track in enumerate(file.tracks) if track.is_channel and track.is_signal]
-        self.roles = roles_by_name(self.headers, self.signals)
+        counters = [self.headers[k] for k, track in enumerate(file.tracks) if not track.is_signal]  # such as `line`
+        self.roles = roles_by_name([header for header in self.headers if header not in counters], self.signals)
         if options.reading.channels and not options.roles:
             self.roles = self.roles.overruled(self.headers, {}, options.reading.channels, source)
             self.signals = [require_column(self.headers, name, source=source) for name in options.reading.channels]

@@ -254,8 +254,12 @@ class Operations:
             return untrusted(LIGHT_CUT)
         level = baseline.level(trace)
         if not trace.has_gap and (fault := self._sudden_fault(kind, trace, level, is_named=is_named)):
+            lasting = min(level, *kind.latest.figures or [1.0])
             return Assessment(
-                (fault,), is_worn_out=fault == MISSING_TOOL, needs_inspection=True, figures=(round(max(level, 0), 3),)
+                (fault,),
+                is_worn_out=fault == MISSING_TOOL or lasting >= 1 + 2 * self._limits.share,
+                needs_inspection=True,
+                figures=(round(max(level, 0), 3),),
             )
         if level < _LOST:  # in a gap, or with a baseline that is not yet sure enough for an alarm
             return untrusted(LIGHT_CUT)
@@ -285,7 +289,8 @@ class Operations:
         is_settled = len(baseline.traces) >= FRESH_CUTS
         if not (is_settled and baseline.spread < baseline.load / 2) and not (baseline.is_clear and is_named):
             return None
-        if level < _LOST and baseline.load * (1 - level) >= _VISIBLE_STEPS * trace.resolution:
+        lost = _LOST if baseline.is_over_idle else 2 * _LOST  # the idle load remains
+        if level < lost and baseline.load * (1 - level) >= _VISIBLE_STEPS * trace.resolution:
             return MISSING_TOOL
         if not baseline.is_clear:
             return None

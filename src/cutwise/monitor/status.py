@@ -62,7 +62,7 @@ def causes_of(machine: Machine, now: float, silence: float, link: str | None, *,
         causes[BACKLOG] = BEHIND
     if machine.has_two_senders:
         causes[TWO_SENDERS] = MIXED
-    if feed.gap_end is not None or (machine.log and machine.log.meter.has_gap):
+    if feed.gap_end is not None or (machine.log and machine.log.meter.is_in_gap):
         causes[GAP] = "Samples were lost since the last cut."
     if feed.short_passes >= _TOO_MANY_SHORT:
         causes["short_cuts"] = "The cuts are shorter than one window, and cannot be judged."

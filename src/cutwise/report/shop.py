@@ -10,7 +10,7 @@ from cutwise.errors import listing
 from cutwise.report.blocks import Figure, Section, Summary, Table, counted
 from cutwise.report.plots import INK, axis, bar_plot, overlaid, series_plot
 from cutwise.report.render import render_page
-from cutwise.wear.decision import CHANGE, INSPECT, UNKNOWN
+from cutwise.wear.decision import AGE_UNKNOWN, CHANGE, INSPECT, UNKNOWN
 
 _PLOTTED_TOOLS, _PLOTTED_OPERATIONS, _PLOTTED_CUTS, _LISTED_ALARMS = 40, 7, 5000, 200
 _FIGURES = {"wear_predicted [mm]": "flank wear [mm]", "level": "load [% of the first parts]", "life_left": "life left"}
@@ -44,6 +44,8 @@ def shop_summary(title: str, tools: pl.DataFrame, alarms: Alarms, *, is_simulate
     conclusion += "".join(f" {action.capitalize()} {listing(names)}." for action, names in due.items() if names)
     if unknown := int((tools["action"] == UNKNOWN).sum()):
         conclusion += f" The state of {counted(unknown, 'tool')} is unknown, for the reasons in the table."
+        if tools["warning"].str.contains(AGE_UNKNOWN).any():
+            conclusion += " If the edges were fresh at the start, give --new-tool."
     rows = [
         ({"machine": row["machine"]} if "machine" in row else {})
         | {name: row[name] for name in ("tool", "uses")}

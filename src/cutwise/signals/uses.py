@@ -19,6 +19,7 @@ _LONGEST_USE, _LONGEST_UNPROVEN = 36_000, 6_000  # frames; the second while the 
 _LONGEST_HOLD, _LONGEST_STEP = 3600.0, 2.0  # s that a value holds in a log of changes, and in an evenly sampled one
 _PAUSE_ALONE, _PAUSE_WITH_TOOL, _SHORT_PASS, _AFTER_SHORT_PASS = 10, 50, 30, 100  # frames
 _SHORTEST, _SHORTEST_LIGHT, _LONGEST_HANDOVER = 0.5, 1.5, 10.0  # s
+_HIGHEST_IDLE = 20.0  # percent
 _FEWEST_SAMPLES, _MOST_SEQUENCES = 4, 10_000
 _SLOW_STEP, _CLEAR_STEPS, _VISIBLE_STEPS = 8, 10.0, 2.5  # frames between samples; steps of the load over idle
 _NOT_CUTTING = re.compile(
@@ -99,6 +100,10 @@ class UseMeter:
         return not (
             self._latest[log.STATE] > log.IN_AIR or self._latest[log.SPEED] == 0 or isnan(self._latest[log.LOAD])
         )
+
+    @property
+    def is_in_gap(self) -> bool:
+        return self.has_gap or isnan(self._latest[log.LOAD])
 
     @property
     def is_held(self) -> bool:
@@ -193,7 +198,8 @@ class UseMeter:
         return max(_SHORTEST / FRAME, _FEWEST_SAMPLES * self._step)
 
     def _frames(self) -> np.ndarray:
-        self._parts = [np.concatenate(self._parts, axis=1)]
+        if len(self._parts) > 1:
+            self._parts = [np.concatenate(self._parts, axis=1)]
         return self._parts[0]
 
     def _measure(self, frames: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -253,7 +259,7 @@ class UseMeter:
             self._idles.pop(context.tool, None)
             self._idles[context.tool] = own.idle
         else:
-            own = own._replace(idle=self._idle_without_passes(own, context.tool))
+            own = own._replace(idle=self._idle_without_passes(own, context))
         # At about 1 Hz, the control's own state gives the time better than a load that shows only the heavier moments.
         is_clear = self._step < _SLOW_STEP or (
             own.load - own.idle >= _CLEAR_STEPS * resolution and not self._has_motion
@@ -270,21 +276,26 @@ class UseMeter:
             (frames[TIME, 0], frames[TIME, -1] + FRAME),
         )
 
-    def _idle_without_passes(self, own: LoadFigures, tool: str | None) -> float:
+    def _idle_without_passes(self, own: LoadFigures, context: Context) -> float:
         """An even load is the idle level if the tool was surely in air. Else it may be a cut from start to end."""
-        known = self._idles.get(tool, next(reversed(self._idles.values()), nan))
-        is_changed = self._previous is not None and self._previous.tool != tool
-        if own.has_run_up or own.load <= known or (is_changed and own.load < 3 * known):
+        known, before = self._idles.get(context.tool, next(reversed(self._idles.values()), nan)), self._previous
+        is_changed = before is not None and before.tool != context.tool and not _is_named_as_air(before)
+        has_air = (
+            own.has_run_up
+            or (is_changed and own.load < 3 * known)
+            or (_is_named_as_air(context) and not own.load > 3 * known)
+        )
+        if own.load <= known or (has_air and (own.load < _HIGHEST_IDLE or self.columns.unit != "%")):
             idle = own.idle if own.idle < own.load / 2 else own.load  # drilling in pecks has air that is not quiet
-            self._idles.setdefault(tool, idle)
+            if idle > 0 or context.tool not in self._idles:
+                self._idles[context.tool] = self._idles.get(context.tool) or idle
             return idle
         return known
 
     def _may_cut(self, use: Use, following: Context | None) -> bool:
         """Whether a use in which no pass stands out was meant to cut, and is not just the time between two others."""
         own, has_state = use.figures, self.columns.has(log.STATE) or self.columns.has(log.SPEED)
-        is_named_as_air = any(_NOT_CUTTING.fullmatch(name) for name in use.context[:2] if name is not None)
-        if isnan(own.load) or use.cutting < _SHORTEST or (is_named_as_air and not self._is_loaded(use)):
+        if isnan(own.load) or use.cutting < _SHORTEST or (_is_named_as_air(use.context) and not self._is_loaded(use)):
             return False
         if self._is_marked or self._is_loaded(use):
             return True
@@ -313,3 +324,7 @@ class UseMeter:
             own.load - own.idle > max(_VISIBLE_STEPS * use.resolution, own.idle)
             and own.feeding >= FRAME * self._shortest()
         )
+
+
+def _is_named_as_air(context: Context) -> bool:
+    return any(_NOT_CUTTING.fullmatch(name) for name in context[:2] if name is not None)

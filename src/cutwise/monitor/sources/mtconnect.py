@@ -12,6 +12,7 @@ from functools import partial
 from urllib.parse import quote
 from xml.etree.ElementTree import Element
 
+import numpy as np
 import polars as pl
 
 from cutwise.errors import CutwiseError, needing_extra
@@ -124,7 +125,7 @@ class MTConnect(ThreadedSource):
             self._hand_over([own for own in self._changes(page) if own[0] >= self._next])
             has_moved, self._next = following > self._next, max(following, self._next)
             if not has_moved or following > int(header["lastSequence"]):
-                self._sink.closed.wait(_POLL)
+                self._sink.closed.wait(_POLL / 4 if has_moved else _POLL)
 
     def _jump(self, path: str, cause: str) -> bool:
         """Go on from the current values. Returns False, and does nothing, if an overrun turns out to be a restart."""
@@ -145,6 +146,9 @@ class MTConnect(ThreadedSource):
 
     def _hand_over(self, changes: list[Change]) -> None:
         assert self._columns is not None
+        if not changes:  # the agent has answered, so the machine is not silent
+            self._sink.submit(partial(Machine.take_log, block=np.empty((0, 0))))
+            return
         table = pl.DataFrame(changes, _SCHEMA, orient="row")
         block = self._columns.block(*mtconnect.moments(table, self._columns.roles.headers))
         instance = self._instance
@@ -152,8 +156,8 @@ class MTConnect(ThreadedSource):
         def take(machine: Machine) -> None:
             if instance != self._start.instance:
                 self._on_taken(float("inf"))
-                self._start = AgentPosition(instance, *changes[0][:2], self._start.values) if changes else self._start
-                if machine.log and changes:
+                self._start = AgentPosition(instance, *changes[0][:2], self._start.values)
+                if machine.log:
                     machine.log.meter.position = changes[0][0]
             self._since.extend(own for own in changes if own[2] or own is changes[-1])
             machine.take_log(block)
