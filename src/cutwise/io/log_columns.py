@@ -242,6 +242,7 @@ class LogColumns:
             block[LOAD] = loads[0] if len(loads) == 1 else np.sqrt(sum(load * load for load in loads))
         else:
             block[LOAD] = 0 * block[places[STATE]]  # the state's gaps are the log's gaps
+        block[LOAD, np.isinf(block[LOAD])] = np.nan  # over the range
         return block
 
     def _values(self, cells: pl.Series, header: str, role: str) -> np.ndarray:

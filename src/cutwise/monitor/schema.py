@@ -42,7 +42,8 @@ PRAGMA application_id = {APPLICATION_ID};
 _VERSION_2 = """
 ALTER TABLE tools ADD COLUMN unjudged_s REAL NOT NULL DEFAULT 0;
 ALTER TABLE tools ADD COLUMN ended TEXT;
-CREATE TABLE receipts (session TEXT NOT NULL, id INTEGER NOT NULL, packets BLOB NOT NULL, PRIMARY KEY (session, id));
+CREATE TABLE receipts (session TEXT NOT NULL, id INTEGER NOT NULL, packets BLOB NOT NULL, PRIMARY KEY (session, id))
+    WITHOUT ROWID;
 UPDATE machines SET state = json_set(state, '$.sequences', json_array(json_object(
     'run', json_extract(state, '$.run'), 'first', 0, 'last', json_extract(state, '$.seq')
 ))) WHERE CASE WHEN json_valid(state) THEN json_extract(state, '$.seq') IS NOT NULL END;
