@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from cutwise.store.schema import from_content, to_content
 
 _DOCUMENT = "model.json"
 _ARRAY = "$array"
+_HEADER_START = 10  # bytes into an array's file; the header is one line of text
 _BROKEN_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
 _DAMAGE = (*_BROKEN_ZIP, LookupError, ValueError, TypeError, AttributeError, OverflowError)  # or wrong content
 
@@ -40,11 +42,11 @@ def pack(kind: str, schema: Any, model: Any) -> bytes:
     except ValueError as failure:
         raise CutwiseError(f"The fit has failed ({failure}). Check the data and the parameters.") from None
     document = {"format": "cutwise", "version": FORMAT_VERSION, "kind": kind, "content": content}
-    text = json.dumps(document, default=stored, indent=1)
+    text = json.dumps(document, default=stored)
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, data in {_DOCUMENT: text.encode(), **members}.items():
-            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, compresslevel=1)
+            archive.writestr(zipfile.ZipInfo(name), data)  # compressing would save a quarter, and take most of the time
     return buffer.getvalue()
 
 
@@ -103,9 +105,16 @@ def _check_version(document: Mapping[str, Any], path: Path) -> None:
 
 def _read_array(data: bytes) -> np.ndarray:
     """Only numbers, and only as many as the bytes hold, whatever the header claims."""
-    stream = io.BytesIO(data)
+    start = data.index(b"\n", _HEADER_START) + 1
+    shape, dtype = _read_header(data[:start])
+    return np.frombuffer(data, dtype, math.prod(shape), start).reshape(shape).copy()
+
+
+@lru_cache(maxsize=64)  # parsing a header takes longer than reading its array, and most arrays share theirs
+def _read_header(header: bytes) -> tuple[tuple[int, ...], np.dtype]:
+    stream = io.BytesIO(header)
     np.lib.format.read_magic(stream)
     shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
     if dtype.kind not in "fib":
         raise ValueError(f"an array holds {dtype}")
-    return np.frombuffer(data, dtype, math.prod(shape), stream.tell()).reshape(shape).copy()
+    return shape, dtype
