@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from operator import eq, ge, gt, le, lt, ne
@@ -118,21 +118,32 @@ def parse_numbers(column: pl.Series) -> tuple[pl.Series, pl.Series]:
     return values, values.is_null() & ~text.fill_null("").str.to_lowercase().is_in(EMPTY_WORDS)
 
 
+def _has_words(column: pl.Series) -> bool:
+    """Whether any cell is other than empty or a plain number such as `1234.5`."""
+    return column.cast(pl.Float64, strict=False).null_count() > column.null_count()
+
+
 def require_numbers(column: pl.Series, *, source: str, rows: np.ndarray | None = None) -> np.ndarray:
     """The cells as finite floats, NaN where empty. Any other cell is an error, which `rows` gives a row number."""
     values, is_text = parse_numbers(column)
-    if wrong := np.flatnonzero(is_text.to_numpy() | np.isinf(values.to_numpy()))[:1].tolist():
+    numbers = values.to_numpy(writable=True)
+    if wrong := (is_text.to_numpy() | np.isinf(numbers)).nonzero()[0][:1].tolist():
         row = wrong[0] + 1 if rows is None else rows[wrong[0]]
         raise CutwiseError(
             f"{source}, data row {row}, column '{column.name}': '{str(column[wrong[0]])[:40]}' is not a number. "
             "Correct the cell, or leave it empty."
         )
-    return values.to_numpy(writable=True)
+    return numbers
 
 
 def is_number(cell: str) -> bool:
     """Whether a cell is a number, with any decimal and thousands marks."""
     return _NUMBER.fullmatch(cell) is not None
+
+
+def are_numbers(cells: Iterable[str]) -> Iterator[bool]:
+    """`is_number` for each cell."""
+    return map(bool, map(_NUMBER.fullmatch, cells))
 
 
 def has_number_first(cell: str) -> bool:
@@ -161,8 +172,7 @@ class NumberStyle:
 
     def normalize(self, cells: pl.DataFrame, locate: Callable[[int], str]) -> pl.DataFrame:
         """Rewrite the numbers in text cells with a decimal point and no thousands marks. `locate` names a row."""
-        failed = cells.select(pl.all().cast(pl.Float64, strict=False).null_count() > pl.all().null_count())
-        has_marks = any(failed[column.name][0] and column.str.contains(rf"^({_DIGITS})$").any() for column in cells)
+        has_marks = any(_has_words(column) and column.str.contains(rf"^({_DIGITS})$").any() for column in cells)
         if not has_marks and self.separator != ";" and "," not in (self.mark, self.given):
             return cells
         cell = pl.first()
@@ -203,7 +213,7 @@ def with_units_in_headers(
     Returns the cells, the headers and, by column where needed, the factors that convert its cells to the header's unit.
     """
     headers, factors = list(headers), {}
-    for k in np.flatnonzero(cells.select(pl.all().str.contains(_WITH_UNIT).any()).row(0)).tolist():
+    for k in [k for k, own in enumerate(cells) if _has_words(own) and own.str.contains(_WITH_UNIT).any()]:
         column, (name, unit) = cells.to_series(k), split_header(headers[k])
         bare, units = column.str.replace(_WITH_UNIT, "$1"), column.str.extract(_WITH_UNIT, 2)
         spellings = units.drop_nulls().unique(maintain_order=True).to_list()

@@ -6,20 +6,20 @@ This includes the design-point tables of ANSYS Workbench, which keep their names
 import csv
 import io
 import re
+from bisect import bisect_left
 from codecs import BOM_UTF8
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, dropwhile, islice, pairwise
 from typing import IO, AnyStr
 
 import numpy as np
 import polars as pl
-from charset_normalizer import from_bytes
 
 from cutwise.errors import CutwiseError, warn
 from cutwise.io import limits
-from cutwise.io.columns import DITTO_FAULT, FORMULA_START, is_number
+from cutwise.io.columns import DITTO_FAULT, FORMULA_START, are_numbers
 from cutwise.io.header import COMMENT, RULE, SAMPLE_ROWS, Header, Row, find_header
 from cutwise.io.paths import PathLike, open_input
 from cutwise.io.timebase import TIME_OF_DAY
@@ -32,13 +32,14 @@ _NOT_ASCII = bytes(range(128, 256))
 SPACES = " "
 _SEPARATORS = ("\t", ";", "|", ",", SPACES)  # the first wins a tie, since it is the least likely inside a cell
 _SAMPLE_CHARACTERS, _FEWEST_DATA_LINES = 2**15, 24
-_WITHOUT_NUMBERS = str.maketrans("123456789", "0" * 9, "+-.")
+_ALL_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 # A serial monitor starts each line with a time stamp, as in `08:00:00.020 -> 2.4,0.8`. A UTC offset is not a sample.
 _STAMP = re.compile(
     rf"^\[?(?P<stamp>(?:[\d./-]{{6,10}}[ T])?{TIME_OF_DAY})"
     r"(?:\] +| *-?> *|: +|(?P<bare> +)(?![+-][01]\d:?[03]0\b)(?=[+-]?\d))",
     re.MULTILINE,
 )
+_NOT_DATA_START = r"^[-#%=_*~`]\D|^([#%]|EOF)$"
 _TOTALS = r"(?i)^(grand )?(totals?|sum|summe|gesamt|mean|average|avg|mittelwert|std\.? ?dev\.?)\s*:?$"
 _PARAMETER = re.compile(r"(P\d+) - (.+)")
 _PARAMETER_LIST = re.compile(r'# ?([,;\t])"?P\d+ - ')
@@ -59,7 +60,7 @@ class TextFile:
             raise _not_text(path)
         # polars parses UTF-8 with LF or CRLF as it is. Decoding it first would make reading a fifth slower.
         self._is_plain = self._encoding == "utf_8" and ("\r" not in text or text.count("\r") <= text.count("\r\n") + 1)
-        self.head = text[: 2**22].replace("\r\n", "\n").replace("\r", "\n").split("\n", _HEAD_LINES)[:_HEAD_LINES]
+        self.head = _without_crlf(text[: 2**22]).replace("\r", "\n").split("\n", _HEAD_LINES)[:_HEAD_LINES]
         limits.check_limit(max(map(len, self.head)), limits.LINE_BYTES, "characters in a line", path)
         if not is_whole and len(self.head) > 1:
             self.head.pop()
@@ -83,7 +84,7 @@ class TextFile:
 
     def decode(self, chunk: bytes) -> str:
         try:
-            return chunk.decode().replace("\r\n", "\n").replace("\0", "")
+            return _without_crlf(chunk.decode()).replace("\0", "")
         except UnicodeError:
             raise _not_text(self.path) from None
 
@@ -95,8 +96,16 @@ class TextFile:
             yield chunk + rest
 
 
+def _without_crlf(text: str) -> str:
+    return text.replace("\r\n", "\n") if "\r" in text else text  # one character is found far faster than two
+
+
 def detect_encoding(head: bytes, source: object) -> str:
     """Detect which of the supported encodings the bytes are in."""
+    if head.isascii():
+        return _ENCODINGS[0]
+    from charset_normalizer import from_bytes
+
     fitting = [match.encoding for match in from_bytes(head, cp_isolation=_ENCODINGS, threshold=1.0)]
     if not fitting:
         raise _not_text(source)
@@ -135,14 +144,14 @@ def _split_lines(lines: Iterable[str], separator: str, *, strict: bool = False) 
     if separator == SPACES:
         lines = (line.replace("\t", " ").strip() for line in lines)
     reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True, strict=strict)
-    return ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
+    return ((reader.line_num, list(map(str.strip, cells))) for cells in reader)
 
 
 def find_layout(file: TextFile) -> TextLayout:
     """Detect the separator and the header from a file's first lines."""
-    sizes = accumulate(map(len, file.head[:SAMPLE_ROWS]))
-    count = max(SAMPLE_ROWS // 4, sum(size < _SAMPLE_CHARACTERS for size in sizes))
-    lines = _shorten_sample([line.replace("\0", "") for line in file.head[:count]])
+    sizes = list(accumulate(map(len, file.head[:SAMPLE_ROWS])))
+    count = max(SAMPLE_ROWS // 4, bisect_left(sizes, _SAMPLE_CHARACTERS))
+    lines = _shorten_sample("\n".join(file.head[:count]).replace("\0", ""))
     stamps = list(filter(None, map(_STAMP.match, lines)))
     has_stamps = 2 * len(stamps) > len(lines)
     try:
@@ -172,23 +181,25 @@ def _quote_underlined(lines: list[str]) -> list[str]:
     return lines
 
 
-def _shorten_sample(lines: list[str]) -> list[str]:
+def _shorten_sample(text: str) -> list[str]:
     """To save time, keep only as many final lines of the same shape as clearly outnumber the lines above them."""
-    shapes = re.sub("00+", "0", "\n".join(lines).rstrip("\n").translate(_WITHOUT_NUMBERS)).split("\n")
-    start = max((k + 1 for k, shape in enumerate(shapes) if shape != shapes[-1]), default=0)
-    return lines[: 4 * start + _FEWEST_DATA_LINES]
+    codes = np.frombuffer(text.rstrip("\n").encode(errors="replace").translate(_ALL_ZEROS, b"+-."), np.uint8)
+    is_repeat = np.zeros(len(codes), bool)
+    is_repeat[1:] = (codes[1:] == ord("0")) & (codes[:-1] == ord("0"))
+    shapes = codes[~is_repeat].tobytes().split(b"\n")  # in which each number is one 0
+    start = len(list(dropwhile(shapes[-1].__eq__, reversed(shapes))))
+    count = 4 * start + _FEWEST_DATA_LINES
+    return text.split("\n", count)[:count]
 
 
 def _find_separator(lines: list[str]) -> str:
     """The separator that gives the most numbers in rows of equal length."""
     filled = [line.strip() for line in lines if line.strip()]
-    is_decimal = [re.fullmatch(r"[+-]?\d+(,\d+)?([eE][+-]?\d+)?", line) is not None for line in filled]
-    if filled and "," not in filled[0] and not is_decimal[0] and all(is_decimal[1:]):
+    is_decimal = (re.fullmatch(r"[+-]?\d+(,\d+)?([eE][+-]?\d+)?", line) for line in filled)
+    if filled and "," not in filled[0] and not next(is_decimal) and all(is_decimal):
         return ";"  # one column, perhaps with decimal commas
-    scores = {}
-    for separator in _SEPARATORS:
-        if any(separator in line for line in filled):
-            scores[separator] = _score(row for _, row in _split_lines(lines, separator))
+    text = "\n".join(filled)
+    scores = {own: _score(row for _, row in _split_lines(lines, own)) for own in _SEPARATORS if own in text}
     rivals = [scores[other] for other in "\t;" if other in scores and SPACES in scores]
     if any(count >= spaced > 0 for rival in rivals for count, spaced in zip(rival, scores[SPACES], strict=True)):
         del scores[SPACES]
@@ -199,10 +210,11 @@ def _find_separator(lines: list[str]) -> str:
 
 def _score(rows: Iterable[Row]) -> tuple[int, int]:
     """The count of numbers and the count of rows, for the row length that has the most numbers."""
-    numbers, heights = Counter[int](), Counter[int]()
+    numbers: dict[int, int] = defaultdict(int)
+    heights: dict[int, int] = defaultdict(int)
     for row in rows:
         if len(row) > 1:
-            numbers[len(row)] += sum(map(is_number, row))
+            numbers[len(row)] += sum(are_numbers(row))
             heights[len(row)] += 1
     return max(((numbers[width], heights[width]) for width in heights), default=(0, 0))
 
@@ -222,40 +234,58 @@ def split_cells(
         split = whole.extract_all(r"[^ \t]+") if separator == SPACES else whole.split(separator)
         lines = first_line + 1 + np.arange(len(texts))
 
-    row, first = pl.col("row"), pl.col("first")
-    rows = split.to_frame().with_columns(first=row.list.first().str.strip_chars())
-    repeats = [" ".join(filter(None, cells)) for cells in layout.header.above if any(cells)]
-    starts = [cells[0] for cells in layout.header.above if any(cells)]
-    is_candidate, is_blank, has_extra = rows.select(
-        # A cheap test of the first cell selects the few rows that need the full test below.
-        candidate=first.is_in([*layout.block_labels, *starts]) | first.str.contains(r"^[-#%=_*~`]\D|^([#%]|EOF)$"),
-        # In a table of one column, a blank line is an empty cell.
-        blank=(row.list.len() <= 1) & (first.fill_null("") == "") & (width > 1),
-        extra=row.list.slice(width).list.join("").str.strip_chars() != "",
+    # All cells are handled as one column, because a call to polars takes as long as a thousand cells.
+    counts = split.list.len().to_numpy().astype(np.int64)
+    starts, stripped = np.cumsum(counts) - counts, split.explode(empty_as_null=False).str.strip_chars()
+    is_empty = stripped == ""
+    cells, absent = stripped.set(is_empty, None).append(pl.Series([None], dtype=pl.String)), len(stripped)
+    cells = cells.rechunk()
+    first = cells.gather(np.where(counts, starts, absent))
+    # In a table of one column, a blank line is an empty cell.
+    keep = ~((counts <= 1) & first.is_null().to_numpy() & (width > 1))
+    keep[_other_than_data(split, first, layout, keeps_repeats=keeps_repeats)] = False
+    if len(long := np.flatnonzero(keep & (counts > width))):
+        filled = np.cumsum(~is_empty.to_numpy())
+        has_extra = filled[starts[long] + counts[long] - 1] > filled[starts[long] + width - 1]
+        _refuse_extra_cells(lines[long[has_extra]], layout, source)
+    if "'" in text:
+        cells = cells.str.replace(f"^'({FORMULA_START})", "$1")
+    columns, height = np.arange(width)[:, None], int(keep.sum())
+    cells = cells.gather(np.where(columns < counts[keep], starts[keep] + columns, absent).astype(np.uint32).ravel())
+    return pl.DataFrame([cells.slice(k * height, height).alias(str(k)) for k in range(width)]), lines[keep]
+
+
+def _other_than_data(rows: pl.Series, first: pl.Series, layout: TextLayout, *, keeps_repeats: bool) -> np.ndarray:
+    """The indices of the comments, underlines and repeated headers among `rows`, whose first cells are `first`."""
+    above, labels = [cells for cells in layout.header.above if any(cells)], list(layout.block_labels)
+    first = first.fill_null("")
+    # A cheap test of the first cell selects the few rows that need the full test below.
+    is_candidate = first.is_in([*labels, *(cells[0] for cells in above)]) | first.str.contains(_NOT_DATA_START)
+    candidates = np.flatnonzero(is_candidate.to_numpy())
+    if not len(candidates):
+        return candidates
+    row, start, repeats = pl.col("row"), pl.col("first"), [" ".join(filter(None, cells)) for cells in above]
+    joined = row.list.eval(pl.element().str.strip_chars().replace("", None)).list.join(" ")
+    is_dropped = pl.DataFrame({"row": rows[candidates], "first": first[candidates]}).select(
+        start.is_in(labels)
+        | joined.is_in(repeats) & (row.list.len() > layout.header.width * keeps_repeats)
+        | joined.str.contains(RULE) & ~joined.str.contains(r"^([-*] )+[-*]$")
+        | start.str.contains(COMMENT)
+        | (row.list.len() == 1) & start.str.contains("^#[^N]|^EOF$")
     )
-    keep = ~is_blank.to_numpy()
-    if len(candidates := is_candidate.arg_true()):
-        joined = row.list.eval(pl.element().str.strip_chars().replace("", None)).list.join(" ")
-        is_dropped = rows[candidates].select(
-            first.is_in(list(layout.block_labels))
-            | joined.is_in(repeats) & (row.list.len() > width * keeps_repeats)
-            | joined.str.contains(RULE) & ~joined.str.contains(r"^([-*] )+[-*]$")
-            | first.str.contains(COMMENT)
-            | (row.list.len() == 1) & first.str.contains("^#[^N]|^EOF$")
-        )
-        keep[candidates.filter(is_dropped.to_series()).to_numpy()] = False
-    if len(too_long := lines[keep & has_extra.to_numpy()]):
+    return candidates[is_dropped.to_series().to_numpy()]
+
+
+def _refuse_extra_cells(lines: np.ndarray, layout: TextLayout, source: object) -> None:
+    """`lines` are those that have something beyond the header's last column."""
+    if len(lines):
         fix = (
             "If the comma is both separator and decimal mark, export the file with semicolons or with points."
-            if separator == ","
+            if layout.separator == ","
             else "Give every column a name."
         )
-        raise CutwiseError(f"{source}, line {too_long[0]}: it has more cells than the header's {width}. {fix}")
-    rows = split.filter(pl.Series(keep)).to_frame()
-    cells = rows.select(row.list.get(k, null_on_oob=True).str.strip_chars().alias(str(k)) for k in range(width))
-    if "'" in text:
-        cells = cells.with_columns(pl.all().str.replace(f"^'({FORMULA_START})", "$1"))
-    return cells.with_columns(pl.when(pl.all() != "").then(pl.all()).name.keep()), lines[keep]
+        width = layout.header.width
+        raise CutwiseError(f"{source}, line {lines[0]}: it has more cells than the header's {width}. {fix}")
 
 
 def _split_quoted(lines: list[str], separator: str, first_line: int, source: object) -> tuple[pl.Series, np.ndarray]:

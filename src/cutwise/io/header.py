@@ -8,13 +8,13 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, pairwise
+from itertools import chain, compress, groupby, pairwise
 from statistics import median, mode
 from typing import NamedTuple
 
 from cutwise.errors import CutwiseError
 from cutwise.io import limits
-from cutwise.io.columns import EMPTY_WORDS, FORMULA_START, decimal_number, has_number_first, is_number, unnamed
+from cutwise.io.columns import EMPTY_WORDS, FORMULA_START, are_numbers, decimal_number, has_number_first, is_number, unnamed
 from cutwise.io.timebase import SLOWEST_ASSUMED, is_time
 from cutwise.units import is_unit, join_header, split_header, unit_factor
 
@@ -23,6 +23,7 @@ Row = Sequence[str]
 SAMPLE_ROWS = 400
 RULE = r"^([-=_*~|+: ]{3,}|```\w*)$"  # an underline, or the fence of a pasted block
 COMMENT = r"^[#%]( |$)"
+_COMMENT = re.compile(COMMENT)
 _MOST_JOINED = 4  # rows of one header
 # First cells that say what their row holds.
 _NAMES_ROW = re.compile(r"(trace|channel|signal|long|tag|variable)?[ _]?names?:?|channel:?", re.IGNORECASE)
@@ -111,7 +112,7 @@ class _Grid:
 
     def __init__(self, rows: Sequence[Row], is_spaced: bool, source: object) -> None:
         self._rows, self._is_spaced, self._source = rows, is_spaced, source
-        self._kinds = kinds = [[_kind(cell) for cell in row] for row in rows]
+        self._kinds = kinds = list(map(_kinds, rows))
         first = next((k for k, row in enumerate(kinds[:-1]) if "number" in row), None)
         if first is not None and _is_group_titles(rows[first]) and "number" not in kinds[first + 1]:
             kinds[first] = ["word" if cell else "empty" for cell in rows[first]]
@@ -121,18 +122,20 @@ class _Grid:
         if is_spaced and body:  # a title with a number also splits into cells, but rarely into as many as the data
             usual = mode(_used_width(rows[k]) for k in reversed(body))
             body = body[next(place for place, k in enumerate(body) if _used_width(rows[k]) == usual) :]
-        tally = Counter((column, kind) for k in body for column, kind in enumerate(kinds[k]))
+        tally = Counter(chain.from_iterable(enumerate(kinds[k]) for k in body))
         self.numeric = {c for c, _ in tally if tally[c, "number"] > tally[c, "word"]}
+        self._is_numeric = [column in self.numeric for column in range(max(map(len, rows)))]
         self._filled = {c for c, _ in tally if 2 * (tally[c, "number"] + tally[c, "word"]) > len(body)}
         self.width = int(median(_used_width(rows[k]) for k in body)) if body else max(map(_used_width, rows))
         self._has_body = bool(body)
         data = [k for k in body if not self._count_in_numeric(k, "word") and _used_width(rows[k]) >= min(self.width, 3)]
-        self._categories = {(c, cell) for k in data for c, cell in enumerate(rows[k]) if kinds[k][c] == "word"}
+        worded = [k for k in data if "word" in kinds[k]]
+        self._categories = {(c, cell) for k in worded for c, cell in enumerate(rows[k]) if kinds[k][c] == "word"}
         self._start = self._skip_preamble(data) if data else body[0] if body else len(rows)
 
     def _count_in_numeric(self, k: int, kind: str) -> int:
         """How many of a row's cells in numeric columns are of this kind."""
-        return sum(found == kind for column, found in enumerate(self._kinds[k]) if column in self.numeric)
+        return list(compress(self._kinds[k], self._is_numeric)).count(kind)
 
     def _is_text_row(self, k: int) -> bool:
         """Whether a row has words, and no numbers, in the numeric columns."""
@@ -284,6 +287,10 @@ def _without_label(row: Row) -> list[str]:
     return ["" if cell == row[0] else cell for cell in row]
 
 
+def _kinds(row: Row) -> list[str]:
+    return ["number" if is_plain else _kind(cell) for cell, is_plain in zip(row, are_numbers(row), strict=True)]
+
+
 def _kind(cell: str) -> str:
     return "number" if has_number_first(cell) else "empty" if cell.lower() in EMPTY_WORDS else "word"
 
@@ -294,11 +301,14 @@ def _is_group_titles(row: Row) -> bool:
 
 
 def _used_width(row: Row) -> int:
-    return next((k + 1 for k in reversed(range(len(row))) if row[k]), 0)
+    width = len(row)
+    while width and not row[width - 1]:
+        width -= 1
+    return width
 
 
 def _is_note(row: Row) -> bool:
-    return bool(row) and (row[0].endswith((":", "=")) or re.match(COMMENT, row[0]) is not None)
+    return bool(row) and (row[0].endswith((":", "=")) or _COMMENT.match(row[0]) is not None)
 
 
 def _is_units_row(row: Row, names: Row) -> bool:

@@ -6,6 +6,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -85,7 +86,7 @@ class TextParser:
         self._file, self._layout, self._style = file, layout, style
         # Skip the head's last line, which may be incomplete or inside a quoted cell.
         lines = file.head[layout.first_line : -1][:SAMPLE_ROWS]
-        self._width = max((line.count(layout.separator) + 1 for line in lines), default=1)
+        self._width = max(map(str.count, lines, repeat(layout.separator)), default=0) + 1
         text, self._header_width = layout.separate_stamps("\n".join(lines).replace("\0", "")), layout.header.width
         self._text_columns: set[str] = set()
         if (sample := self._parse_with_polars(f"{text}\n".encode())) is None:

@@ -164,7 +164,7 @@ def infer_type(column: pl.Series) -> pl.Series:
     values, is_text = parse_numbers(column)
     if is_text.any():
         return as_text(column)
-    if (np.modf(values.to_numpy())[0] > 0).any():
+    if ((numbers := values.to_numpy()) > np.floor(numbers)).any():
         return values
     whole = column.str.strip_chars().cast(pl.Int64, strict=False)
     return whole if whole.null_count() == values.null_count() < len(values) else values
