@@ -8,7 +8,7 @@ Rasmussen and Williams (2006), Gaussian Processes for Machine Learning, chapter 
 Snelson and Ghahramani (2006), Sparse Gaussian processes using pseudo-inputs.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -17,7 +17,8 @@ import numpy as np
 
 ScaledInputs = tuple[np.ndarray, np.ndarray]  # the inputs over their length scales, and half their squared norms
 
-_BLOCK, _SPARSE_BLOCK = 96, 1024  # rows at a time, so that their covariances stay in the processor's cache
+# Rows at a time, so that their covariances stay in the processor's cache.
+_BLOCK, _MEAN_BLOCK, _SPARSE_BLOCK = 96, 48, 1024
 _MOST_WITHOUT_SCIPY = 200  # rows: up to here, NumPy's general inverse costs less than importing a triangular one
 _MOST_INDUCING_POINTS = 1500
 _SHARE_OF_NOISE, _ROUNDING = 0.01, 1e-12  # the variance that the inducing points may leave unexplained
@@ -32,14 +33,14 @@ class KernelTerm:
     inverse_length_scales: np.ndarray  # the inverse length scale of each input; 0 leaves the input out
 
     @cached_property
-    def _used(self) -> tuple[np.ndarray, np.ndarray]:
+    def used(self) -> tuple[np.ndarray, np.ndarray]:
         """The inputs that are not left out, and their inverse length scales."""
         scales = self.inverse_length_scales
         used = np.flatnonzero(scales.reshape(-1, scales.shape[-1]).any(axis=0))
         return used, scales[..., used]
 
     def scale(self, inputs: np.ndarray) -> ScaledInputs:
-        used, scales = self._used
+        used, scales = self.used
         points = inputs[..., used] * scales
         return points, _squared_norms(points) / 2
 
@@ -127,18 +128,48 @@ class GaussianProcess:
         if self.weights.shape != self.prior.inputs.shape[:1]:
             raise ValueError("a Gaussian process does not match its inputs")
 
-    @cached_property
-    def _slopes(self) -> np.ndarray:
-        """The linear terms add up to one linear function of the inputs, which needs no covariances."""
-        linear = (term.variance * term.inverse_length_scales**2 for term in self.prior.terms if term.kind == "linear")
-        return sum(linear) * (self.weights @ self.prior.inputs)
 
-    def mean(self, inputs: np.ndarray) -> np.ndarray:
-        mean = inputs @ self._slopes + self.prior.constant * self.weights.sum()
-        for term, training in self.prior.scaled_terms:
-            for start in range(0, len(inputs), _BLOCK) if term.kind == "rbf" else ():
-                block = slice(start, start + _BLOCK)
-                mean[block] += term.covariance(term.scale(inputs[block]), training) @ self.weights
+class WeightedMean:
+    """A weighted sum of the means of several processes, which each have their own inputs.
+
+    The linear terms add up to one linear function. All RBF terms are computed in one product, as `exp(a . b)` on
+    points that are extended so that `a . b` is minus half their squared distance.
+    """
+
+    def __init__(self, processes: Sequence[GaussianProcess], shares: np.ndarray) -> None:
+        self._constant, self._slopes = 0.0, np.zeros((len(processes), processes[0].prior.inputs.shape[1], 1))
+        rbfs = []
+        for k, (process, share) in enumerate(zip(processes, shares, strict=True)):
+            prior, weights = process.prior, share * process.weights
+            self._constant += prior.constant * weights.sum()
+            for term in prior.terms:
+                if term.kind == "linear":
+                    self._slopes[k, :, 0] += term.variance * term.inverse_length_scales**2 * (weights @ prior.inputs)
+                else:
+                    rbfs.append((k, *term.used, prior.inputs, term.variance * weights))
+        width = max((len(used) for _, used, *_ in rbfs), default=0) + 2
+        height = max(len(process.weights) for process in processes)
+        # Smaller terms are padded with zeros.
+        self._process_of, self._used = np.zeros((len(rbfs), 1), int), np.zeros((len(rbfs), width), int)
+        self._scales, self._training = np.zeros((len(rbfs), width, 1)), np.zeros((len(rbfs), height, width))
+        self._weights = np.zeros((len(rbfs), height))
+        for term_index, (k, used, scales, inputs, weights) in enumerate(rbfs):
+            own, rows = (term_index, slice(len(used))), (term_index, slice(len(inputs)))
+            self._process_of[term_index], self._used[own], self._scales[*own, 0] = k, used, scales
+            self._training[*rows, : len(used)], self._weights[rows] = inputs[:, used] * scales, weights
+        self._training[..., -1] = _squared_norms(self._training) / -2
+        self._training[..., -2] = -0.5
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        """One value for each row, from inputs of shape (processes, rows, inputs)."""
+        points = inputs[self._process_of, :, self._used] * self._scales  # (terms, their inputs, rows)
+        points[:, -2] = np.vecdot(points, points, axis=1)
+        points[:, -1] = 1
+        mean = np.add.reduce(inputs @ self._slopes)[:, 0] + self._constant
+        for start in range(0, len(mean), _MEAN_BLOCK):
+            exponents = self._training @ points[..., start : start + _MEAN_BLOCK]
+            covariances = np.exp(exponents, out=exponents).reshape(-1, exponents.shape[-1])
+            mean[start : start + _MEAN_BLOCK] += self._weights.ravel() @ covariances
         return mean
 
 

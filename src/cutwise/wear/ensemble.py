@@ -5,11 +5,12 @@ marginal likelihood (Rasmussen and Williams, Gaussian Processes for Machine Lear
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from cutwise.learn.gp import GaussianProcess, KernelTerm, Prior
+from cutwise.learn.gp import GaussianProcess, KernelTerm, Prior, WeightedMean
 from cutwise.learn.scaling import Scaling, fit_scaling
 from cutwise.wear.cut import TrainingSet
 from cutwise.wear.decision import MOST_WEAR
@@ -49,9 +50,18 @@ class ProcessEnsemble:
 
     def __call__(self, inputs: Preprocessor, covariates: Covariates) -> np.ndarray:
         """Predicted flank wear in mm, one value for each cut."""
-        pairs = zip(self.views, self.processes, strict=True)
-        mean = self.weights @ [process.mean(view(inputs, covariates)) for view, process in pairs]
+        mean = self._mean(self._all_views(inputs, covariates))
         return np.minimum(np.maximum(self.wear.inverse(mean), 0) ** (1 / self.power), MOST_WEAR)
+
+    @cached_property
+    def _all_views(self) -> InputMap:
+        return InputMap.stacked(self.views)
+
+    @cached_property
+    def _mean(self) -> WeightedMean:
+        if len(self.views) != len(self.processes):
+            raise ValueError("each Gaussian process needs one view")
+        return WeightedMean(self.processes, self.weights)
 
 
 def standard_wear(examples: TrainingSet) -> tuple[np.ndarray, Scaling]:
@@ -74,7 +84,7 @@ def fit_ensemble(
 
     With no baseline to weigh it against, it does not use the age.
     """
-    if not inputs.weights.any():
+    if not inputs.has_signals:
         return None, 0.0
     (wear, scaling), covariates = standard_wear(examples), inputs(examples)
     shares = [np.zeros(len(inputs.used))]
@@ -107,7 +117,7 @@ def _fit_process(
 ) -> tuple[GaussianProcess, float]:
     # What a row lacks counts as noise: its levels, or the part of its fresh level that the view takes off.
     squares, spreads = inputs.weights**2, view.shares * inputs.level_scaling.scale / view.scaling.scale
-    unseen = np.isnan(covariates.levels) @ squares + np.isnan(covariates.fresh).all(axis=1) * (squares @ spreads**2)
+    unseen = np.isnan(covariates.levels) @ squares + covariates.lacks_fresh * (squares @ spreads**2)
     is_target, share = examples.is_target, (own.rise_weight / _BY_SENSORS.rise_weight) ** 2
     prior = Prior(1.0, _terms(inputs, own), view(inputs, covariates)[is_target])
     return prior.condition(standard_wear(examples)[0][is_target], _noise(examples, share * unseen[is_target]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -19,6 +20,8 @@ _LEAP, _OF_WEIGHT_IN_A_LEAP = 3.0, 0.08  # a jump of several steps needs less su
 _WORN_START, _ODD_START = 0.35, 0.99  # of the rise over a life; and as a quantile of the fresh levels
 _ONE_SIDED, _FLIPPED = 0.1, 0.25  # of a feature's largest size, on the other side of 0: in training, and now
 _OF_WEIGHT_IN_A_SIGN, _NEVER_ZERO = 0.05, 10  # a feature that never reached 0 in training counts this many times
+
+_Limits = tuple[np.ndarray, np.ndarray]  # the lowest and the highest of each column
 
 
 @dataclass(frozen=True)
@@ -39,34 +42,52 @@ class Envelope:
     fresh: FreshCheck
 
     def has_novel_conditions(self, cuts: CheckedCuts) -> np.ndarray:
-        margin = 1e-6 * np.abs(self.conditions).max(axis=0)
-        is_outside = (cuts.conditions < self.conditions[0] - margin) | (cuts.conditions > self.conditions[1] + margin)
+        is_outside = _beyond(cuts.conditions, self._condition_limits)
         return (is_outside | np.isnan(cuts.conditions) & self.is_needed).any(axis=1)
 
     def has_novel_signals(self, inputs: Preprocessor, covariates: Covariates) -> np.ndarray:
-        is_far = _beyond(covariates.levels, self.levels, np.where(np.isnan(covariates.fresh), _NEAR, _FAR))
-        return _agree(is_far | _beyond(covariates.levels - covariates.fresh, self.rises, _NEAR), inputs)
+        (near, far, of_rises), levels = self._signal_limits, covariates.levels
+        is_far = _beyond(levels, far) | _beyond(levels - covariates.fresh, of_rises)
+        if np.count_nonzero(lacks_fresh := np.isnan(covariates.fresh)):
+            is_far |= lacks_fresh & _beyond(levels, near)
+        return _agree(is_far, inputs)
 
     def is_flipped(self, cuts: CheckedCuts, inputs: Preprocessor) -> np.ndarray:
         """Whether features that matter, and that kept to one side of 0 in training, are far on the other side."""
-        lowest, highest = self.features
-        largest = np.where(np.abs(highest) > np.abs(lowest), self.features[1], self.features[0])
-        is_wrong = (lowest * highest > -_ONE_SIDED * largest**2) & (cuts.features * largest < -_FLIPPED * largest**2)
-        return (is_wrong * np.where(lowest * highest > 0, _NEVER_ZERO, 1)) @ inputs.importance >= _OF_WEIGHT_IN_A_SIGN
+        largest, limit, counts = self._signs
+        return (cuts.features * largest < limit) @ (counts * inputs.importance) >= _OF_WEIGHT_IN_A_SIGN
 
     def is_old(self, cuts: CheckedCuts) -> np.ndarray:
         return cuts.equivalent_ages > _OLDEST * self.oldest_equivalent
 
-    def sudden_jumps(self, cuts: CheckedCuts, inputs: Preprocessor, covariates: Covariates) -> np.ndarray:
-        """(cuts, levels): each level's change since the cut before, in least steps. All 0 if the cut is no step."""
+    def sudden_jumps(self, cuts: CheckedCuts, inputs: Preprocessor, covariates: Covariates) -> dict[int, np.ndarray]:
+        """For each cut that is a step, by its row: each level's change since the cut before, in least steps."""
         pauses = np.sqrt(np.fmax(cuts.steps / self.usual_step, 1))
-        jumps = _jumps(cuts, inputs, covariates) / (self.steps[cuts.is_running_in.astype(int)] * pauses[:, None])
+        jumps = covariates.jumps / (self.steps.take(cuts.is_running_in, axis=0) * pauses[:, None])
         is_step = _agree(np.abs(jumps) > 1, inputs) | is_leap(jumps, inputs, _OF_WEIGHT_IN_A_LEAP)
-        return np.where(is_step[:, None] & ~np.isnan(jumps), jumps, 0.0)
+        return {cut: np.where(np.isnan(jumps[cut]), 0.0, jumps[cut]) for cut in is_step.nonzero()[0].tolist()}
 
     def starts_worn(self, inputs: Preprocessor, covariates: Covariates) -> np.ndarray:
         """Whether the tool's first cuts look nothing like a fresh tool's."""
         return _wear_index(covariates.fresh, inputs) > self.highest_start
+
+    @cached_property
+    def _condition_limits(self) -> _Limits:
+        margin = 1e-6 * np.abs(self.conditions).max(axis=0)
+        return self.conditions[0] - margin, self.conditions[1] + margin
+
+    @cached_property
+    def _signal_limits(self) -> tuple[_Limits, _Limits, _Limits]:
+        """Of a level with no fresh level, of one that has it, and of a rise."""
+        return _widened(self.levels, _NEAR), _widened(self.levels, _FAR), _widened(self.rises, _NEAR)
+
+    @cached_property
+    def _signs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each feature's largest value, the limit on its product with a new value, and how many times it counts."""
+        lowest, highest = self.features
+        largest = np.where(np.abs(highest) > np.abs(lowest), highest, lowest)
+        counts = np.where(lowest * highest > 0, _NEVER_ZERO, lowest * highest > -_ONE_SIDED * largest**2)
+        return largest, -_FLIPPED * largest**2, counts
 
 
 def is_leap(jumps: np.ndarray, inputs: Preprocessor, share: float) -> np.ndarray:
@@ -79,7 +100,7 @@ def learn_envelope(
 ) -> Envelope:
     cuts = CheckedCuts.joined(tools)
     covariates = inputs(cuts)
-    rises, jumps = _range(covariates.levels - covariates.fresh), np.abs(_jumps(cuts, inputs, covariates))
+    rises, jumps = _range(covariates.levels - covariates.fresh), np.abs(covariates.jumps)
     usual, early = _large_jumps(jumps), _large_jumps(np.where(cuts.is_running_in[:, None], jumps, np.nan))
     usual_jumps, steps = np.array([usual, np.fmax(usual, early)]), cuts.steps[cuts.steps > 0]
     last_cuts = np.cumsum(list(map(len, tools))) - 1
@@ -99,18 +120,13 @@ def learn_envelope(
     )
 
 
-def _jumps(cuts: CheckedCuts, inputs: Preprocessor, covariates: Covariates) -> np.ndarray:
-    """Each level's change since the cut before."""
-    return covariates.levels - inputs.levels_of(cuts.earlier_features, cuts.earlier_conditions)
-
-
 def _large_jumps(jumps: np.ndarray) -> np.ndarray:
     places = np.ceil(_USUAL_JUMPS * ((~np.isnan(jumps)).sum(axis=0) - 1)).astype(int)
     return np.take_along_axis(np.sort(jumps, axis=0), places[None], axis=0)[0]
 
 
 def _highest_start(tools: Sequence[Covariates], inputs: Preprocessor) -> float:
-    seen_fresh = [tool for tool in tools if not np.isnan(tool.fresh[-1]).all()]
+    seen_fresh = [tool for tool in tools if not tool.lacks_fresh[-1]]
     if len(seen_fresh) < 2:
         return np.inf
     starts = np.array([_wear_index(tool.fresh[-1:], inputs)[0] for tool in seen_fresh])
@@ -129,10 +145,16 @@ def _range(rows: np.ndarray) -> np.ndarray:
     return np.array([np.fmin.reduce(rows, axis=0), np.fmax.reduce(rows, axis=0)])
 
 
-def _beyond(values: np.ndarray, limits: np.ndarray, widths: np.ndarray | float) -> np.ndarray:
-    return np.maximum(limits[0] - values, values - limits[1]) > widths * (limits[1] - limits[0]) + 1e-9
+def _widened(limits: np.ndarray, widths: float) -> _Limits:
+    margin = widths * (limits[1] - limits[0]) + 1e-9
+    return limits[0] - margin, limits[1] + margin
+
+
+def _beyond(values: np.ndarray, limits: _Limits) -> np.ndarray:
+    return (values < limits[0]) | (values > limits[1])
 
 
 def _agree(flags: np.ndarray, inputs: Preprocessor) -> np.ndarray:
-    is_most = (flags.sum(axis=1) > _OF_FEATURES * flags.shape[1]) & inputs.importance.any()
-    return (flags @ inputs.importance >= _OF_WEIGHT) | is_most
+    if not (inputs.has_signals and np.count_nonzero(flags)):
+        return np.zeros(len(flags), bool)
+    return (flags @ inputs.importance >= _OF_WEIGHT) | (flags.sum(axis=1) > _OF_FEATURES * flags.shape[1])

@@ -123,7 +123,8 @@ class ErrorFilter:
     def __init__(self, process: ErrorProcess) -> None:
         offset, gain, self._walk, self._short, self._noise = process.variances.tolist()
         self._process, self._prior = process, (offset, gain)
-        self._mean, self._covariance = np.zeros(3), np.diag([offset, gain, self._short])  # at the latest reading
+        # At the latest reading. They are lists, because `predict` is far quicker on plain numbers.
+        self._mean, self._covariance = [0.0] * 3, [[offset, 0.0, 0.0], [0.0, gain, 0.0], [0.0, 0.0, self._short]]
         self._highest = self._progress = self._walked = 0.0
         self._progress_at_reading = self._walked_at_reading = 0.0
 
@@ -139,10 +140,12 @@ class ErrorFilter:
         ahead = self._process.progress(later_by, max(estimate - self._highest, 0))
         growth = self._process.growth(estimate)
         fading = math.exp((self._progress_at_reading - self._progress - ahead) / _MEMORY)
-        loading = np.array([1, estimate / self._process.wear_scale, fading * math.sqrt(growth)])
+        x, y = estimate / self._process.wear_scale, fading * math.sqrt(growth)  # the loading is (1, x, y)
         walked = self._walked - self._walked_at_reading + ahead * growth
         unseen = self._walk * walked + growth * (self._short * (1 - fading**2) + self._noise)
-        return float(loading @ self._mean), math.sqrt(loading @ self._covariance @ loading + unseen)
+        mean, (first, second, third) = self._mean, self._covariance
+        variance = first[0] + x * (2 * first[1] + x * second[1]) + y * (2 * (first[2] + x * second[2]) + y * third[2])
+        return mean[0] + x * mean[1] + y * mean[2], math.sqrt(variance + unseen)
 
     def deviation_without_readings(self, estimate: float) -> float:
         lasting = self._prior[0] + self._prior[1] * (estimate / self._process.wear_scale) ** 2
@@ -159,9 +162,10 @@ class ErrorFilter:
         mean = transition * self._mean
         innovation = error - loading @ mean
         walk = self._walk * (self._walked - self._walked_at_reading) + is_jump * 100 * innovation**2
-        covariance = self._covariance * np.outer(transition, transition)
+        covariance = np.outer(transition, transition) * self._covariance
         covariance += np.diag([walk, 0, self._short * (1 - fading**2)])
         shared = covariance @ loading
         gain = shared / (loading @ shared + growth * self._noise)
-        self._mean, self._covariance = mean + gain * innovation, covariance - np.outer(gain, shared)
+        self._mean = (mean + gain * innovation).tolist()
+        self._covariance = (covariance - np.outer(gain, shared)).tolist()
         self._progress_at_reading, self._walked_at_reading = self._progress, self._walked

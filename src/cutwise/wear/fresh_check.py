@@ -31,9 +31,9 @@ class FreshCheck:
     def fails(self, covariates: Covariates) -> np.ndarray:
         """A flag for each cut."""
         is_odd = (np.abs(self.scores(covariates.fresh, covariates.fresh_conditions)) > self.half_widths).any(axis=1)
-        if (lacks_fresh := np.isnan(covariates.fresh).all(axis=1)).any():
+        if np.count_nonzero(covariates.lacks_fresh):
             scores = self.scores(covariates.levels, covariates.conditions)
-            is_odd |= lacks_fresh & ((scores < self.ranges[0]) | (scores > self.ranges[1])).any(axis=1)
+            is_odd |= covariates.lacks_fresh & ((scores < self.ranges[0]) | (scores > self.ranges[1])).any(axis=1)
         return is_odd
 
     def scores(self, levels: np.ndarray, conditions: np.ndarray) -> np.ndarray:
@@ -45,7 +45,7 @@ def learn_fresh_check(
     covariates: Covariates, last_cuts: np.ndarray, inputs: Preprocessor, channels: Sequence[str]
 ) -> FreshCheck:
     """`covariates` are those of the training cuts, and `last_cuts` has the row of each tool's last."""
-    rows = last_cuts[~np.isnan(covariates.fresh[last_cuts]).all(axis=1)]
+    rows = last_cuts[~covariates.lacks_fresh[last_cuts]]
     fresh, conditions, weights = covariates.fresh[rows], covariates.fresh_conditions[rows], _tests(inputs, channels)
     tools, count = conditions.shape
     if tools < 2 or not weights.size:

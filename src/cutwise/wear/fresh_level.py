@@ -37,8 +37,10 @@ class ToolMemory:
         conditions = _carried(conditions, self._conditions)
         steps, rates = ages - _before(ages, self._age), self._rate(conditions)
         added = np.where(np.isnan(steps), ages, steps) * rates
-        equivalent = np.add.accumulate(np.append(self._equivalent_age, added))[1:]
-        fresh, fresh_conditions = map(np.array, zip(*map(self._fresh_level, equivalent, live, conditions), strict=True))
+        added[0] += self._equivalent_age
+        equivalent = np.add.accumulate(added)
+        levels = map(self._fresh_level, equivalent.tolist(), live, conditions)
+        fresh, fresh_conditions = map(np.array, zip(*levels, strict=True))
         checked = CheckedCuts(
             ages=ages,
             equivalent_ages=equivalent,
@@ -51,7 +53,7 @@ class ToolMemory:
             steps=steps,
             earlier_features=_before(live, self._live),
             earlier_conditions=_before(conditions, self._conditions),
-            is_running_in=(self._seen + np.arange(len(cuts)) < _FRESH_CUTS) & (equivalent <= self._fresh_age),
+            is_running_in=(np.arange(len(cuts)) < _FRESH_CUTS - self._seen) & (equivalent <= self._fresh_age),
             is_dead=is_dead,
             is_clipped=is_clipped,
             is_idle=is_idle,
@@ -64,22 +66,23 @@ class ToolMemory:
     def _fresh_level(self, age: float, live: np.ndarray, conditions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         key = conditions.tobytes()
         has_room = key in self._levels or len(self._levels) < _MOST_FRESH_LEVELS
-        if age <= self._fresh_age and has_room and not np.isnan(live).all():
-            fresh_cuts = self._fresh_cuts.setdefault(key, [])
-            if len(fresh_cuts) < _FRESH_CUTS:
-                fresh_cuts.append(live.copy())
-                self._levels[key] = column_medians(np.array(fresh_cuts)), conditions.copy()
+        is_wanted = age <= self._fresh_age and has_room and len(self._fresh_cuts.get(key, ())) < _FRESH_CUTS
+        if is_wanted and not np.isnan(live).all():
+            self._fresh_cuts.setdefault(key, []).append(live.copy())
+            self._levels[key] = column_medians(np.array(self._fresh_cuts[key])), conditions.copy()
         return self._levels.get(key) or next(iter(self._levels.values()), None) or (live * np.nan, conditions)
 
 
 def _before(rows: np.ndarray, last: np.ndarray | float) -> np.ndarray:
-    return np.concatenate([[last], rows[:-1]])
+    before = np.empty_like(rows, float)
+    before[0], before[1:] = last, rows[:-1]
+    return before
 
 
 def _carried(rows: np.ndarray, last: np.ndarray) -> np.ndarray:
     """The rows with each NaN replaced by the last value above it."""
     is_missing = np.isnan(rows)
-    if not is_missing.any():
+    if not np.count_nonzero(is_missing):
         return rows
     sources = np.maximum.accumulate(np.where(is_missing, 0, np.arange(1, len(rows) + 1)[:, None]), axis=0)
     return np.take_along_axis(np.concatenate([last[None], rows]), sources, axis=0)

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import and_, or_
 
 import numpy as np
 
@@ -31,7 +32,11 @@ class Load:
         return np.where(np.isnan(features), self.lowest, features) ** self.power @ self.weights
 
     def is_idle(self, features: np.ndarray) -> np.ndarray:
-        return self(features) < _IDLE_SHARE**2 * self(self.lowest)
+        return self(features) < _IDLE_SHARE**2 * self._lightest
+
+    @cached_property
+    def _lightest(self) -> np.ndarray:
+        return self(self.lowest)
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,11 @@ class SensorChecks:
         channels = np.array(self.channels)
         return (channels[:, None] == channels).astype(np.float32)
 
+    @cached_property
+    def _vital(self) -> np.ndarray:
+        """The features of forces or, if there are none, all features."""
+        return np.flatnonzero(self.is_force if self.is_force.any() else ~self.is_force)
+
     def _count(self, flags: np.ndarray) -> np.ndarray:
         """For each feature, how many of its channel's are flagged."""
         return flags @ self._siblings
@@ -63,7 +73,7 @@ class SensorChecks:
     def dead(self, features: np.ndarray) -> np.ndarray:
         """Which of (cuts, features) belong to a channel with at least half its sizes at a dead level."""
         is_flat = self._flat(features)
-        return is_flat & ~self._above(features, 1) if is_flat.any() else is_flat
+        return is_flat & ~self._above(features, 1) if np.count_nonzero(is_flat) else is_flat
 
     def wild(self, features: np.ndarray) -> np.ndarray:
         """Which belong to a channel that is far beyond any range that its sensor can have."""
@@ -76,7 +86,7 @@ class SensorChecks:
 
     def _flat(self, features: np.ndarray) -> np.ndarray:
         is_low = np.abs(features) < self.dead_level
-        if not is_low.any():
+        if not np.count_nonzero(is_low):
             return is_low
         low = self._count(is_low)
         return (low > 0) & (2 * low >= self._count((self.dead_level > 0) & ~np.isnan(features)))
@@ -84,21 +94,25 @@ class SensorChecks:
     def clipped(self, features: np.ndarray, pinned: np.ndarray, earlier: Sequence[np.ndarray] = ()) -> np.ndarray:
         """Which belong to a clipped channel. `earlier` has the features of the cuts just before each."""
         is_clipped = pinned > self.pinned_level
-        if (is_high := self._above(features, 1)).any():  # flat above every training level is saturated, not dead
+        # Flat above every training level is saturated, not dead.
+        if np.count_nonzero(is_high := self._above(features, 1)):
             is_clipped = is_clipped | (is_high & self._flat(features)) | self.wild(features)
-        if earlier and (is_stuck := (features == earlier).all(axis=0) & self.never_repeats).any():
+        is_stuck = reduce(and_, [features == own for own in earlier], self.never_repeats)
+        if earlier and np.count_nonzero(is_stuck):
             is_clipped |= (self._count(is_stuck) > 0) & (self._count(np.abs(features - earlier[0]) > 0) > 0)
         return is_clipped
 
     def idle(self, features: np.ndarray) -> np.ndarray:
         """Which cuts are so far under the lightest in training that the tool cannot have been cutting."""
+        if not self.loads:
+            return np.zeros(len(features), bool)
         features = np.where(self._above(features, 1), np.nan, features)  # a saturated channel is flat, but not idle
-        return sum((load.is_idle(features) for load in self.loads), np.zeros(len(features))) > 0
+        return reduce(or_, [load.is_idle(features) for load in self.loads])
 
     def is_unusable(self, is_lost: np.ndarray) -> np.ndarray:
         """Which cuts have lost every signal, or every force: a broken tool looks the same."""
-        vital = self.is_force if self.is_force.any() else ~self.is_force
-        return np.count_nonzero(is_lost & vital, axis=1) == (vital.sum() or -1)
+        vital = self._vital
+        return is_lost.take(vital, axis=1).all(axis=1) & (len(vital) > 0)
 
     def faults(self, dead: np.ndarray, clipped: np.ndarray, missing: np.ndarray, is_idle: bool) -> list[str]:
         """The warnings for one cut's flags."""

@@ -3,7 +3,9 @@
 All its times are equivalent ages.
 """
 
+from bisect import bisect_right
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -41,9 +43,23 @@ class LifeModel:
 
     def grown(self, wear: float, time_scale: float, time: float) -> float:
         """The wear after `time` more. Past the limit, it keeps the rate that it had there."""
-        limit, rate = self.wear[-1], self.wear[1] / self.left[-2]
-        left = np.interp(wear, self.wear, self.left) - time / time_scale
-        return float(np.interp(-left, -self.left, self.wear) + max(-left, 0) * rate + max(wear - limit, 0))
+        levels, times = self._curve
+        later = _interpolated(wear, levels, times) + time / time_scale
+        beyond = max(later, 0.0) * levels[1] / -times[-2] + max(wear - levels[-1], 0.0)
+        return _interpolated(later, times, levels) + beyond
+
+    @cached_property
+    def _curve(self) -> tuple[list[float], list[float]]:
+        """The levels of wear, and the time of each. The limit is at time 0."""
+        return self.wear.tolist(), (-self.left).tolist()
+
+
+def _interpolated(x: float, xs: list[float], ys: list[float]) -> float:
+    """`np.interp` for one number, in a fifth of its time."""
+    k = bisect_right(xs, x)
+    if 0 < k < len(xs):
+        return ys[k - 1] + (ys[k] - ys[k - 1]) * (x - xs[k - 1]) / (xs[k] - xs[k - 1])
+    return ys[-1] if k else ys[0]
 
 
 def wear_curves(examples: TrainingSet, estimates: np.ndarray) -> np.ndarray:

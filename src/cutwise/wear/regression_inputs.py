@@ -4,6 +4,7 @@ A level is a feature's logarithm, less the effect of the conditions. A rise is a
 Each feature is weighted by how closely it follows wear within a tool.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -95,9 +96,11 @@ class Covariates:
 
     levels: np.ndarray
     fresh: np.ndarray
+    jumps: np.ndarray  # each level's change since the cut before
     times: np.ndarray
     conditions: np.ndarray
     fresh_conditions: np.ndarray
+    lacks_fresh: np.ndarray  # whether the cut has no fresh level at all
 
 
 @dataclass(frozen=True)
@@ -122,18 +125,26 @@ class Preprocessor:
         """Each used feature's share of the weight."""
         return np.abs(self.weights) / (np.abs(self.weights).sum() or 1.0)
 
-    def standard_conditions(self, conditions: np.ndarray) -> np.ndarray:
-        return _present(self.conditions(conditions)).clip(*self.condition_range)
+    @cached_property
+    def signed_importance(self) -> np.ndarray:
+        """The weights of the mean that rises with wear."""
+        return self.importance * np.sign(self.weights)
 
-    def levels_of(self, features: np.ndarray, conditions: np.ndarray) -> np.ndarray:
-        return self.levels(features[:, self.used], self.standard_conditions(conditions))
+    @cached_property
+    def has_signals(self) -> bool:
+        return bool(self.weights.any())
+
+    def standard_conditions(self, conditions: np.ndarray) -> np.ndarray:
+        return _clipped(_present(self.conditions(conditions)), self.condition_range[0], self.condition_range[1])
 
     def __call__(self, cuts: CheckedCuts) -> Covariates:
-        conditions, fresh_conditions = map(self.standard_conditions, (cuts.conditions, cuts.fresh_conditions))
-        levels = self.levels(cuts.features[:, self.used], conditions)
-        fresh = self.levels(cuts.fresh[:, self.used], fresh_conditions)
+        features = np.array([cuts.features, cuts.fresh, cuts.earlier_features]).take(self.used, axis=2)
+        conditions = np.array([cuts.conditions, cuts.fresh_conditions, cuts.earlier_conditions])
+        conditions = self.standard_conditions(conditions)
+        levels = self.levels(features, conditions)
         times = self.times(_time_terms(cuts.equivalent_ages, self.longest, self.horizon))
-        return Covariates(levels, fresh, times, conditions, fresh_conditions)
+        now, fresh, jumps = levels[0], levels[1], levels[0] - levels[2]
+        return Covariates(now, fresh, jumps, times, conditions[0], conditions[1], np.isnan(fresh).all(axis=1))
 
 
 @dataclass(frozen=True)
@@ -144,16 +155,24 @@ class InputMap:
     scaling: Scaling
     loadings: np.ndarray  # how each rise, then each level, goes with the weighted mean of the rises
 
+    @classmethod
+    def stacked(cls, maps: Sequence["InputMap"]) -> "InputMap":
+        """One map that gives the inputs of all these, along a leading axis."""
+        parts = [(own.shares, own.scaling.offset, own.scaling.scale, own.loadings) for own in maps]
+        shares, offset, scale, loadings = (np.array(arrays)[:, None] for arrays in zip(*parts, strict=True))
+        return cls(shares, Scaling(offset, scale), loadings)
+
     def __call__(self, inputs: Preprocessor, covariates: Covariates) -> np.ndarray:
         """Rises, levels, ages, conditions, and the mean rise times each condition. The mean rise fills any gaps."""
-        signals, weights = _signals(self, inputs, covariates), inputs.importance * np.sign(inputs.weights)
-        is_missing, count = np.isnan(signals), len(weights)
-        index = np.where(is_missing, 0, signals)[:, :count] @ weights
-        if is_missing.any():
-            index /= np.maximum(1 - is_missing[:, :count] @ (weights * self.loadings[:count]), 0.1)
-            signals = np.where(is_missing, index[:, None] * self.loadings, signals)
-        sensitivities = index[:, None] * covariates.conditions
-        return np.concatenate([signals, covariates.times, covariates.conditions, sensitivities], axis=1)
+        signals, weights = _signals(self, inputs, covariates), inputs.signed_importance[:, None]
+        is_missing, rises = np.isnan(signals), np.s_[..., : len(weights)]
+        if np.count_nonzero(is_missing):
+            present = 1 - (is_missing * self.loadings)[rises] @ weights
+            index = _present(signals[rises]) @ weights / np.maximum(present, 0.1)
+            signals = np.where(is_missing, index * self.loadings, signals)
+        else:
+            index = signals[rises] @ weights
+        return _side_by_side(signals, covariates.times, covariates.conditions, index * covariates.conditions)
 
 
 def fit_preprocessor(examples: TrainingSet, used: np.ndarray, wear: np.ndarray) -> Preprocessor:
@@ -182,20 +201,32 @@ def fit_preprocessor(examples: TrainingSet, used: np.ndarray, wear: np.ndarray) 
 def fit_input_map(inputs: Preprocessor, covariates: Covariates, shares: np.ndarray) -> InputMap:
     view = InputMap(shares, _standardising(_rises(shares, inputs, covariates)), np.empty(0))
     signals = _present(_signals(view, inputs, covariates))
-    index = signals[:, : len(shares)] @ (inputs.importance * np.sign(inputs.weights))
+    index = signals[:, : len(shares)] @ inputs.signed_importance
     return replace(view, loadings=index @ signals / (index @ index or 1.0))
 
 
 def _rises(shares: np.ndarray, inputs: Preprocessor, covariates: Covariates) -> np.ndarray:
-    if not shares.any():
+    if not np.count_nonzero(shares):
         return covariates.levels
-    lacks_fresh = np.isnan(covariates.fresh).all(axis=1, keepdims=True)
-    return covariates.levels - shares * np.where(lacks_fresh, inputs.usual_fresh, covariates.fresh)
+    return covariates.levels - shares * np.where(covariates.lacks_fresh[:, None], inputs.usual_fresh, covariates.fresh)
 
 
 def _signals(view: InputMap, inputs: Preprocessor, covariates: Covariates) -> np.ndarray:
     rises, levels = view.scaling(_rises(view.shares, inputs, covariates)), inputs.level_scaling(covariates.levels)
-    return np.concatenate([rises, levels], axis=1).clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+    return _clipped(_side_by_side(rises, levels), -_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+
+
+def _side_by_side(*parts: np.ndarray) -> np.ndarray:
+    """The parts' columns in one array. If the first has a leading axis, the others are repeated along it."""
+    joined, start = np.empty((*parts[0].shape[:-1], sum([part.shape[-1] for part in parts]))), 0
+    for part in parts:
+        joined[..., start : (start := start + part.shape[-1])] = part
+    return joined
+
+
+def _clipped(values: np.ndarray, lowest: np.ndarray | float, highest: np.ndarray | float) -> np.ndarray:
+    """On a few rows, `np.clip` takes three times as long."""
+    return np.minimum(np.maximum(values, lowest), highest)
 
 
 def _time_terms(ages: np.ndarray, longest: float, horizon: float) -> np.ndarray:

@@ -7,7 +7,7 @@ and, through the Kalman filter of the regression's error, what the microscope re
 import math
 from collections import deque
 from collections.abc import Sequence
-from statistics import fmean, median_low
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -94,25 +94,27 @@ class WearTracker:
         regressor, checked, warnings = self._regressor, self._memory.check(cuts), [list(cut.warnings) for cut in cuts]
         estimates, rows = estimate_cuts(regressor, checked, warnings), []
         steps = np.where(checked.steps > 0, checked.steps, regressor.envelope.usual_step)
-        for cut, own, codes, step, rate in zip(cuts, estimates, warnings, steps, checked.rates.tolist(), strict=True):
+        columns = cuts, estimates, warnings, steps.tolist(), checked.rates.tolist()
+        for cut, own, codes, step, rate in zip(*columns, strict=True):
             self._rates.append(rate)
             now = self._believed(own, codes)
             wear, low, high = self._bounds(now)
             self._add_doubts(own, high, codes)
             risk = self._risk_after(now, step * max(self._rates))
-            rows.append((wear, low, high, risk, now.deviation / self._usual_deviation(wear), fmean(self._rates)))
+            spread, mean_rate = now.deviation / self._usual_deviation(wear), sum(self._rates) / len(self._rates)
+            rows.append((wear, low, high, risk, spread, mean_rate, own.time_scale))
             if not math.isnan(cut.wear):
                 self.measure(cut.wear)
 
         table = np.array(rows)
-        wears, risks, spreads, rates = table[:, :3].round(_DIGITS), table[:, 3:4].round(_RISK_DIGITS), *table.T[4:]
-        left = self._life.time_left(wears, np.array([[own.time_scale] for own in estimates]))
+        wears, risks = table[:, :3].round(_DIGITS), table[:, 3:4].round(_RISK_DIGITS)
+        spreads, rates, left = table[:, 4], table[:, 5], self._life.time_left(wears, table[:, 6:])
         lives = self._remaining_life(left, steps * rates, spreads) / rates[:, None]
         if self._early_ends:
             for k, by_wear in enumerate(zip(checked.ages, checked.conditions, steps, lives, risks[:, 0], strict=True)):
                 lives[k], risk = self._early_ends.combine(*by_wear)
                 risks[k] = round(risk, _RISK_DIGITS)
-        return list(map(self._assessment, estimates, warnings, np.hstack([wears, lives, risks]).tolist()))
+        return list(map(self._assessment, estimates, warnings, np.concatenate([wears, lives, risks], 1).tolist()))
 
     def _assessment(self, own: Estimate, warnings: list[str], figures: list[float]) -> Assessment:
         risk, limit = figures[-1], self._regressor.limit
@@ -149,7 +151,8 @@ class WearTracker:
                 self._recent.append(now.wear)
             if len(self._recent) > 1:  # one wild cut must not condemn a tool
                 self._peak = max(self._peak, median_low(self._recent))
-        self._now = now._replace(wear=max(now.wear, self._reading.wear if self._reading else 0.0))
+        least = self._reading.wear if self._reading else 0.0
+        self._now = now._replace(wear=least) if now.wear < least else now
         return self._now
 
     def _corrected(self, own: Estimate) -> _Belief:

@@ -53,7 +53,7 @@ class WearRate:
     exponents: np.ndarray
 
     def __call__(self, conditions: np.ndarray) -> np.ndarray:
-        if not self.exponents.any():
+        if not np.count_nonzero(self.exponents):
             return np.ones(len(conditions))
         return np.exp((self.deviations(conditions) @ self.exponents).clip(-_MOST_LOG_RATE, _MOST_LOG_RATE))
 
