@@ -6,6 +6,7 @@ wear raises the edge coefficient K_e. The cutting conditions are those of the we
 coefficients are not measured, but have the usual size for titanium.
 """
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,10 +16,12 @@ import polars as pl
 from cutwise.examples.demos import DemoResult, check_results, write_inputs
 from cutwise.io.output import table_bytes
 from cutwise.io.tables import read_table
+from cutwise.learn.svm.tuning import rehearse
 from cutwise.report.blocks import Section, Table, percent
 from cutwise.report.wear import model_document, model_summary, wear_table
 from cutwise.report.wear_pages import fit_page
 from cutwise.runtime import progress
+from cutwise.runtime.parallel import count_jobs
 from cutwise.store.models import model_bytes
 from cutwise.wear.model import WearModel
 from cutwise.wear.study import SIMULATED
@@ -155,13 +158,16 @@ def write_wear_study(folder: Path, *, seed: int) -> StudyFiles:
 
 def run_demo(folder: Path, *, seed: int, jobs: int | None) -> DemoResult:
     """`cutwise demo wear`: fit the default model and the paper's classifier to six tools, and predict a seventh."""
+    from cutwise.runtime.jit import compiling_meanwhile
+
     model_file, table_file, report = folder / "wear.cutwise", folder / "predictions.csv", folder / "report.html"
     check_results([model_file, table_file, report], beside=folder / "next_tool.csv")
     inputs = write_wear_study(folder, seed=seed)
 
     model = WearModel(n_jobs=jobs, random_state=seed)
-    measured = model.measure(inputs.study)
-    predictions = model.fit_measured(measured).predict(inputs.next_tool)
+    with compiling_meanwhile(rehearse) if count_jobs(jobs) > 1 else nullcontext():
+        measured = model.measure(inputs.study)
+        predictions = model.fit_measured(measured).predict(inputs.next_tool)
     paper = WearModel(method="paper", n_jobs=jobs, random_state=seed).fit(inputs.study)
     next_tool = predictions.drop("tool", "state").with_columns(
         paper.predict(inputs.next_tool)["action"].alias("SVM action"),

@@ -14,7 +14,15 @@ from typing import NamedTuple
 
 from cutwise.errors import CutwiseError
 from cutwise.io import limits
-from cutwise.io.columns import EMPTY_WORDS, FORMULA_START, are_numbers, decimal_number, has_number_first, is_number, unnamed
+from cutwise.io.columns import (
+    EMPTY_WORDS,
+    FORMULA_START,
+    are_numbers,
+    decimal_number,
+    has_number_first,
+    is_number,
+    unnamed,
+)
 from cutwise.io.timebase import SLOWEST_ASSUMED, is_time
 from cutwise.units import is_unit, join_header, split_header, unit_factor
 

@@ -1,7 +1,10 @@
 """The only module that imports numba: its options, its disk cache, and two machine instructions that we add."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import gc
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from subprocess import DEVNULL, Popen
 from typing import Any
 
 import numba
@@ -41,6 +44,24 @@ def clear_cache(function: Callable[..., Any]) -> None:
     make_dispatcher(function).recompile()
 
 
+@contextmanager
+def compiling_meanwhile(rehearsal: Callable[[], object]) -> Iterator[None]:
+    """If the block has to compile, a second process calls `rehearsal`, to fill the disk cache with what comes next.
+
+    numba compiles on one core only. If that process fails, the code is compiled as usual when it is needed.
+    """
+    starter = _StartOnCompile(f"from {rehearsal.__module__} import {rehearsal.__name__} as call; call()")
+    try:
+        with event.install_listener("numba:compile", starter):
+            yield
+        if starter.process:
+            starter.process.wait()
+    finally:
+        if starter.process:
+            starter.process.kill()
+            starter.process.wait()
+
+
 def _register(wrapper: Callable[..., Any], body: Callable[..., Any], options: dict[str, Any]) -> None:
     """Tell numba to compile `body` wherever compiled code calls `wrapper`."""
     overload(wrapper, jit_options=options, strict=False)(lambda *arguments, **keywords: body)
@@ -61,6 +82,35 @@ class _CompileNotice(event.Listener):
         pass
 
 
+class _StartOnCompile(event.Listener):
+    """Runs some code in a new process, once."""
+
+    def __init__(self, code: str) -> None:
+        self._command = [sys.executable, "-P", "-c", code]  # -P keeps the working folder out of the module path
+        self.process: Popen[bytes] | None = None
+
+    def on_start(self, _event: object) -> None:
+        self.process = self.process or Popen(self._command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
+
+    def on_end(self, _event: object) -> None:
+        pass
+
+
+class _CollectorPause(event.Listener):
+    """Pauses the garbage collector, which would take a tenth of the time of compiling. numba compiles under a lock."""
+
+    def __init__(self) -> None:
+        self._was_enabled: list[bool] = []  # for each function that is being compiled, the outermost first
+
+    def on_start(self, _event: object) -> None:
+        self._was_enabled.append(gc.isenabled())
+        gc.disable()
+
+    def on_end(self, _event: object) -> None:
+        if self._was_enabled and self._was_enabled.pop():
+            gc.enable()
+
+
 def _emit_larger(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     first, second = values[0], context.cast(builder, values[1], signature.args[1], signature.args[0])
     function = builder.module.declare_intrinsic(
@@ -74,6 +124,7 @@ def _emit_reinterpret(context: Any, builder: Any, signature: Any, values: Any) -
 
 
 event.register("numba:compile", _CompileNotice())
+event.register("numba:compile", _CollectorPause())
 type_callable(larger)(lambda _: lambda first, second: first)
 lower_builtin(larger, types.Float, types.Number)(_emit_larger)
 type_callable(reinterpret)(lambda _: lambda value, kind: kind.instance_type)

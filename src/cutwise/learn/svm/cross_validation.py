@@ -15,7 +15,7 @@ from cutwise.learn.svm import kernels
 from cutwise.learn.svm.kernels import Kernel, KernelCache, KernelMatrix, TrainingPoints, point_of
 from cutwise.learn.svm.solver import TOLERANCE, DualProblem, Workspace, make_workspace, solve
 from cutwise.learn.validation import Fold
-from cutwise.runtime.compiled import compiled, compiled_builder, compiled_loop, dot
+from cutwise.runtime.compiled import compiled, compiled_loop, dot
 from cutwise.runtime.parallel import Workers
 from cutwise.search.protocol import Batch
 
@@ -152,26 +152,46 @@ def _solve_candidates(
 ) -> None:
     """Solve the `chosen` rows of `candidates`, which are (C, gamma, epsilon).
 
-    Each row of `outcomes` gets the loss and the number of folds solved. `remembered` counts the candidates kept from
-    earlier batches. No warm start comes from the same batch, so no score depends on which thread finishes first.
+    Each row of `outcomes` gets the loss and the number of folds solved. The loss is the mean over the folds of the
+    error rate, or of the squared error. Once it reaches the candidate's cutoff, the remaining folds are skipped.
+
+    `remembered` counts the candidates kept from earlier batches. No warm start comes from the same batch, so no score
+    depends on which thread finishes first.
     """
-    slots = len(warm.keys)
-    new = min(len(candidates), slots // 2)
+    # The three loops stand together, because each level of calls above `solve` adds seconds to the time of compiling.
+    slots, width, cache = len(warm.keys), scratch.alpha.shape[2], scratch.cache
+    new, loosest = min(len(candidates), slots // 2), 0.0 if len(data.targets) else _LOOSEST_TOLERANCE
+    lower, upper, residual, new_alpha = np.empty(width), np.empty(width), np.empty(width), np.empty(width)
     for k in chosen:
-        C, gamma, _ = candidates[k]
+        C, gamma, epsilon = candidates[k, 0], candidates[k, 1], candidates[k, 2]
+        kernel = Kernel(data.kernel.kind, gamma, data.kernel.degree, data.kernel.coef0)
+        is_double = C > kernels.MAX_SINGLE_C or kernel.kind != kernels.RBF
         # The coefficients change least along a line of constant C * gamma, and fastest with gamma.
         along, across = np.log10(C * gamma), 1.5 * np.log10(gamma)
         near = _nearest(warm.keys[: remembered + new], remembered % slots, new, along, across)
-        start = warm.alpha[max(near, 0), : len(data.train) * (near >= 0)]
-        loss, folds = _solve_folds(data, candidates[k], cutoffs[k], start, warm.keys[max(near, 0), 0], scratch)
-        outcomes[k, 0], outcomes[k, 1] = loss, folds
+        loss, fold = 0.0, np.int64(0)
+        while fold < len(data.train) and not loss >= cutoffs[k] - 10.0**-_LOSS_DIGITS:
+            kept = fold % len(scratch.alpha)
+            scratch.votes.fill(0)
+            for pair in range(len(data.pairs)):
+                first, second = data.pairs[pair, 0], data.pairs[pair, 1]
+                matrix = kernels.kernel_matrix(data.points, kernel, is_double, cache, pair, first, second)
+                if fold == 0 or len(cache.single) < len(data.pairs):
+                    kernels.clear(matrix)
+                problem = DualProblem(matrix, epsilon, lower, upper, scratch.alpha[kept, pair], residual[: matrix.size])
+                _set_up_fold(data, fold, C, problem, new_alpha)
+                if near >= 0 and fold < len(scratch.alpha):
+                    _warm_start(warm.alpha[near, fold, pair], warm.keys[near, 0], C, problem, new_alpha)
+                scratch.biases[kept, pair] = bias = solve(problem, scratch.work, new_alpha, TOLERANCE, loosest)[0]
+                loss += _predict_held_out(data, fold, pair, problem, bias, scratch.votes)
+            if not len(data.targets):
+                loss += _vote_error(data, fold, kernel, is_double, scratch)
+            fold += 1
+        outcomes[k, 0], outcomes[k, 1] = loss, fold
         if k < new:
             slot = (remembered + k) % slots
-            source, kept = scratch.alpha.reshape(-1), warm.alpha[slot].reshape(-1)
-            solved = folds * scratch.alpha[0].size
-            for value in range(len(kept)):
-                kept[value] = source[value] if value < solved else 0.0
-            warm.keys[slot, 0] = C if folds and loss < np.inf else 0.0
+            _copy_solved(scratch.alpha, fold, warm.alpha[slot])
+            warm.keys[slot, 0] = C if fold and loss < np.inf else 0.0
             warm.keys[slot, 1], warm.keys[slot, 2] = along, across
 
 
@@ -186,48 +206,31 @@ def _nearest(keys: np.ndarray, first_new: int, new: int, along: float, across: f
     return nearest
 
 
-@compiled_builder
-def _solve_folds(
-    data: FoldedData, candidate: np.ndarray, cutoff: float, start: np.ndarray, start_C: float, scratch: _Scratch
-) -> tuple[float, int]:
-    """The held-out loss of one candidate, and the number of folds solved.
+@compiled_loop
+def _copy_solved(alpha: np.ndarray, solved: int, out: np.ndarray) -> None:
+    """Copy the coefficients of the first `solved` folds, and set those of the other folds to 0."""
+    for fold in range(out.shape[0]):
+        for pair in range(out.shape[1]):
+            for row in range(out.shape[2]):
+                out[fold, pair, row] = alpha[fold, pair, row] if fold < solved else 0.0
 
-    The loss is the mean over the folds of the error rate, or of the squared error. Once it reaches
-    `cutoff`, the remaining folds are skipped. `start` is the warm start, found at `start_C`; it may be empty.
+
+@compiled_loop
+def _predict_held_out(
+    data: FoldedData, fold: int, pair: int, problem: DualProblem, bias: float, votes: np.ndarray
+) -> float:
+    """Return a regression's share of the loss, or add a pair's votes and return 0.
+
+    Held-out rows have residuals too, so their predictions cost nothing.
     """
-    C, gamma, epsilon = candidate
-    kernel = Kernel(data.kernel.kind, gamma, data.kernel.degree, data.kernel.coef0)
-    width, votes, cache = scratch.alpha.shape[2], scratch.votes, scratch.cache
-    is_double = C > kernels.MAX_SINGLE_C or kernel.kind != kernels.RBF
-    lower, upper, residual, new_alpha = np.empty(width), np.empty(width), np.empty(width), np.empty(width)
-    loss = 0.0
-    for fold in range(len(data.train)):
-        if loss >= cutoff - 10.0**-_LOSS_DIGITS:
-            return loss, fold
-        alpha, biases = scratch.alpha[fold % len(scratch.alpha)], scratch.biases[fold % len(scratch.alpha)]
-        votes.fill(0)
-        for pair in range(len(data.pairs)):
-            first, second = data.pairs[pair, 0], data.pairs[pair, 1]
-            matrix = kernels.kernel_matrix(data.points, kernel, is_double, cache, pair, first, second)
-            if fold == 0 or len(cache.single) < len(data.pairs):
-                kernels.clear(matrix)
-            problem = DualProblem(matrix, epsilon, lower, upper, alpha[pair], residual[: matrix.size])
-            _set_up_fold(data, fold, C, problem, new_alpha)
-            if fold < len(start):
-                _warm_start(start[fold, pair], start_C, C, problem, new_alpha)
-            loosest = 0.0 if len(data.targets) else _LOOSEST_TOLERANCE
-            biases[pair], _ = solve(problem, scratch.work, new_alpha, TOLERANCE, loosest)
-
-            # Held-out rows have residuals too, so their predictions cost nothing.
-            for row in range(matrix.size):
-                if len(data.targets):
-                    loss += data.test[fold, row] * (residual[row] - biases[pair]) ** 2
-                else:
-                    decision = biases[pair] + (_target(data, fold, matrix, row) - residual[row])
-                    votes[point_of(matrix, row), first if decision > 0 else second] += 1
-        if not len(data.targets):
-            loss += _vote_error(data, fold, kernel, is_double, scratch)
-    return loss, len(data.train)
+    matrix, residual, loss = problem.matrix, problem.residual, 0.0
+    for row in range(matrix.size):
+        if len(data.targets):
+            loss += data.test[fold, row] * (residual[row] - bias) ** 2
+        else:
+            decision = bias + (_target(data, fold, matrix, row) - residual[row])
+            votes[point_of(matrix, row), data.pairs[pair, 0 if decision > 0 else 1]] += 1
+    return loss
 
 
 @compiled_loop

@@ -198,7 +198,7 @@ def clear(matrix: KernelMatrix) -> None:
 def find_row(matrix: KernelMatrix, row: int, keep: int) -> int:
     """The slot that holds a row, which is computed first if need be. The slot `keep` is not overwritten."""
     slot = matrix.slot_of[row]
-    return slot if slot >= 0 else _load_row(matrix, np.int64(row), keep)
+    return slot if slot >= 0 else _load_row(matrix, row, keep)
 
 
 @compiled_loop

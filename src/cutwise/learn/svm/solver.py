@@ -78,7 +78,7 @@ def solve(
     size = problem.matrix.size
     effort = 0.0  # spent on SMO steps since the last Newton step
     for _ in range(_MAX_ROUNDS):
-        _set_alpha(problem, new_alpha)
+        _set_alpha(problem, new_alpha, work.members)
         floor, ceiling, free, bias = _check_kkt(problem)
         tolerance = finest
         if loosest > finest:
@@ -96,7 +96,7 @@ def solve(
             active = size
             steps = _smo_steps(problem, work.single, bias, 0.9 * tolerance, size + 10, new_alpha)
         effort += steps * (active + 150)
-    _set_alpha(problem, new_alpha)
+    _set_alpha(problem, new_alpha, work.members)
     return _check_kkt(problem)[3], False
 
 
@@ -137,22 +137,26 @@ def _snap_to_bounds(problem: DualProblem, alpha: np.ndarray) -> None:
 
 
 @compiled_loop
-def _set_alpha(problem: DualProblem, alpha: np.ndarray) -> None:
-    """Set new coefficients, and update every residual in double precision."""
+def _set_alpha(problem: DualProblem, alpha: np.ndarray, changed: np.ndarray) -> None:
+    """Set new coefficients, and update every residual in double precision. `changed` is scratch memory."""
     matrix, residual = problem.matrix, problem.residual
     _snap_to_bounds(problem, alpha)
+    count = 0
     for row in range(matrix.size):
-        change = alpha[row] - problem.alpha[row]
-        if change == 0:
-            continue
-        problem.alpha[row] = alpha[row]
-        slot = find_row(matrix, row, -1)
+        changed[np.uint64(count)] = row
+        count += alpha[row] != problem.alpha[row]
+    for place in range(0, count, 2):  # two rows at a time, to read and write the residuals less often
+        i, j = changed[place], changed[min(place + 1, count - 1)]
+        first_change, problem.alpha[i] = alpha[i] - problem.alpha[i], alpha[i]
+        second_change, problem.alpha[j] = alpha[j] - problem.alpha[j], alpha[j]
+        first = find_row(matrix, i, -1)
+        second = find_row(matrix, j, first)
         if matrix.is_double:
             for k in range(len(residual)):
-                residual[k] -= change * matrix.double[slot, k]
+                residual[k] -= first_change * matrix.double[first, k] + second_change * matrix.double[second, k]
         else:
             for k in range(len(residual)):
-                residual[k] -= change * matrix.single[slot, k]
+                residual[k] -= first_change * matrix.single[first, k] + second_change * matrix.single[second, k]
 
 
 @compiled_loop
@@ -175,11 +179,13 @@ def _check_kkt(problem: DualProblem) -> tuple[float, float, int, float]:
 @compiled_loop
 def _find_active_set(problem: DualProblem, floor: float, ceiling: float, members: np.ndarray) -> int:
     """List in `members` the rows that belong to a pair that violates the KKT conditions, and count them."""
+    for row in range(problem.matrix.size):  # by itself, this loop vectorises
+        rise, fall = _subgradients(problem.alpha[row], problem.lower[row], problem.upper[row], problem.epsilon)
+        members[row] = (problem.residual[row] - rise >= ceiling) | (problem.residual[row] + fall <= floor)
     count = 0
     for row in range(problem.matrix.size):
-        rise, fall = _subgradients(problem.alpha[row], problem.lower[row], problem.upper[row], problem.epsilon)
-        members[count] = row
-        count += (problem.residual[row] - rise >= ceiling) | (problem.residual[row] + fall <= floor)
+        is_active, members[np.uint64(count)] = members[row], row
+        count += is_active
     return count
 
 
@@ -257,7 +263,7 @@ def _smo_steps(
         i = np.uint64(reinterpret(best, np.int32) & row_bits)
         if i >= matrix.size:  # only after an overflow
             return steps
-        first = find_row(matrix, i, -1)
+        first = find_row(matrix, np.int64(i), -1)
         row_i = rows[np.uint64(first)]
         top, own = residual[i] - rise[i], half_diagonal[i]
         min_curvature = np.float32(_ROUNDING * abs(own) + 1e-20)
@@ -272,7 +278,7 @@ def _smo_steps(
         j = np.uint64(reinterpret(best, np.int32) & row_bits)
         if violation < tolerance or j >= matrix.size:
             return steps
-        row_j = rows[np.uint64(find_row(matrix, j, first))]
+        row_j = rows[np.uint64(find_row(matrix, np.int64(j), first))]
 
         curvature = larger(own + half_diagonal[j] - row_i[j], min_curvature)
         step = np.float64((top - residual[j] - fall[j]) / (curvature + curvature))

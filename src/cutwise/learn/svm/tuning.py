@@ -41,6 +41,8 @@ _MIN_DECADES_APART = 0.3  # between the candidates that are kept
 # The optimum shifts as rows are added, so the best candidate climbs by these factors on C, gamma and epsilon.
 _MOVES, _MAX_MOVES = np.array([(1, 0.5, 1), (1, 2, 1), (4, 1, 1), (1, 1, 0.3)]), 4
 _PENALTY_OF_C = 0.005  # share of the loss per decade of C: of two similar candidates, the lower C trains far faster
+# What the best of many candidates may gain by luck: in standard errors, and as shares of the errors and the variance.
+_STANDARD_ERRORS, _FEWER_ERRORS, _LEAST_EXPLAINED = 3.0, 0.03, 0.002
 _MAX_THREADS = 4  # for the larger samples, where each thread needs its own kernel cache
 
 
@@ -73,6 +75,12 @@ class SupportVectorRegression:
 def fit_svr(rows: np.ndarray, targets: np.ndarray, options: TuningOptions) -> SupportVectorRegression:
     """`tune_regression` with the default folds, and with the same scaling for the rows and the targets."""
     return tune_regression(rows, targets, regression_folds(rows, FOLDS, options.seed), options, options.scaling)[0]
+
+
+def rehearse() -> None:
+    """Run all the SVM's compiled code on a few rows."""
+    rows = np.arange(8.0)[:, None]
+    fit_svr(rows, rows[:, 0], TuningOptions("de", seed=0))(rows)
 
 
 def regression_folds(rows: np.ndarray, most: int, seed: int, groups: np.ndarray | None = None) -> list[Fold]:
@@ -191,8 +199,24 @@ def _retry_on_more_rows(
                     break
                 alive, points = np.r_[alive, len(points) + np.arange(len(moves))], np.vstack([points, moves])
                 losses = np.append(losses, _losses(rows, outcomes, fold, kernel, moves, workers))
-            is_rising = points[_best_apart(points, losses, alive, 1)[0], :2].prod() > _STILL_RISING * before
+            best = _best_apart(points, losses, alive, 1)[0]
+            is_rising = points[best, :2].prod() > _STILL_RISING * before
+            if step and not _beats_constant(losses[best], outcomes[fold[0]], outcomes[fold[1]]):
+                # Luck alone chose this candidate. A smooth one is no worse, and trains many times faster.
+                smooth = np.clip(np.minimum(points[best], (1, 1 / rows.shape[1], np.inf)), lowest, highest)
+                alive, points = np.array([len(points)]), np.vstack([points, smooth])
+                losses = np.append(losses, _losses(rows, outcomes, fold, kernel, smooth[None], workers))
+                break
     return SearchHistory(points, losses, np.arange(len(points)) != _best_apart(points, losses, alive, 1)[0])
+
+
+def _beats_constant(loss: float, known: np.ndarray, truth: np.ndarray) -> bool:
+    """Whether a loss on `truth` is clearly under that of always predicting the mean, or the commonest class."""
+    if truth.dtype.kind == "f":
+        return bool(loss < (1 - _LEAST_EXPLAINED) * np.mean((truth - known.mean()) ** 2))
+    errors = truth != np.bincount(known).argmax()
+    luck = _STANDARD_ERRORS * errors.std() / np.sqrt(len(errors))
+    return bool(loss < errors.mean() - min(luck, _FEWER_ERRORS * errors.mean()))  # the second counts for rare classes
 
 
 def _losses(
