@@ -190,6 +190,12 @@ def _retry_on_more_rows(
             fold = _sample(training, outcomes, size, seed), _sample(testing, outcomes, _MAX_TEST_ROWS, seed)
             alive = np.array(_best_apart(points, losses, alive, _LATER_KEPT if step else _FIRST_KEPT))
             losses[alive], best = _losses(rows, outcomes, fold, kernel, points[alive], workers), -1
+            if step and not _beats_constant(losses[alive].min(), outcomes[fold[0]], outcomes[fold[1]]):
+                # Luck alone chose these candidates. A smooth one is no worse, and trains many times faster.
+                smooth = np.clip(np.minimum(points[alive[0]], (1, 1 / rows.shape[1], np.inf)), lowest, highest)
+                alive, points = np.array([len(points)]), np.vstack([points, smooth])
+                losses = np.append(losses, _losses(rows, outcomes, fold, kernel, smooth[None], workers))
+                break
             before = points[alive[0], :2].prod()
             for _ in range(_MAX_MOVES):
                 earlier, best = best, _best_apart(points, losses, alive, 1)[0]
@@ -199,14 +205,7 @@ def _retry_on_more_rows(
                     break
                 alive, points = np.r_[alive, len(points) + np.arange(len(moves))], np.vstack([points, moves])
                 losses = np.append(losses, _losses(rows, outcomes, fold, kernel, moves, workers))
-            best = _best_apart(points, losses, alive, 1)[0]
-            is_rising = points[best, :2].prod() > _STILL_RISING * before
-            if step and not _beats_constant(losses[best], outcomes[fold[0]], outcomes[fold[1]]):
-                # Luck alone chose this candidate. A smooth one is no worse, and trains many times faster.
-                smooth = np.clip(np.minimum(points[best], (1, 1 / rows.shape[1], np.inf)), lowest, highest)
-                alive, points = np.array([len(points)]), np.vstack([points, smooth])
-                losses = np.append(losses, _losses(rows, outcomes, fold, kernel, smooth[None], workers))
-                break
+            is_rising = points[_best_apart(points, losses, alive, 1)[0], :2].prod() > _STILL_RISING * before
     return SearchHistory(points, losses, np.arange(len(points)) != _best_apart(points, losses, alive, 1)[0])
 
 
