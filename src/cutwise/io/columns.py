@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 from operator import eq, ge, gt, le, lt, ne
 
@@ -55,26 +56,36 @@ def find_column(headers: Iterable[str], *names: str, source: str) -> str | None:
 
     A name matches with or without its unit. An exact spelling is preferred to one that differs in letter case.
     """
+    headers = tuple(headers)
+    for wanted in names:
+        found = _matching_headers(headers, wanted)
+        if wanted in found:
+            return wanted
+        if len(found) > 1:
+            raise CutwiseError(f"{source}: '{wanted}' could be any of {listing(found)}. Rename these columns.")
+        if found:
+            return found[0]
+    return None
+
+
+@lru_cache(maxsize=256)  # the same is asked of each file of a study, and of each cut of a stream
+def _matching_headers(headers: tuple[str, ...], wanted: str) -> tuple[str, ...]:
+    """The headers that match a name in the strictest way in which any does."""
     whole = {header: split_header(header) for header in headers}
     stems: dict[str, tuple[str, str | None]] = {
         header: (base_name(header), None) for header, (name, _) in whole.items() if name.endswith((")", "]"))
     }
-    for wanted in names:
-        # `Excitation` also finds `Excitation (Trigger)`, whose brackets are no unit, if nothing matches better.
-        ways = product((whole, stems), (_exact, _folded), (split_header(wanted), (wanted.strip(), None)))
-        for parts, spell, (name, unit) in ways:
-            found = [
-                header
-                for header, (its_name, its_unit) in parts.items()
-                if spell(its_name) == spell(name) and (unit is None or spell(unit) == spell(its_unit or ""))
-            ]
-            if wanted in found:
-                return wanted
-            if len(found) > 1:
-                raise CutwiseError(f"{source}: '{wanted}' could be any of {listing(found)}. Rename these columns.")
-            if found:
-                return found[0]
-    return None
+    # `Excitation` also finds `Excitation (Trigger)`, whose brackets are no unit, if nothing matches better.
+    ways = product((whole, stems), (_exact, _folded), (split_header(wanted), (wanted.strip(), None)))
+    for parts, spell, (name, unit) in ways:
+        found = tuple(
+            header
+            for header, (its_name, its_unit) in parts.items()
+            if spell(its_name) == spell(name) and (unit is None or spell(unit) == spell(its_unit or ""))
+        )
+        if found:
+            return found
+    return ()
 
 
 def _exact(text: str) -> str:

@@ -61,7 +61,8 @@ class TextFile:
         # polars parses UTF-8 with LF or CRLF as it is. Decoding it first would make reading a fifth slower.
         self._is_plain = self._encoding == "utf_8" and ("\r" not in text or text.count("\r") <= text.count("\r\n") + 1)
         self.head = _without_crlf(text[: 2**22]).replace("\r", "\n").split("\n", _HEAD_LINES)[:_HEAD_LINES]
-        limits.check_limit(max(map(len, self.head)), limits.LINE_BYTES, "characters in a line", path)
+        if len(text) > limits.LINE_BYTES:
+            limits.check_limit(max(map(len, self.head)), limits.LINE_BYTES, "characters in a line", path)
         if not is_whole and len(self.head) > 1:
             self.head.pop()
 

@@ -228,7 +228,8 @@ def evenly_spaced(blocks: Iterator[Block], step: TimeStep, name: str, source: st
         steps = np.diff(times, prepend=previous)
         breaks = np.zeros(0, int)
         usual = steps[1:]
-        if not step.shortest < steps.min() <= steps.max() < step.longest:
+        known = steps if rows or not len(usual) else usual  # the first sample has no step before it
+        if not step.shortest < known.min() <= known.max() < step.longest:
             times = _fill_missing_times(times, step.size)
             steps = np.diff(times, prepend=previous)
             _unwrap_midnight(steps)

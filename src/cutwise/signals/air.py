@@ -217,7 +217,7 @@ class AirDetector:
         return self._std(values**2)
 
     def _std(self, variances: np.ndarray) -> float:
-        return math.sqrt(np.nansum(self.weights * variances))
+        return math.sqrt(sum(own for own in (self.weights * variances).tolist() if not math.isnan(own)))
 
 
 def force_weights(channels: Sequence[str], units: Sequence[str | None]) -> np.ndarray:

@@ -267,7 +267,10 @@ def _features_of_windows(samples: np.ndarray, starts: np.ndarray, length: int, r
 
 def column_medians(rows: np.ndarray) -> np.ndarray:
     """Each column's median, ignoring NaN. It equals `np.nanmedian(rows, axis=0)`, but is faster and does not warn."""
-    ordered, columns, present = np.sort(rows, axis=0), np.arange(rows.shape[1]), (~np.isnan(rows)).sum(axis=0)
+    ordered = np.sort(rows, axis=0)  # NaN goes last
+    if len(rows) and not np.count_nonzero(np.isnan(ordered[-1])):
+        return (ordered[(len(rows) - 1) // 2] + ordered[len(rows) // 2]) / 2
+    columns, present = np.arange(rows.shape[1]), (~np.isnan(rows)).sum(axis=0)
     return (ordered[(present - 1) // 2, columns] + ordered[present // 2, columns]) / 2
 
 

@@ -230,7 +230,6 @@ def _locate(inputs: ReadyFeatures, given: tuple[str, ...], source: str, fix: str
     return headers, np.array(places, int), np.array(scales), categorical
 
 
-@lru_cache(maxsize=1024)
 def _header_of(headers: tuple[str, ...], name: str, source: str) -> str | None:
     return find_column(headers, name, split_header(name)[0], source=source)
 
