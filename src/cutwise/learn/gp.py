@@ -163,7 +163,7 @@ class WeightedMean:
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """One value for each row, from inputs of shape (processes, rows, inputs)."""
         points = inputs[self._process_of, :, self._used] * self._scales  # (terms, their inputs, rows)
-        points[:, -2] = np.vecdot(points, points, axis=1)
+        points[:, -2] = np.vecdot(points.mT, points.mT)
         points[:, -1] = 1
         mean = np.add.reduce(inputs @ self._slopes)[:, 0] + self._constant
         for start in range(0, len(mean), _MEAN_BLOCK):

@@ -84,7 +84,7 @@ class Envelope:
     @cached_property
     def _signs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each feature's largest value, the limit on its product with a new value, and how many times it counts."""
-        lowest, highest = self.features
+        lowest, highest = self.features[0], self.features[1]
         largest = np.where(np.abs(highest) > np.abs(lowest), highest, lowest)
         counts = np.where(lowest * highest > 0, _NEVER_ZERO, lowest * highest > -_ONE_SIDED * largest**2)
         return largest, -_FLIPPED * largest**2, counts

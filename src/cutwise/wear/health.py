@@ -111,8 +111,7 @@ class SensorChecks:
 
     def is_unusable(self, is_lost: np.ndarray) -> np.ndarray:
         """Which cuts have lost every signal, or every force: a broken tool looks the same."""
-        vital = self._vital
-        return is_lost.take(vital, axis=1).all(axis=1) & (len(vital) > 0)
+        return is_lost.take(self._vital, axis=1).sum(axis=1) == (len(self._vital) or -1)
 
     def faults(self, dead: np.ndarray, clipped: np.ndarray, missing: np.ndarray, is_idle: bool) -> list[str]:
         """The warnings for one cut's flags."""
