@@ -157,6 +157,21 @@ def test_many_rows_are_tuned_on_samples_as_well_as_on_all(monkeypatch):
     assert np.mean(theirs.predict(scaled[new]) == sampled.predict(X[new])) > 0.998
 
 
+def test_many_rows_of_noise_get_a_smooth_machine(monkeypatch):
+    monkeypatch.setattr(tuning, "_CLASSIFIER_SAMPLE", 100)
+    random = np.random.default_rng(3)
+    X, y = random.normal(size=(6000, 4)), random.integers(3, size=6000)
+    model = SVMClassifier(C=(1, 1e3), gamma=(0.25, 10)).fit(X, y)
+    assert (model.C_, model.gamma_) == (1, 0.25)
+    assert model.best_score_ == pytest.approx(1 / 3, abs=0.04)
+
+
+def test_a_gain_on_a_rare_class_is_not_taken_for_luck():
+    truth = (np.arange(10_000) < 100).astype(int)
+    assert tuning._beats_constant(0.009, truth, truth)  # it finds a tenth of them, which is one standard error
+    assert not tuning._beats_constant(0.01, truth, truth)
+
+
 def test_tied_votes_go_to_the_class_that_the_decision_function_puts_first():
     X, y = clusters(60, classes=4, apart=0.2)
     model = SVMClassifier("grid", C=10, gamma=0.5, scaling=None).fit(X, y)

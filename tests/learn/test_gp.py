@@ -8,7 +8,22 @@ from scipy.stats import multivariate_normal
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct
 
-from cutwise.learn.gp import KernelTerm, Prior, exact_posterior, sparse_posterior
+from cutwise.learn.gp import KernelTerm, Prior, WeightedMean, exact_posterior, sparse_posterior
+
+
+def mean_of(process, rows):
+    return WeightedMean([process], np.ones(1))(rows[None])
+
+
+def test_a_weighted_mean_adds_up_processes_of_different_sizes():
+    random, shares = np.random.default_rng(0), np.array([0.3, 0.7])
+    processes, new = [], random.normal(size=(2, 130, 3))
+    for rows, scales in ((9, [[1, 0, 0], [0.5, 2, 1]]), (14, [[0, 0.7, 0.2]])):
+        terms = [KernelTerm(kind, 0.6, np.array(own, float)) for own in scales for kind in ("rbf", "linear")]
+        prior = Prior(1.5, tuple(terms), random.normal(size=(rows, 3)))
+        processes.append(prior.condition(random.normal(size=rows), 0.1 * np.eye(rows))[0])
+    means = [process.prior.covariance(rows) @ process.weights for process, rows in zip(processes, new, strict=True)]
+    assert WeightedMean(processes, shares)(new) == pytest.approx(shares @ means, abs=1e-10)
 
 
 @given(st.integers(0, 2**32 - 1), st.integers(1, 30), st.integers(1, 5))
@@ -22,7 +37,7 @@ def test_the_posterior_is_scikit_learns(seed, rows, inputs):
     with np.errstate(divide="ignore"):
         expected.fit(X, y)
     prior, (mean, deviation) = Prior(2.0, terms, X), expected.predict(new, return_std=True)
-    assert prior.condition(y, np.diag(noise))[0].mean(new) == pytest.approx(mean, abs=1e-8)
+    assert mean_of(prior.condition(y, np.diag(noise))[0], new) == pytest.approx(mean, abs=1e-8)
     moments = exact_posterior(prior, y, noise).predict(new, with_variance=True)
     assert moments == pytest.approx(np.array([mean, deviation**2]), abs=1e-8)
 
@@ -43,7 +58,7 @@ def test_a_groups_shared_error_counts_once():
     """Fifty rows that share one offset weigh as much as one row."""
     y, groups = np.r_[np.ones(50), 0.0], np.r_[np.zeros(50), 1]
     noise = (groups[:, None] == groups) + 1e-6 * np.eye(51)
-    assert Prior(1e4, (), np.zeros((51, 0))).condition(y, noise)[0].mean(np.zeros((1, 0))) == pytest.approx(
+    assert mean_of(Prior(1e4, (), np.zeros((51, 0))).condition(y, noise)[0], np.zeros((1, 0))) == pytest.approx(
         [0.5], abs=1e-3
     )
 
