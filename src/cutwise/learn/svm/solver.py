@@ -169,10 +169,11 @@ def _check_kkt(problem: DualProblem) -> tuple[float, float, int, float]:
     free, total = 0, 0.0
     for row in range(problem.matrix.size):
         rise, fall = _subgradients(problem.alpha[row], problem.lower[row], problem.upper[row], problem.epsilon)
-        floor = larger(floor, problem.residual[row] - rise)
+        own_floor, is_free = problem.residual[row] - rise, _is_free(problem, row)
+        floor = larger(floor, own_floor)
         negative_ceiling = larger(negative_ceiling, -problem.residual[row] - fall)
-        free += _is_free(problem, row)
-        total += problem.residual[row] - rise if _is_free(problem, row) else 0.0
+        free += is_free
+        total += own_floor * is_free  # with a branch here, the loop would not vectorise
     return floor, -negative_ceiling, free, total / free if free else (floor - negative_ceiling) / 2
 
 
@@ -246,7 +247,7 @@ def _smo_steps(
     matrix, lower, upper, epsilon = problem.matrix, problem.lower, problem.upper, problem.epsilon
     rows, half_diagonal = matrix.single, matrix.half_diagonal
     residual, rise, fall = scratch[0], scratch[1], scratch[2]
-    width = padded(matrix.size)
+    size, width = np.uint64(matrix.size), padded(matrix.size)
     row_bits = np.int32(LANES - 1)
     while row_bits < width:
         row_bits = np.int32(2 * row_bits + 1)
@@ -261,7 +262,7 @@ def _smo_steps(
 
     for steps in range(limit):
         i = np.uint64(reinterpret(best, np.int32) & row_bits)
-        if i >= matrix.size:  # only after an overflow
+        if i >= size:  # only after an overflow
             return steps
         first = find_row(matrix, np.int64(i), -1)
         row_i = rows[np.uint64(first)]
@@ -276,7 +277,7 @@ def _smo_steps(
             gain = gap * gap / larger(own + half_diagonal[k] - row_i[k], min_curvature)
             best = larger(best, _tagged(gain, np.int32(k), row_bits))
         j = np.uint64(reinterpret(best, np.int32) & row_bits)
-        if violation < tolerance or j >= matrix.size:
+        if violation < tolerance or j >= size:
             return steps
         row_j = rows[np.uint64(find_row(matrix, np.int64(j), first))]
 
