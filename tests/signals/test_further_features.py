@@ -89,3 +89,12 @@ def test_orders_are_refused_if_the_speed_varies(tmp_path, monkeypatch):
     speeds = pl.col("tool").replace_strict({"A": 600, "B": 600, "C": 900}).alias("speed [rpm]")
     with pytest.raises(CutwiseError, match="differs from --spindle"):
         WearModel(orders=[2], spindle=600).fit(pl.read_csv(write_study(tmp_path)).with_columns(speeds))
+
+
+@pytest.mark.parametrize("feed", [300, 600, 1200])
+def test_orders_of_real_milling_are_the_peaks_of_its_spectrum(data, feed):
+    recording = cutwise.read_recording(data / f"recordings/dynoware/6-n6000f{feed}ap3ae25.csv")
+    row = cutwise.cut_features(recording, window=1, orders=range(1, 9), spindle=6000).row(0, named=True)
+    frequencies, density = periodogram(recording.samples[:10000, 0], recording.rate, "blackman")
+    peaks = [np.sqrt(density[np.abs(frequencies - 100 * order) < 15].sum()) for order in range(1, 9)]
+    assert [row[f"Fx.order_{order}"] for order in range(1, 9)] == pytest.approx(peaks, abs=0.03 * max(peaks))
