@@ -121,7 +121,8 @@ def _warnings_section(predictions: pl.DataFrame, codes: list[list[str]]) -> Sect
 
 def _tool_section(fitted: Fitted, cuts: pl.DataFrame) -> Section:
     x = cuts["cut"].to_numpy() if cuts["cut"].dtype.is_numeric() else np.arange(1, len(cuts) + 1)
-    x_axis = axis("cut", dtick=1) if np.ptp(x) < 10 else axis("cut")
+    label = f"cut of {cuts['tool'][0]}"
+    x_axis = axis(label, dtick=1) if np.ptp(x) < 10 else axis(label)
     if "life_left" in cuts.columns:
         life = cuts.select(LIFE_COLUMNS).to_numpy()
         bands = [(life, band_plot(x, life, x_axis, life_axis(cuts["life_unit"][0])))]
