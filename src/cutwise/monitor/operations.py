@@ -261,7 +261,8 @@ class Operations:
                 needs_inspection=True,
                 figures=(round(max(level, 0), 3),),
             )
-        if level < _LOST:  # in a gap, or with a baseline that is not yet sure enough for an alarm
+        is_faint = baseline.has_air and not trace.loaded and baseline.load < _SURE_STEPS * trace.resolution
+        if is_faint or level < _LOST:  # the baseline is not sure enough for an alarm, or there was a gap
             return untrusted(LIGHT_CUT)
         is_learning = len(kind.fresh) < FRESH_CUTS and (bool(kind.fresh) or self._may_learn()) and not trend.has_worn
         least = 1.5 * trace.resolution / baseline.load
@@ -290,7 +291,7 @@ class Operations:
         if not (is_settled and baseline.spread < baseline.load / 2) and not (baseline.is_clear and is_named):
             return None
         lost = _LOST if baseline.is_over_idle else 2 * _LOST  # the idle load remains
-        if level < lost and baseline.load * (1 - level) >= _VISIBLE_STEPS * trace.resolution:
+        if level < lost and baseline.load * (1 - level) >= (_VISIBLE_STEPS + 1) * trace.resolution:
             return MISSING_TOOL
         if not baseline.is_clear:
             return None

@@ -241,7 +241,8 @@ class UseMeter:
             found += self._split(_PAUSE_WITH_TOOL if has_tools else _PAUSE_ALONE, is_final=True)
         if self._count:
             use = self._use(self._frames())
-            if use.figures.loaded or ((is_cut or self._may_cut(use, following)) and not found):
+            is_own_use = not found or (use.figures.has_run_up and use.cutting > FRAME * _PAUSE_WITH_TOOL)
+            if use.figures.loaded or (is_own_use and (is_cut or self._may_cut(use, following))):
                 found.append(use)
                 self._has_cut = True
             if use.figures.loaded and following and len(self._sequences) < _MOST_SEQUENCES:
