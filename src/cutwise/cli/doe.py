@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option, Typer
 from cutwise.cli import options as o
 from cutwise.cli.terminal import say, show, write
 from cutwise.errors import CutwiseError
+from cutwise.report.render import render_page
 
 if TYPE_CHECKING:
     import polars as pl
@@ -199,7 +200,7 @@ def analyze(
         categorical=o.split_items(categorical),
     )
     contents = {out: table_bytes(ratio_table(analysis), out)} if out else {}
-    write(contents | ({report: analysis_page(analysis)} if report else {}))
+    write(contents | ({report: render_page(analysis_page(analysis))} if report else {}))
     show(analysis_summary(analysis), analysis_document(analysis), as_json=as_json)
 
 
@@ -211,6 +212,8 @@ def suggest(
     outputs: o.Outputs = None,
     *,
     request: "OptimizationRequest",
+    tolerances: o.Tolerance = None,
+    required_yield: o.Yield = None,
     runs: Annotated[int, Option(metavar="N", help="Number of settings to suggest.")] = 1,
     categorical: o.Categorical = None,
     out: o.Out = None,
@@ -232,7 +235,15 @@ def suggest(
     check_outputs(tables=[out], inputs=[table])
     cells, columns = read_rows(table, where=where or (), dialect=dialect), o.split_items(inputs)
     options = asdict(request) | {"outputs": o.split_items(outputs), "categorical": o.split_items(categorical)}
-    suggestion = suggest_runs(cells, inputs=columns, runs=runs, seed=seed, **options)
+    suggestion = suggest_runs(
+        cells,
+        inputs=columns,
+        runs=runs,
+        tolerances=tolerances or (),
+        required_yield=required_yield,
+        seed=seed,
+        **options,
+    )
     _write_plan(suggestion.table, out, force=force)
     show(suggestion_summary(suggestion), suggestion_document(suggestion), as_json=as_json)
 
@@ -244,6 +255,8 @@ def refine(
     *,
     command: "Command",
     request: "OptimizationRequest",
+    tolerances: o.Tolerance = None,
+    required_yield: o.Yield = None,
     budget: Annotated[int, Option(metavar="N", help="Maximum number of further runs.")],
     inputs: Annotated[
         o.Repeated, Option(metavar="A,B", help="Columns to vary.  [default: those with a placeholder]")
@@ -259,18 +272,20 @@ def refine(
     dialect: "Dialect",
     report: o.Report = None,
     seed: o.Seed = 0,
+    jobs: Annotated[int, Option(metavar="N", help="Runs at a time. Each may need a solver licence.")] = 1,
     cluster: o.Cluster = None,
     as_json: o.Json = False,
 ) -> None:
     """Optimise a design with further solver runs.
 
     Each run is made where the expected improvement is greatest. The result is the best run that meets the constraints.
+    Two to four goals give a Pareto set.
     """
     from cutwise.doe.refine import refine_design
     from cutwise.doe.runs.ledger import folder_for
     from cutwise.doe.tables import ResultsGuard
     from cutwise.io.output import TABLE_SUFFIXES, check_outputs, table_bytes
-    from cutwise.report.doe import refinement_document, refinement_page, refinement_summary
+    from cutwise.report.refinement import refinement_document, refinement_page, refinement_summary
     from cutwise.response.trials import read_rows
     from cutwise.runtime.cluster import use_cluster
 
@@ -286,10 +301,22 @@ def refine(
     options = asdict(request) | {"inputs": o.split_items(inputs), "outputs": o.split_items(outputs)}
     options |= {"categorical": o.split_items(categorical), "to_write": [out, report] if report else [out]}
     with use_cluster(cluster):
-        refined = refine_design(cells, command, budget=budget, folder=guard.folder, seed=seed, **options)
+        refined = refine_design(
+            cells,
+            command,
+            budget=budget,
+            tolerances=tolerances or (),
+            required_yield=required_yield,
+            folder=guard.folder,
+            jobs=jobs,
+            seed=seed,
+            **options,
+        )
     summary = refinement_summary(refined)
     with guard.replacing():
-        write({out: table_bytes(refined.table, out)} | ({report: refinement_page(refined)} if report else {}))
+        write(
+            {out: table_bytes(refined.table, out)} | ({report: render_page(refinement_page(refined))} if report else {})
+        )
     if as_json and not summary.is_good:
         say(summary.conclusion)
     show(summary, refinement_document(refined), as_json=as_json)

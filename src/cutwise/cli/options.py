@@ -58,6 +58,14 @@ Where = Annotated[
     Repeated,
     Option(metavar="CONDITION", help='Use only the rows that meet a condition, such as "Status==ok". Can be repeated.'),
 ]
+Bands = Annotated[
+    str | None, Option(metavar='"0-200,200-1000"', help="Further features: the RMS in each of these bands, in Hz.")
+]
+Orders = Annotated[
+    str | None,
+    Option(metavar="1,2,3", help="Further features: the RMS at these multiples of the spindle's frequency."),
+]
+Spindle = Annotated[float | None, Option(metavar="RPM", help="The spindle's speed, for --orders.")]
 Risk = Annotated[
     float | None,
     Option(
@@ -102,6 +110,20 @@ Factors = Annotated[
         "--factor",
         metavar='"A=10:20"',
         help='A factor\'s range, a range in steps as in "A=10:20:0.5", or its levels as in "B=1,2,5". Can be repeated.',
+    ),
+]
+Tolerance = Annotated[
+    Repeated,
+    Option(
+        "--tolerance",
+        metavar='"t=0.1"',
+        help='An input\'s standard deviation in production, in its unit or as in "t=2%". Can be repeated.',
+    ),
+]
+Yield = Annotated[
+    float | None,
+    Option(
+        "--yield", metavar="P", help="With --tolerance, the share of parts that must meet every limit.  [default: 0.99]"
     ),
 ]
 
@@ -216,6 +238,9 @@ def wear_model(
     window: Window = DEFAULT_WINDOW,
     hop: Hop = None,
     whole: Whole = False,
+    bands: Bands = None,
+    orders: Orders = None,
+    spindle: Spindle = None,
 ) -> "WearModel":
     """The options that define a wear model. Returns the model, not yet fitted."""
     from cutwise.wear.decision import DEFAULT_RISK
@@ -239,6 +264,9 @@ def wear_model(
         window=window,
         hop=hop,
         whole=whole,
+        bands=bands or (),
+        orders=orders or (),
+        spindle=spindle,
     )
 
 

@@ -9,42 +9,60 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from cutwise.doe.acquisition import propose
-from cutwise.doe.history import RunHistory, read_history
+from cutwise.doe.history import read_history
+from cutwise.doe.loop import RefinementLoop
 from cutwise.doe.runs.command import Command, ParsedCommand
-from cutwise.doe.runs.ledger import Ledger, key_of
+from cutwise.doe.runs.ledger import key_of
 from cutwise.doe.runs.runner import Runner, make_solver, with_outcomes
 from cutwise.doe.runs.solver import RUN, STATUS, Function, Outcome
 from cutwise.doe.tables import TableLike, append_rows, as_cells, last_run_number
+from cutwise.doe.verdict import Verdict
 from cutwise.errors import CutwiseError
 from cutwise.io.columns import Texts, as_tuple, holds_numbers, parse_numbers, require_column
+from cutwise.io.limits import check_limit
 from cutwise.io.paths import PathLike
+from cutwise.response.optimize import FAILING
 from cutwise.response.problem import (
     Goal,
     OptimizationRequest,
     settings_table,
 )
+from cutwise.response.tolerances import Production
 from cutwise.response.trials import Cells
+from cutwise.runtime.display import Reported
+from cutwise.runtime.parallel import count_jobs, single_threaded_blas
 
-_MAX_BUDGET = 1000
+_MAX_BUDGET, _MAX_GOALS = 1000, 4
 
 
 @dataclass(frozen=True)
-class Refinement:
+class Refinement(Reported):
     """What `refine_design` returns."""
 
-    best: pl.DataFrame  # the best new run that is feasible; empty if there is none
+    best: pl.DataFrame  # the best further run that is feasible, or the Pareto set of them; empty if there is none
     nearest_miss: pl.DataFrame  # if `best` is empty, the run that comes closest to being feasible
     missed: dict[str, float]  # by how much that run violates each constraint
     table: pl.DataFrame  # the given rows, then the new ones
     outcomes: list[Outcome]  # of the new runs
-    goal: Goal
-    goal_values: np.ndarray  # for each row of `table`; NaN if the run failed
+    goals: tuple[Goal, ...]
+    goal_table: np.ndarray  # (rows of `table`, goals); NaN if the run failed
+    best_rows: np.ndarray  # the indices of `best` in `table`
+    active_limits: list[str]  # those that the best design sits on, or that some design of the Pareto set does
+    required_yield: float | None  # None without tolerances
+    production: Production | None  # with tolerances and one goal: the scatter of the best design, or the nearest miss
     is_feasible_run: np.ndarray  # for each row of `table`
 
     @property
     def is_feasible(self) -> bool:
         return not self.best.is_empty()
+
+    @property
+    def goal(self) -> Goal:
+        return self.goals[0]
+
+    @property
+    def goal_values(self) -> np.ndarray:
+        return self.goal_table[:, 0]
 
 
 def refine_design(
@@ -58,10 +76,13 @@ def refine_design(
     define: Texts = (),
     factors: Texts = (),
     fix: Texts = (),
+    tolerances: Texts = (),
+    required_yield: float | None = None,
     inputs: Texts = (),
     outputs: Texts = (),
     categorical: Texts = (),
     folder: PathLike | None = None,
+    jobs: int | None = None,
     seed: int = 0,
     to_write: Sequence[PathLike] = (),
 ) -> Refinement:
@@ -69,6 +90,7 @@ def refine_design(
 
     A Gaussian process is fitted to each output. Each run is then made where the expected improvement [1]_, times
     the probability of meeting every constraint [2]_, is greatest. The best design is always one of the new runs.
+    With several goals, the improvement is that of the hypervolume.
 
     Parameters
     ----------
@@ -78,8 +100,8 @@ def refine_design(
         As for `run_plan`.
     budget : int
         The maximum number of further runs, from 1 to 1,000.
-    minimize, maximize : str
-        The one objective: an output, or a formula such as ``"width*height"``.
+    minimize, maximize : str or sequence of str
+        The goals: outputs, or formulas such as ``"width*height"``. Two to four goals give a Pareto set.
     subject_to : str or sequence of str
         Constraints such as ``"sag<=3"``, in the units of the columns.
     define : str or sequence of str
@@ -87,6 +109,10 @@ def refine_design(
     factors, fix : str or sequence of str
         An input's range, steps or levels, as in ``"width=20:40:0.5"``, or its fixed value, ``"width=30"``. By default,
         an input is searched over the range that the table covers.
+    tolerances : str or sequence of str
+        The standard deviation of an input in production, as in ``"width=0.1"`` or ``"width=2%"``.
+    required_yield : float, optional
+        With tolerances, the share of parts that must meet every constraint. The default is 0.99.
     inputs, outputs : str or sequence of str
         The columns that the solver receives and returns. With a function, give at least one of the two. With a
         `Command`, the inputs are by default the columns that have a placeholder.
@@ -94,6 +120,9 @@ def refine_design(
         Inputs whose numbers are only labels.
     folder, to_write
         As for `run_plan`.
+    jobs : int, optional
+        The number of runs at a time. The default is one, also on a cluster. With more, the settings that are chosen
+        depend on the order in which the runs end.
     seed : int
         The seed of the models and the search.
 
@@ -102,6 +131,8 @@ def refine_design(
     Refinement
         ``best`` is a table with the best feasible run. If no run is feasible, it is empty, ``nearest_miss`` has the
         closest run, and ``missed`` has its violation of each constraint. ``table`` has the old and the new runs.
+        With several goals, ``best`` has the Pareto set. ``active_limits`` has the constraints that the result sits on.
+        With tolerances, ``production`` has the share of parts that fail, their scatter and the cost of the margin.
 
     References
     ----------
@@ -123,40 +154,29 @@ def refine_design(
     cells, request = as_cells(results), OptimizationRequest(minimize, maximize, subject_to, define, factors, fix)
     if not 1 <= budget <= _MAX_BUDGET:
         raise CutwiseError(f"--budget must be from 1 to {_MAX_BUDGET:,} runs, not {budget}.")
-    history = read_history(cells, request, *_split_columns(cells, solver, inputs, outputs), as_tuple(categorical))
-    if len(history.problem.goals) > 1:
-        raise CutwiseError("`doe refine` takes one objective. Turn the others into constraints with --subject-to.")
-    problem, given, first_run = history.problem, cells.table.height, last_run_number(cells) + 1
+    columns = *_split_columns(cells, solver, inputs, outputs), as_tuple(categorical)
+    history = read_history(cells, request, *columns, tolerances=tolerances, required_yield=required_yield)
+    problem, first_run = history.problem, last_run_number(cells) + 1
+    check_limit(
+        len(problem.goals), _MAX_GOALS, "goals", "`doe refine`", "Turn some into constraints with --subject-to."
+    )
+    jobs = min(count_jobs(jobs), budget)
 
     def rows_at(settings: np.ndarray, step: int = 0) -> pl.DataFrame:
         numbers = pl.Series(RUN, first_run + step + np.arange(len(settings)))
         return settings_table(problem.factors, settings).insert_column(0, numbers)
 
-    sample, outcomes = rows_at(history.settings[:1]), list[Outcome]()
+    sample = rows_at(history.settings[:1])
     backend = make_solver(solver, sample, problem.outputs, problem.needed_outputs, folder, to_write)
     identity = backend.identity(sample.row(0, named=True))
     aim = f"Request({minimize=}, {maximize=}, {subject_to=}, {define=}, {factors=}, {fix=})"  # as ledgers have it
+    aim += str(problem.tolerances or "")
     study = key_of(identity, aim, seed, history.settings.tolist(), history.values.tolist())
     with backend.session() as ledger:
-        runner = Runner(backend, ledger, budget)
-        for step in range(budget):
-            # An incumbent from the given table may come from another model, or have been typed in, so it is run again.
-            unconfirmed = [row for row in history.ranked()[0][:1] if row < given]
-            setting = None
-            if step < budget - 1 or not unconfirmed:
-                # Settings that were chosen while the solver always failed are not reused once it works.
-                key = key_of(study, step, any(outcome.values for outcome in outcomes))
-                setting = _recall_or_propose(history, ledger, key, seed + step)
-            if setting is None:
-                if not unconfirmed:
-                    break
-                setting = history.settings[unconfirmed[0]]
-                history = history.without_results((history.settings == setting).all(axis=1))
-            outcomes += runner.run(rows_at(setting[None], step).to_dicts(), jobs=1)
-            history = history.with_run(setting, outcomes[-1].values)
-
-    new_rows = with_outcomes(rows_at(history.settings[given:]), problem.outputs, outcomes)
-    return _summarize(history, append_rows(cells, new_rows), outcomes)
+        loop = RefinementLoop(history, Runner(backend, ledger, budget), ledger, rows_at, study, budget, seed)
+        outcomes = loop.run(jobs)
+    new_rows = with_outcomes(rows_at(loop.history.settings[history.given :]), problem.outputs, outcomes)
+    return _summarize(Verdict(loop.history, seed, loop.chains), append_rows(cells, new_rows), outcomes)
 
 
 def _split_columns(
@@ -180,28 +200,31 @@ def _split_columns(
     return inputs, outputs or others
 
 
-def _summarize(history: RunHistory, table: pl.DataFrame, outcomes: list[Outcome]) -> Refinement:
-    problem, scores, (feasible, infeasible) = history.problem, history.scores, history.ranked()
-    confirmed = feasible[feasible >= table.height - len(outcomes)][:1]
-    nearest, goal = infeasible[: 1 - len(confirmed)], problem.goals[0]
+@single_threaded_blas()
+def _summarize(verdict: Verdict, table: pl.DataFrame, outcomes: list[Outcome]) -> Refinement:
+    history, problem = verdict.history, verdict.history.problem
+    best, goals = verdict.best(first=history.given), len(problem.goals)
+    nearest, missed = (best[:0], {}) if len(best) else verdict.nearest_miss()
 
     def full_rows(rows: np.ndarray) -> pl.DataFrame:
         results = {header: parse_numbers(table[rows][header])[0].to_numpy() for header in problem.outputs}
-        defined = problem.defined_columns(problem.inputs_at(history.settings[rows]) | results, len(rows))
-        return table[rows].hstack([column for column in defined if column.name not in table.columns])
+        added = problem.defined_columns(problem.inputs_at(history.settings[rows]) | results, len(rows))
+        if problem.tolerances and problem.limits:
+            added.append(pl.Series(FAILING, list(map(verdict.failing_share, rows)), pl.Float64))
+        return table[rows].hstack([column for column in added if column.name not in table.columns])
 
-    violations = zip(problem.limits, scores[nearest, 1:].ravel().tolist(), strict=False)
-    missed = {limit.text: violation for limit, violation in violations if not violation <= 0}
-    values = np.where(history.is_solved, goal.sign * scores[:, 0], np.nan)
-    is_feasible = np.isin(np.arange(len(scores)), feasible)
-    return Refinement(full_rows(confirmed), full_rows(nearest), missed, table, outcomes, goal, values, is_feasible)
-
-
-def _recall_or_propose(history: RunHistory, ledger: Ledger, key: str, seed: int) -> np.ndarray | None:
-    """Proposals are recorded, so that a restarted refinement asks for the same runs and finds them finished."""
-    if (recorded := ledger.get(key)) is not None:
-        return np.array(recorded)
-    setting = next(iter(propose(history, 1, is_noisy=False, seed=seed).settings), None)
-    if setting is not None:
-        ledger.put(key, setting.tolist())
-    return setting
+    values = history.scores[:, :goals] * [goal.sign for goal in problem.goals]
+    return Refinement(
+        best=full_rows(best),
+        nearest_miss=full_rows(nearest),
+        missed=missed,
+        table=table,
+        outcomes=outcomes,
+        goals=problem.goals,
+        goal_table=np.where(history.is_solved[:, None], values, np.nan),
+        best_rows=best,
+        active_limits=verdict.active_limits(best),
+        required_yield=problem.tolerances.required_yield if problem.tolerances else None,
+        production=verdict.production(np.append(best, nearest), is_feasible=bool(len(best))),
+        is_feasible_run=verdict.is_feasible_run(best),
+    )

@@ -57,6 +57,9 @@ class _Parameters(TypedDict, total=False):
     window: Number
     hop: Number
     whole: bool
+    bands: list[list[Number] | str] | str
+    orders: list[Number] | str
+    spindle: Number
     windows_per_cut: int
     random_state: int
 
@@ -145,7 +148,14 @@ _SCORES = {
     **dict.fromkeys(("worn_cuts", "worn_told_continue", "healthy_cuts", "healthy_told_continue"), int),
 }
 _TOOL_ERRORS = record(
-    ToolErrors, tool=str, cuts=int, rmse_mm=Number, baseline_rmse_mm=Number, coverage=Number, life=Number | None
+    ToolErrors,
+    tool=str,
+    cuts=int,
+    rmse_mm=Number,
+    baseline_rmse_mm=Number,
+    coverage=Number,
+    life=Number | None,
+    worn_told_continue=int,
 )
 _LIFE_ERRORS = record(
     LifeErrors, tools=int, mean_error=Number, baseline_mean_error=Number, coverage=Number, interval_width=Number
