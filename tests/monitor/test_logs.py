@@ -268,3 +268,22 @@ def test_inspect_and_features_show_a_logs_uses():
 
     assert [(own["tool"], own["uses"]) for own in printed("inspect")["log"]["tools"]] == [("1", 2), ("2", 2), ("3", 2)]
     assert [row["load"] for row in printed("features")] == pytest.approx([28, 17, 11] * 2, rel=0.15)
+
+
+def test_a_log_by_mqtt_goes_on_after_a_stop(broker):
+    parts = list(numeric(log_of(3)).iter_slices(100))
+    options = {"source": f"{broker.url}/signals", "journal": "j", "silence": 60}
+    with broker.client() as client:
+        for numbers, count in ((range(8), 3), (range(8, len(parts)), 5)):  # the stop is in tool 1's second cut
+            with watching(None, **options) as running:
+                running.noted("is connected")
+                for seq in numbers:
+                    client.publish("signals", block(parts[seq].to_numpy(), seq, rate=10, headers=parts[0].columns), 1)
+                running.cuts(count)
+                running.status(
+                    lambda status, numbers=numbers: status["counts"].get("samples", 0) > 100 * len(numbers) - 100
+                )
+    cuts = running.record.cuts
+    assert cuts["tool"].to_list()[:8] == [1, 2, 3, 1, 2, 3, 1, 2]
+    assert cuts["warning"].str.contains("gap").arg_true().to_list() == [3]
+    assert cuts["cutting [s]"][3] == pytest.approx(9, abs=2)

@@ -299,3 +299,18 @@ def test_an_unchanged_array_is_held_only_if_it_is_flat():
     values.end_round(3.4)
     assert np.array_equal(blocks[1], [[5, 6], [0, 0], [np.nan] * 2, [5, 5]], equal_nan=True)
     assert gaps == [30]
+
+
+def test_nodes_with_roles_are_a_controls_log():
+    with (
+        OpcServer({"load": 5, "T": 1}) as server,
+        watching(None, **on(server, channels=["load", "T"], roles={"tool": "T"}, new_tool=True)) as watched,
+    ):
+        watched.noted(CONNECTED)
+        steps = [(1, 30, 1), (3, 5, 1), (4, 5, 2), (5, 20, 2), (6.5, 5, 2), (7.5, 5, 1)]
+        server.play([(time, {"load": load, "T": tool}) for time, load, tool in steps])
+        cuts = watched.cuts(2)
+    assert [(cut["tool"], cut["cutting [s]"]) for cut in cuts] == [
+        ("1", pytest.approx(2, abs=0.3)),
+        ("2", pytest.approx(1.5, abs=0.3)),
+    ]

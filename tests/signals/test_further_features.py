@@ -72,7 +72,9 @@ def test_a_model_remembers_them_and_runs_live(run, tmp_path):
     names = model.fitted_.inputs.feature_names
     assert {"Fx.band_0_50", "Fy.order_2"} <= set(names)
     live = cutwise.Monitor(model, source=study, speed=0, journal="j", use_measured=True).run().cuts
-    assert_frame_equal(live.select("action", "^wear_.*$"), model.predict(study, use_measured=True).select("action", "^wear_.*$"))
+    assert_frame_equal(
+        live.select("action", "^wear_.*$"), model.predict(study, use_measured=True).select("action", "^wear_.*$")
+    )
     assert WearModel().fit(cutwise.export_study("j")).fitted_.inputs.feature_names == names
 
 
