@@ -274,7 +274,7 @@ def test_a_log_by_mqtt_goes_on_after_a_stop(broker):
     parts = list(numeric(log_of(3)).iter_slices(100))
     options = {"source": f"{broker.url}/signals", "journal": "j", "silence": 60}
     with broker.client() as client:
-        for numbers, count in ((range(8), 3), (range(8, len(parts)), 5)):  # the stop is in tool 1's second cut
+        for numbers, count in ((range(7), 3), (range(7, len(parts)), 5)):  # the stop is in tool 1's second cut
             with watching(None, **options) as running:
                 running.noted("is connected")
                 for seq in numbers:
