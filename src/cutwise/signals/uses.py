@@ -137,6 +137,8 @@ class UseMeter:
                 found += self._add(frames[:, first : (first := int(stop))])
                 found += self._interrupt(int(reason), position, time, flag, labels)
             found += self._add(frames[:, first:])
+        if not self._count:  # an idle machine has nothing to read again
+            self.position = self._latest[log.POSITION]
         return found
 
     def lose(self) -> None:
