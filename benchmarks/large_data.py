@@ -34,6 +34,17 @@ def search(side, kind):
     print(json.dumps([timed(lambda: model.fit(X[:ROWS], y[:ROWS]))[0], model.score(X[ROWS:], y[ROWS:])]))
 
 
+def noise():
+    import numpy as np
+
+    import cutwise
+
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(ROWS, 9)), random.integers(4, size=ROWS)
+    cutwise.SVMClassifier().fit(X[:40], y[:40])
+    print(timed(lambda: cutwise.SVMClassifier(n_jobs=1).fit(X, y))[0])
+
+
 def write_tables():
     import numpy as np
     from everything.inputs import feature_study, recorded_study, trials
@@ -65,6 +76,8 @@ def searches():
         (ours, right), (theirs, their_right) = (json.loads(run.printed.splitlines()[-1]) for run in runs)
         cells = f"{ours:.1f}", f"{theirs:.0f}", f"{theirs / ours:.0f}x", f"{right:.4f}, {their_right:.4f}"
         print_row(kind, *cells, f"{runs[0].megabytes:.0f}")
+    run = run_python(__file__, "noise")
+    print_row("pure noise", f"{float(run.printed.splitlines()[-1]):.1f}", "", "", "", f"{run.megabytes:.0f}")
 
 
 def fits(folder):
