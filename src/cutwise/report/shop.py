@@ -84,7 +84,7 @@ def shop_page(summary: Summary, cuts: pl.DataFrame, tools: pl.DataFrame, alarms:
 
 def _tool_plot(cuts: pl.DataFrame) -> Figure | None:
     """A series for each operation, with the cuts that called for attention marked."""
-    column = next((name for name in _FIGURES if name in cuts.columns and cuts[name].count()), None)
+    column = next((name for name in _FIGURES if name in cuts.columns and cuts[name].count() > 1), None)
     if column is None:
         return None
     names = pl.format("operation {}", "operation").fill_null("cuts") if "operation" in cuts.columns else pl.lit("cuts")
@@ -99,7 +99,7 @@ def _tool_plot(cuts: pl.DataFrame) -> Figure | None:
     series = {part["name"][0]: points(part) for part in operations}
     figure = series_plot(
         series,
-        axis("use of the tool", tickformat="d"),
+        axis("use of the tool", dtick=1) if cuts["use"][-1] < 12 else axis("use of the tool"),
         axis(_FIGURES[column], rangemode="tozero"),
         mode="markers",
         size=5,
