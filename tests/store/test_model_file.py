@@ -191,7 +191,7 @@ def test_the_schema_leaves_out_no_part_of_a_model(tmp_path, file):
 
     def check(value):
         if is_dataclass(value):
-            assert len(schema.to_content(value)) == len(fields(value)), type(value)
+            assert len(schema.to_content(value)) == sum(own.compare for own in fields(value)), type(value)
         for own in (
             vars(value).values() if hasattr(value, "__dict__") else value if type(value) in (list, tuple) else ()
         ):
