@@ -292,7 +292,8 @@ def monitor(
         float | None,
         Option(
             metavar="S",
-            help="Seconds without data after which a machine is shown as unknown.  [default: 5, or 600 for a folder]",
+            help="Seconds without data after which a machine is shown as unknown, unless its sender has ended the "
+            "cut.  [default: 5, and no limit for a folder]",
         ),
     ] = None,
     overload: Annotated[

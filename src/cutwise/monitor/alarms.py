@@ -1,22 +1,28 @@
 """Alarms. One stands until it is acknowledged, and can be raised again once its cause has been gone for three cuts."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+from cutwise.monitor.assessor import TWO_SENDERS
 from cutwise.monitor.journal import Journal, now
 from cutwise.monitor.limits import FALL, LEARNING, RISE
 from cutwise.monitor.operations import LIGHT_CUT, MISSING_TOOL, OVERLOAD
 from cutwise.monitor.tools import Tool
+from cutwise.monitor.wording import in_sentences
 from cutwise.signals import breakage
 from cutwise.wear.cut import Row
 from cutwise.wear.decision import BREAKAGE, CHANGE, DEAD_CHANNEL, INSPECT, UNKNOWN
 
-TWO_SENDERS = "two_senders"
-MIXED = "Two senders share this machine's topic, so its cuts are mixed. Give each its own topic, then acknowledge."
 HELD_ACTIONS = {CHANGE: CHANGE, MISSING_TOOL: CHANGE} | dict.fromkeys(
     (INSPECT, RISE, FALL, BREAKAGE, OVERLOAD), INSPECT
 )
+SUDDEN = MISSING_TOOL, BREAKAGE, OVERLOAD
+_WORST_FIRST = *SUDDEN, CHANGE, RISE, FALL, INSPECT, TWO_SENDERS, DEAD_CHANNEL
 _CUTS_TO_CLEAR, _SHOWN = 3, 20
+_OPEN = (
+    "SELECT alarms.id, kind, message, raised, name AS tool, tools.id AS tool_id, is_latest AS is_latest_edge "
+    "FROM alarms JOIN tools ON tools.id = tool "
+)
 _BREAKAGE_MESSAGES = {
     breakage.JUMP: "The load jumped to {:.1f} times its highest so far in this cut. The tool may be broken.",
     breakage.TOOTH: "The load keeps dropping out, and peaks at {:.1f} times its earlier high. A tooth may be broken.",
@@ -37,18 +43,37 @@ def kind_of(event: breakage.BreakageEvent) -> str:
     return OVERLOAD if event.kind == breakage.OVERLOAD else BREAKAGE
 
 
+def kinds_in(row: Row) -> set[str]:
+    """The kinds of alarm that this result gives cause for."""
+    return {row["action"], *row["warning"].split()}
+
+
+class OpenAlarms(NamedTuple):
+    latest: list[Alarm]  # the newest first
+    total: int
+    worst: Alarm | None
+    kinds: set[str]
+
+
 class Alarms:
     def __init__(self, machine: str, journal: Journal, tell: Callable[[Alarm], None]) -> None:
         self._machine, self._journal, self._tell = machine, journal, tell
-        self._cached: tuple[int, list[Alarm], int, set[str]] | None = None  # a tool's id, and its `standing`
+        self._cached: tuple[int, set[str]] | None = None  # a tool's id, and what is `held` for it
+        self._open: OpenAlarms | None = None
         self._quiet: set[int] = set()  # the ids of tools that have no alarm to count down
+        self.changes = 0  # rises when the magazine may look different
 
-    def sound(self, tool: Tool, kind: str, message: str, *, repeats: bool = False) -> None:
+    def refresh(self) -> None:
+        """The journal's alarms, or the edges that they belong to, have changed."""
+        self._cached, self._open, self.changes = None, None, self.changes + 1
+        self._quiet.clear()
+
+    def sound(self, tool: Tool, kind: str, message: str, *, repeats: bool = False, is_in_cut: bool = False) -> None:
         """Raise an alarm, unless one of its kind still holds. Once a breakage is acknowledged, the next is raised.
 
         If it `repeats`, an open alarm whose cause has been gone for three cuts does not hold it back.
         """
-        may_stand = self._cached is None or self._cached[0] != tool.id or kind in self._cached[3]
+        may_stand = self._cached is None or self._cached[0] != tool.id or kind in self._cached[1]
         self._cached = None
         self._quiet.discard(tool.id)
         if may_stand and (
@@ -60,13 +85,15 @@ class Alarms:
         ):  # fmt: skip
             self._journal.rows("UPDATE alarms SET cuts_to_clear = ? WHERE id = ?", _CUTS_TO_CLEAR, standing["id"])
             return
-        number = self._journal.new_alarm_id()
-        cells = {"machine": self._machine, "kind": kind, "message": message, "raised": now()}
+        number, self._open, self.changes = self._journal.new_alarm_id(), None, self.changes + 1
+        cells = {"machine": self._machine, "kind": kind, "message": in_sentences(message), "raised": now()}
         self._tell({"id": number, "tool": tool.name, **cells})  # before the wait for the disk
-        self._journal.add("alarms", id=number, tool=tool.id, cuts_to_clear=_CUTS_TO_CLEAR, **cells)
+        self._journal.add(
+            "alarms", id=number, tool=tool.id, cut=tool.cuts + is_in_cut, cuts_to_clear=_CUTS_TO_CLEAR, **cells
+        )
 
     def after_breakage(self, tool: Tool, event: breakage.BreakageEvent) -> None:
-        self.sound(tool, kind_of(event), _BREAKAGE_MESSAGES[event.kind].format(event.ratio))
+        self.sound(tool, kind_of(event), _BREAKAGE_MESSAGES[event.kind].format(event.ratio), is_in_cut=True)
 
     def after_cut(self, tool: Tool, row: Row, is_announced: bool) -> None:
         """`is_announced`: a breakage or overload alarm already stands for this cut."""
@@ -101,36 +128,66 @@ class Alarms:
         elif row["action"] == INSPECT and not is_announced:
             self.sound(tool, INSPECT, f"Inspect the tool. {describe_result(row)}")
 
-    def after_measurement(self, tool: Tool, wear: float, limit: float | None) -> None:
-        self._cached = None
+    def after_measurement(self, tool: Tool, earlier_action: str | None) -> None:
+        """For a reading after the tool's latest cut."""
         self._journal.rows("UPDATE alarms SET cuts_to_clear = 0 WHERE tool = ?", tool.id)
-        if limit is not None and wear >= limit:
-            self.sound(tool, CHANGE, f"Change the tool. Its measured wear is {wear:g} mm.")
+        self.after_correction(tool, earlier_action)
+
+    def after_correction(self, tool: Tool, earlier_action: str | None) -> None:
+        """Raise the alarm that the tool now calls for, if it did not before."""
+        self.refresh()
+        limit, row = tool.assessor.judge.limit, tool.standing
+        if limit is not None and tool.measured is not None and tool.measured >= limit:
+            self.sound(tool, CHANGE, f"Change the tool. Its measured wear is {tool.measured:g} mm.")
+        elif row and row["action"] in (CHANGE, INSPECT) and earlier_action not in (CHANGE, row["action"]):
+            self._after_action(tool, row, row["warning"].split(), is_announced=False)
+
+    def withdraw_unfounded(self, tool: Tool, first_cut: int, causes: dict[str, int]) -> None:
+        """Close the alarms from this cut on that rested on a wrong entry. `causes` has each kind's last cut."""
+        query = "SELECT id, kind, cut FROM alarms WHERE tool = ? AND withdrawn IS NULL AND coalesce(cut, ?) >= ?"
+        for alarm in self._journal.rows(query, tool.id, first_cut, first_cut):
+            is_founded = causes.get(alarm["kind"], -1) >= (alarm["cut"] or 0)
+            if alarm["kind"] in (CHANGE, INSPECT, RISE, FALL, UNKNOWN) and not is_founded:
+                self._journal.rows(
+                    "UPDATE alarms SET withdrawn = ?1, acknowledged = coalesce(acknowledged, ?1), cuts_to_clear = 0 "
+                    "WHERE id = ?2",
+                    now(), alarm["id"],
+                )  # fmt: skip
+        self.refresh()
 
     def acknowledge(self, up_to: int) -> None:
-        self._cached = None
+        self.refresh()
         self._journal.rows(
             "UPDATE alarms SET acknowledged = ? WHERE machine = ? AND acknowledged IS NULL AND id <= ?",
             now(), self._machine, up_to,
         )  # fmt: skip
 
-    def standing(self, tool: Tool) -> tuple[list[Alarm], int, set[str]]:
-        """The latest open alarms, the number of open alarms, and the kinds that still apply to this tool."""
+    def held(self, tool: Tool) -> set[str]:
+        """The kinds of alarm that still apply to this tool."""
         if self._cached is None or self._cached[0] != tool.id:
-            shown = self._journal.rows(
-                "SELECT alarms.id, kind, message, raised, name AS tool, count(*) OVER () AS open FROM alarms "
-                "JOIN tools ON tools.id = tool WHERE alarms.machine = ? AND acknowledged IS NULL "
-                "ORDER BY alarms.id DESC LIMIT ?",
-                self._machine, _SHOWN,
-            )  # fmt: skip
-            held = self._journal.rows(
-                "SELECT kind FROM alarms WHERE tool = ? AND (acknowledged IS NULL OR cuts_to_clear) "
-                "UNION SELECT kind FROM alarms WHERE machine = ? AND acknowledged IS NULL AND kind = ?",
-                tool.id, self._machine, TWO_SENDERS,  # a new tool does not fix that
-            )  # fmt: skip
-            alarms = [{key: cell for key, cell in row.items() if key != "open"} for row in shown]
-            self._cached = tool.id, alarms, shown[0]["open"] if shown else 0, {row["kind"] for row in held}
-        return self._cached[1:]
+            query = "SELECT kind FROM alarms WHERE tool = ? AND (acknowledged IS NULL OR cuts_to_clear)"
+            kinds = {row["kind"] for row in self._journal.rows(query, tool.id)}
+            self._cached = tool.id, kinds | (self.open().kinds & {TWO_SENDERS})  # a new tool does not fix that
+        return self._cached[1]
+
+    def open(self) -> OpenAlarms:
+        """The machine's alarms that nobody has acknowledged."""
+        if self._open is None:
+            own = "alarms.machine = ? AND acknowledged IS NULL"
+            query = f"SELECT kind, max(id) AS id, count(*) AS total FROM alarms WHERE {own} GROUP BY kind"
+            kinds = self._journal.rows(query, self._machine)
+            ids = f"SELECT id FROM alarms INDEXED BY open_alarms WHERE {own} ORDER BY id DESC LIMIT {_SHOWN}"
+            latest = self._shown(f"WHERE alarms.id IN ({ids}) ORDER BY alarms.id DESC", self._machine)
+            worst = self._shown("WHERE alarms.id = ?", min(kinds, key=_severity)["id"])[0] if kinds else None
+            self._open = OpenAlarms(latest, sum(row["total"] for row in kinds), worst, {row["kind"] for row in kinds})
+        return self._open
+
+    def _shown(self, clause: str, value: object) -> list[Alarm]:
+        return [row | {"message": in_sentences(row["message"])} for row in self._journal.rows(_OPEN + clause, value)]
+
+
+def _severity(alarm: Alarm) -> tuple[int, int]:
+    return (*_WORST_FIRST, alarm["kind"]).index(alarm["kind"]), -alarm["id"]
 
 
 def describe_result(row: Row) -> str:

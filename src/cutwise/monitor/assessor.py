@@ -16,7 +16,7 @@ from cutwise.monitor.operations import MISSING_TOOL, OVERLOAD, is_use
 from cutwise.units import split_header
 from cutwise.wear.cut import Cut, Row
 from cutwise.wear.decision import BREAKAGE, GAP, Assessment, untrusted
-from cutwise.wear.judge import Judge, TrackedTool
+from cutwise.wear.judge import Judge, TrackedTool, Tracker
 from cutwise.wear.ready_features import Conditions, ReadyFeatures
 from cutwise.wear.sensors import CUTTING
 from cutwise.wear.study import ONE_TOOL, Study, study_of_row
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from cutwise.wear.model import WearModel  # `wear export` imports this module, and needs no model
 
 NO_CONDITION, NO_ESTIMATE = "no_condition", "no_estimate"
+TWO_SENDERS, SHORT_CUT = "two_senders", "short_cut"
 
 
 class Assessor:
@@ -43,17 +44,32 @@ class Assessor:
         self._conditions.values(_study(cells | self._missing(cells)), "")
         return cells | {name: value for name, value in conditions.items() if name not in known}
 
+    def fields(self) -> list[Row]:
+        """The conditions that the model knows, as a form asks for them."""
+        columns = self._conditions.columns + self._conditions.given_alike
+        return [{"header": own.header, "choices": own.categories, "is_optional": own.is_optional} for own in columns]
+
+    def clock_cells(self, tool: TrackedTool, seconds: float, count: int) -> Row:
+        """The tool's age after a log's use of these `seconds`, its `count`th, as the model's study would have it."""
+        if not self.model:
+            return {}
+        clock = self.judge.clock
+        return {clock.counter: count} if clock and clock.counter else {"time [min]": (tool.age.seconds + seconds) / 60}
+
+    def after_reading(self, tracker: Tracker, row: Row) -> Assessment | None:
+        """How a tool stands after a reading. What was seen live in its latest cut, whose `row` this is, still holds."""
+        found = tracker.after_reading()
+        if found is None or NO_ESTIMATE in row["warning"]:
+            return None
+        codes = [code for code in row["warning"].split() if code.startswith(NO_CONDITION)]
+        return with_live_warnings(found.with_warnings(*codes, is_untrusted=True), row["warning"].split())
+
     def assess_use(self, tool: TrackedTool, cut: Cut, by_limits: Assessment) -> Assessment:
         """Add a use from a control's log to the tool. A model judges its wear, and the limits its sudden faults."""
         if not self.model:
             tool.age.advance(cut)
             return by_limits
-        found = self.assess(tool, cut, is_by_name=True)
-        faults = [code for code in by_limits.warnings if code in (MISSING_TOOL, BREAKAGE, OVERLOAD)]
-        found = found.with_warnings(
-            *faults, needs_inspection=True, is_worn_out=found.is_worn_out or MISSING_TOOL in faults
-        )
-        return found.with_warnings(*[GAP] * (GAP in by_limits.warnings))
+        return with_live_warnings(self.assess(tool, cut, is_by_name=True), by_limits.warnings)
 
     def assess(self, tool: TrackedTool, cut: Cut, *, is_by_name: bool = False) -> Assessment:
         """Add the cut to the tool, and assess it. It is not trusted if a condition that the model needs is missing.
@@ -101,6 +117,16 @@ class Assessor:
         """An empty cell for each condition that the model needs, and that was not given."""
         given = set(map(self._conditions.header_of, conditions))
         return {own.header: None for own in self._conditions.columns if not own.is_optional and own.header not in given}
+
+
+def with_live_warnings(found: Assessment, codes: Sequence[str]) -> Assessment:
+    """The assessment with those of the `codes` that come from watching the stream, and not from the cut's features."""
+    faults = [code for code in codes if code in (BREAKAGE, OVERLOAD, MISSING_TOOL)]
+    if SHORT_CUT in codes:  # it has no features, and was recorded because of its breakage
+        found = found._replace(warnings=(SHORT_CUT,), is_untrusted=False)
+    found = found.with_warnings(*[GAP] * (GAP in codes))
+    found = found.with_warnings(*faults, needs_inspection=True, is_worn_out=found.is_worn_out or MISSING_TOOL in faults)
+    return found.with_warnings(*[TWO_SENDERS] * (TWO_SENDERS in codes), is_untrusted=True)
 
 
 def live_cut(conditions: Mapping[str, Any], features: Row, wear: float | None, signals: Cut | None = None) -> Cut:

@@ -74,7 +74,7 @@ class Connection:
                 raise failure
             self.has_ended = True
             if all(each.has_ended for each in self._shop.connections):
-                self._shop.stop()
+                self._shop.end()
 
         if not self.closed.is_set():
             self._shop.inbox.put_nowait(end)

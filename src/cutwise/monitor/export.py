@@ -21,16 +21,15 @@ from cutwise.monitor.machine import CUT, ONE_MACHINE
 from cutwise.monitor.operations import PRIVATE
 from cutwise.monitor.schema import RESULT_TEXTS
 from cutwise.monitor.setup import Tell
-from cutwise.monitor.tools import cuts_of
+from cutwise.monitor.tools import RECENT_CUTS, cuts_of, most_urgent
 from cutwise.runtime import progress
 from cutwise.wear.cut import Row
-from cutwise.wear.decision import CHANGE, CONTINUE, GAP, INSPECT, UNKNOWN, untrusted
+from cutwise.wear.decision import GAP, UNKNOWN, untrusted
 from cutwise.wear.ends import EARLY
 from cutwise.wear.sensors import CUTTING
 from cutwise.wear.study import tool_key, whole_if_possible
 
 _BATCH = 5000  # cuts, so that only the table itself grows with the journal
-_RECENT_CUTS, _URGENCY = 20, (UNKNOWN, CONTINUE, INSPECT, CHANGE)
 _TOOL_COLUMNS = {
     "machine": pl.String, "tool": pl.String, "uses": pl.Int64, CUTTING: pl.Float64, "edges": pl.Int64,
     "age [s]": pl.Float64, "level": pl.Float64, "action": pl.String, "warning": pl.String,
@@ -71,7 +70,7 @@ def _results(rows: list[Row]) -> pl.DataFrame:
 def tools_table(journal: Journal) -> pl.DataFrame:
     """A row for each tool of each machine: what all its edges have cut, and the state of its latest edge."""
     tools: dict[tuple[str, str], list[Row]] = {}
-    for edge in journal.rows("SELECT * FROM tools ORDER BY id"):
+    for edge in journal.rows("SELECT * FROM tools WHERE withdrawn IS NULL ORDER BY edge, id"):
         tools.setdefault((edge["machine"], edge["key"]), []).append(edge)
     rows = [_tool_row(journal, edges) for edges in tools.values() if any(edge["cuts"] for edge in edges)]
     rows.sort(key=lambda row: (row["machine"], natural_order(Path(row["tool"]))))
@@ -83,12 +82,8 @@ def tools_table(journal: Journal) -> pl.DataFrame:
 def _tool_row(journal: Journal, edges: list[Row]) -> Row:
     """The state is that of the operation which, at its latest cut, called for most attention."""
     query, edge = "SELECT id, result FROM cuts WHERE tool = ? ORDER BY id DESC LIMIT ?", edges[-1]
-    latest = {
-        cut["result"].get("operation"): cut["result"] for cut in journal.rows(query, edge["id"], _RECENT_CUTS)[::-1]
-    }
-    worst: Row = max(
-        latest.values(), key=lambda row: (_URGENCY.index(row["action"]), row.get("level") or 0), default={}
-    )
+    recent = [cut["result"] for cut in journal.rows(query, edge["id"], RECENT_CUTS)[::-1]]
+    worst = edge["standing"] or most_urgent(recent)
     times = [own["age_s"] - 60 * (own["already_cut_min"] or 0) for own in edges if own["age_s"] is not None]
     return {
         "machine": edge["machine"],
@@ -178,7 +173,9 @@ def export_study(journal: PathLike, *, machine: str | None = None) -> pl.DataFra
     """
     with reading(Path(journal)) as record:
         record.rows("BEGIN")  # one view of a journal that is growing
-        tools = record.rows("SELECT * FROM tools WHERE cuts > 0 ORDER BY id")
+        edges = [edge for edge in record.rows("SELECT * FROM tools ORDER BY id") if not edge.get("withdrawn")]
+        edges = _in_order_of_use(edges)
+        tools = [edge for edge in edges if edge["cuts"]]
         chosen = [tool for tool in tools if machine is None or tool_key(tool["machine"]) == tool_key(machine)]
         if not chosen:
             names = listing(sorted({tool["machine"] for tool in tools}))
@@ -186,7 +183,7 @@ def export_study(journal: PathLike, *, machine: str | None = None) -> pl.DataFra
                 f"{journal}: it has no cuts" + (f" of '{machine}', only of: {names}." if tools else " yet.")
             )
         has_ends = any(tool.get("ended") for tool in chosen)  # a journal of format 1 has no such column
-        latest = {(own["machine"], own["key"]): own["id"] for own in record.rows("SELECT * FROM tools ORDER BY id")}
+        latest = {(own["machine"], own["key"]): own["id"] for own in edges}
         lives, parts = Counter[tuple[str, str]](), []
         for tool in (tool for tool in chosen if tool["already_cut_min"] is not None):
             lives[tool["machine"], tool["key"]] += 1
@@ -207,6 +204,14 @@ def export_study(journal: PathLike, *, machine: str | None = None) -> pl.DataFra
     if "end" in table.columns:
         table = table.drop("end").insert_column(4, table["end"])
     return table.drop("time [min]") if table["time [min]"].count() == 0 else table
+
+
+def _in_order_of_use(edges: list[Row]) -> list[Row]:
+    """Each name keeps its places. An edge that was entered late has a higher id than those that followed it."""
+    waiting: dict[tuple[str, str], list[Row]] = {}
+    for edge in sorted(edges, key=lambda edge: (edge.get("edge", 0), edge["id"]), reverse=True):
+        waiting.setdefault((edge["machine"], edge["key"]), []).append(edge)
+    return [waiting[edge["machine"], edge["key"]].pop() for edge in edges]
 
 
 def _study_row(tool: str, number: int, cut: Row) -> Row:

@@ -25,10 +25,12 @@ from cutwise.signals.features import Windowing, column_medians
 from cutwise.signals.passes import OVER_RANGE, Pass, PassMeter, RecordingMeter
 from cutwise.units import join_header, split_header
 from cutwise.wear.cut import Cut
+from cutwise.wear.sensors import CUTTING as CUTTING_SECONDS
 from cutwise.wear.sensors import Sensors, cut_file, unscaled_sensors
 from cutwise.wear.study import Study
 
 _KEPT_BASELINES = 256
+_IDLE_SHARE = 0.15  # of the last cut's RMS about its zero level
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,9 @@ class Intake:
         units, rate = dict(zip(signals.channels, signals.units, strict=True)), signals.known_rate()
         zeroed = self.sensors.zeroed_channels if self.sensors else signals.channels * (self.given.zero == AUTO)
         stored = unscaled_sensors(units, rate, self.windowing, zeroed=zeroed if passes[0].zeroed else ())
+        if found.is_short:
+            cells = stored.cells_of(stored.cut_of_cells({CUTTING_SECONDS: passes[0].end - passes[0].start}))
+            return self.sensors.cut_of_cells(cells) if self.sensors else Cut(), cells
         cut = stored.cut_of(passes)
         return self.sensors.cut_of(passes, found.file_events) if self.sensors else cut, stored.cells_of(cut)
 
@@ -131,6 +136,11 @@ class CutPasses:
     breakage_events: tuple[BreakageEvent, ...] = ()
     may_be_air: bool = False  # it has no entry and no exit, and nobody said that it was a cut
     file_events: Collection[int] = ()  # the kinds of breakage that a file shows by itself, as `wear predict` reads it
+
+    @property
+    def is_short(self) -> bool:
+        """Whether it ended before its first window did, so that it has no features."""
+        return not any(len(found.raw.starts) for found in self.passes)
 
 
 @dataclass(eq=False)
@@ -263,14 +273,20 @@ class Feed:
                 self.close()
                 self.is_settled = True
 
-    def close(self, *, is_cut: bool = False, is_end: bool = False) -> None:
-        """End the stretch here. With no air in it, it is a cut if `is_cut` is set, or if it is like the last cut."""
+    def close(self, *, is_cut: bool = False, is_end: bool = False, may_be_idle: bool = False) -> None:
+        """End the stretch here. With no air in it, it is a cut if `is_cut` is set, or if it is like the last cut.
+
+        `may_be_idle` says that `is_cut` is the word of someone who cannot see the signals.
+        """
         is_cut, self.is_settled = is_cut and not self.is_settled, self.is_settled and not is_cut and not self._meter
         if self._meter is None or self._file is not None:
             return
         meter, self._meter = self._meter, None
         passes = meter.finish()
-        is_doubtful = bool(passes) and not (passes[-1].segment.has_edges or is_cut or self._breakage.is_cutting)
+        is_unsure = bool(passes) and not (passes[-1].segment.has_edges or self._breakage.is_cutting or self._events)
+        if is_unsure and may_be_idle and self._is_idle(passes[-1]):
+            passes = []
+        is_doubtful = bool(passes) and is_unsure and not is_cut
         if is_doubtful and (not len(passes[-1].raw.starts) or self._is_air(meter, passes[-1])):
             passes = []
         if passes:
@@ -309,27 +325,43 @@ class Feed:
         return meter
 
     def _report(self, meter: PassMeter, passes: list[Pass], *, may_be_air: bool = False) -> None:
-        """Give each pass to `on_cut`, or only its duration to `on_time` if it is shorter than a window."""
+        """Give each pass to `on_cut`, or only its duration to `on_time` if it is short and had no breakage."""
         for found in passes:
             segment, latest = found.segment, found.segment.end + self.event_delay * meter.rate
             end, is_new = self._first + segment.end, self._first + (segment.start + segment.end) / 2 > self.done
             earlier, self.doubtful_seconds = self.doubtful_seconds * (segment.start == 0 and not may_be_air), 0.0
             self._cutting, self._needed = 0, max(self._needed, end)
             self.judged = end if is_new else self.judged
-            if not len(found.raw.starts):
+            events, is_short = (
+                tuple(event for event in self._events if event.sample <= latest),
+                not len(found.raw.starts),
+            )
+            if is_short and not events:
                 if segment.has_edges and is_new:
                     self.short_passes += 1
                     self.on_time(earlier + found.end - found.start)
                 continue
-            events = tuple(event for event in self._events if event.sample <= latest)
             self._events, has_gap = self._events[len(events) :], self.gap_end is not None
             if not may_be_air:
-                self._last_pass, self.short_passes = found, 0
+                self._last_pass, self.short_passes = self._last_pass if is_short else found, 0
                 self.gap_end = None if self.gap_end is None or (is_new and end > self.gap_end) else self.gap_end
             if is_new:
                 if earlier:
                     self.on_time(earlier)
                 self.on_cut(CutPasses(meter.signals, [found], has_gap, events, may_be_air))
+
+    def _is_idle(self, found: Pass) -> bool:
+        """Whether a pass with no entry or exit is flat, or far weaker than even a light cut beside the last one."""
+        if not len(found.raw.starts) or not (column_medians(found.raw["variance"]) > 0).any():
+            return True
+        if (last := self._last_pass) is None:
+            return False
+        zero = last.segment.zero
+        signal, cut = (
+            column_medians(each.raw["variance"]) + ((column_medians(each.raw["mean"]) - zero.level) ** 2 if zero else 0)
+            for each in (found, last)
+        )
+        return bool(np.nansum(signal) < _IDLE_SHARE**2 * np.nansum(cut))
 
     def _is_air(self, meter: PassMeter, found: Pass) -> bool:
         """Ask the air detector about a pass with no entry or exit, beside the last cut."""

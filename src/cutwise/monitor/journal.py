@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from cutwise.errors import CutwiseError
 from cutwise.io.paths import check_format, connect, is_busy
-from cutwise.monitor.schema import APPLICATION_ID, FORMAT_VERSION, JSON_CELLS, MIGRATIONS, PLAIN_CELLS
+from cutwise.monitor.schema import APPLICATION_ID, FORMAT_VERSION, JSON_CELLS, MAY_BE_NULL, MIGRATIONS, PLAIN_CELLS
 
 _BUSY_TIMEOUT = 5.0  # s to wait for another program that has locked the file
 # A durable commit is moved from SQLite's write-ahead log into the file at once, so a copy of the file is complete.
@@ -80,10 +80,13 @@ class Journal:
 
     def add(self, table: str, **cells: object) -> int:
         """Insert a row, or replace the one with the same key, and return its id. Dictionaries are stored as JSON."""
-        values = [json.dumps(cell) if isinstance(cell, dict) else cell for cell in cells.values()]
         statement = f"REPLACE INTO {table} ({', '.join(cells)}) VALUES ({', '.join('?' * len(cells))})"
         with _explained(self.path):
-            return self._database.execute(statement, values).lastrowid or 0
+            return self._database.execute(statement, _stored(cells)).lastrowid or 0
+
+    def update(self, table: str, key: int, **cells: object) -> None:
+        """Change these cells of the row whose id is `key`."""
+        self.rows(f"UPDATE {table} SET {' = ?, '.join(cells)} = ? WHERE id = ?", *_stored(cells), key)
 
     @contextmanager
     def transaction(self, *, waits_for_disk: bool = True) -> Iterator[None]:
@@ -108,7 +111,7 @@ class Journal:
     def _checked(self, row: dict[str, Any]) -> dict[str, Any]:
         for column, cell in row.items():
             try:
-                if column in JSON_CELLS:
+                if column in JSON_CELLS and not (cell is None and column in MAY_BE_NULL):
                     row[column] = JSON_CELLS[column].validate_json(cell)
                 elif column in PLAIN_CELLS:
                     PLAIN_CELLS[column].validate_python(cell, strict=True)
@@ -117,6 +120,10 @@ class Journal:
                 found = f"holds {repr(first['input'])[:40]} ({first['msg'][:120]})"
                 raise self.edited_error(f"column '{column}'{place} {found}") from None
         return row
+
+
+def _stored(cells: dict[str, object]) -> list[object]:
+    return [json.dumps(cell) if isinstance(cell, dict) else cell for cell in cells.values()]
 
 
 @contextmanager

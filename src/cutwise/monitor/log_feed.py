@@ -97,12 +97,8 @@ class LogFeed:
         for name, number in ((_OVERRIDE, figures.override), (_SPEED, figures.speed)):
             if not isnan(number):
                 conditions[name] = round(number)
-        if tool.assessor.model and not self.sensor_features:  # it reads the age from the column that its study had
-            clock = tool.assessor.judge.clock
-            if clock and clock.counter:
-                conditions[clock.counter] = tool.operations.counts[key] + 1
-            else:
-                conditions["time [min]"] = (tool.tracked.age.seconds + features[CUTTING]) / 60
+        if not self.sensor_features:
+            conditions |= tool.assessor.clock_cells(tool.tracked, features[CUTTING], tool.operations.counts[key] + 1)
         operation = conditions.get("operation")
         place = {
             "operation": operation and str(operation),

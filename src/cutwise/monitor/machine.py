@@ -13,15 +13,18 @@ from cutwise.errors import CutwiseError
 from cutwise.io.log_columns import LogColumns
 from cutwise.io.recordings import RecordingInfo
 from cutwise.monitor import events
-from cutwise.monitor.alarms import TWO_SENDERS, Alarms, kind_of
-from cutwise.monitor.assessor import live_cut
+from cutwise.monitor.alarms import Alarms, kind_of
+from cutwise.monitor.assessor import SHORT_CUT, TWO_SENDERS, live_cut, with_live_warnings
 from cutwise.monitor.baseline import HELD, conditions_in, operation_of
+from cutwise.monitor.corrections import Corrections
 from cutwise.monitor.feed import CutPasses, Feed
 from cutwise.monitor.journal import now
 from cutwise.monitor.log_feed import LogFeed, OnTaken
+from cutwise.monitor.magazine import Magazine
 from cutwise.monitor.schema import STATE_CELL, HistoryPosition, MachineState
 from cutwise.monitor.setup import InputRecord, Setup, StudyRow
 from cutwise.monitor.tools import Tool, ToolStore, fingerprint
+from cutwise.monitor.wording import tool_in_words
 from cutwise.signals.breakage import BreakageEvent
 from cutwise.units import join_header, split_header
 from cutwise.wear.cut import Cut, Row
@@ -37,12 +40,13 @@ _NOT_CONDITIONS = ("tool", "cut", "time", "file", "rate", "warning", "start")
 
 
 class Machine:
-    """`save_all` saves the progress of every machine in one commit."""
+    """`save_all` saves the progress of every machine in one commit. One that is not expected shows once it has signals."""
 
-    def __init__(self, name: str, setup: Setup, save_all: Callable[[], None]) -> None:
+    def __init__(self, name: str, setup: Setup, save_all: Callable[[], None], *, is_expected: bool = True) -> None:
         self.name, self._setup, self._journal, self._save_all = name, setup, setup.journal, save_all
         self._tools = ToolStore(name, setup.journal, setup.assessor_of)
         self.alarms = Alarms(name, setup.journal, lambda alarm: setup.tell(ALARM, alarm))
+        self.magazine = Magazine(name, setup.journal)
         self.feed = Feed(
             setup.intake.windowing, setup.assessor.limits.overload, self._finish, self._add_time, self._on_breakage
         )
@@ -51,13 +55,16 @@ class Machine:
         self.counts = Counter[str]()
         self.heard: float | None = None  # `time.monotonic()` of the latest samples or cut
         self.judged: float | None = None  # the same, of the latest cut
+        self.is_paused = False  # its sender has ended a cut, and has sent nothing since
+        self.is_silent = False  # its signals have stopped with no such word
+        self.has_live_conditions = False  # the source reports them as they are, whichever tool is in use
         self.refusal: tuple[float, str] | None = None  # when something was last dropped, and why
         self.recording: str | None = None  # the digest of the recording that is replayed as a stream
         self._is_streaming = False  # the feed's progress is newer than the journal's, so it must be saved
         self._repeated: HistoryPosition | None = None  # the recorded cut that the latest one was a copy of
 
         stored = self._stored_state()
-        self.state = stored or MachineState()
+        self.state = stored or MachineState(is_hidden=not is_expected)
         if stored and stored.tool is None:
             raise self._journal.edited_error(f"machine '{name}' has no tool in use")
         # A service restarts with the same command, so --new-tool and --already-cut apply only once.
@@ -65,10 +72,9 @@ class Machine:
         self.state.was_told_age |= setup.already_cut is not None
         if self.state.at != setup.at:
             self.state.at, self.state.conditions = dict(setup.at), {}
-        try:
-            self.conditions = self._checked(self.state.conditions)
-        except CutwiseError:  # they were given for another model
-            self.conditions = self._checked({})
+            self._journal.rows("UPDATE tools SET conditions = NULL WHERE machine = ? AND is_latest", name)
+            self._tools.forget(*filter(None, [self.state.tool]))
+        self.conditions = self.usable(self.state.conditions)
         with self._journal.transaction():
             if not stored or (not self.is_resumed and setup.already_cut is not None):
                 self.state.tool = self._tools.start(self.tool.name if stored else ONE_TOOL, setup.already_cut).id
@@ -81,7 +87,18 @@ class Machine:
 
     @property
     def has_two_senders(self) -> bool:
-        return TWO_SENDERS in self.alarms.standing(self.tool)[2]
+        return TWO_SENDERS in self.alarms.held(self.tool)
+
+    def tools(self) -> list[Row]:
+        """The magazine: a row for the latest edge of each tool."""
+        return self.magazine.rows(self.tool.id, (self._tools.changes, self.alarms.changes))
+
+    def usable(self, conditions: Conditions) -> Row:
+        """Stored conditions with those of --at, or only the latter if they were given for another model."""
+        try:
+            return self._checked(conditions)
+        except CutwiseError:
+            return self._checked({})
 
     def resume_at(self, position: int) -> None:
         """After a stop, the source will give the stream again from this sample on."""
@@ -111,6 +128,7 @@ class Machine:
     def take(self, signals: RecordingInfo, block: np.ndarray, *, is_live: bool = True) -> None:
         """Judge a (channels, samples) block. If it is not live, it can be read again, so no progress is saved."""
         self.heard, self.counts["samples"] = time.monotonic(), self.counts["samples"] + block.shape[1]
+        self.is_paused = self.state.is_hidden = False
         if log := self._stream_log(signals):
             self.feed.samples += block.shape[1]
             log.push_samples(signals, block, self.feed.samples - block.shape[1])
@@ -138,17 +156,18 @@ class Machine:
     def put_in(self, name: str) -> None:
         """Make a log's tool the one in use. --new-tool and --already-cut give the age of each that is not yet known."""
         if name != self.tool.name:
-            self.state.tool = (self._tools.find(name) or self._tools.start(name, self._setup.already_cut)).id
+            self._use(self._tools.find(name) or self._tools.start(name, self._setup.already_cut))
 
     def renew(self, name: str, end: str | None) -> None:
         """Start the fresh edge that a log announces. If it gives no reason, the old edge's last cuts do."""
         old = self._tools.find(name)
         if old and not old.cuts and old.already_cut == 0:
-            self.state.tool = old.id
+            self._use(old)
             return
         if old and old.cuts:
-            self._tools.end(old, end or old.operations.apparent_end())
-        self.state.tool = self._tools.start(name, 0.0).id
+            self._tools.change(old, ended=end or old.operations.apparent_end())
+        self._use(self._tools.start(name, 0.0))
+        self.alarms.refresh()
         self._log_event("new_tool", {"tool": name})
 
     @contextmanager
@@ -169,6 +188,7 @@ class Machine:
         row = {"tool": tool.name, "cut": tool.cuts, **place, **found.row(tool.assessor.judge.columns)}
         self._tools.record(tool, cut, row, None)
         self.alarms.after_use(tool, row)
+        self.state.last_step = "cut"
         self.judged, self.counts["cuts"] = self.heard, self.counts["cuts"] + 1
         return {"machine": self.name, **row}
 
@@ -260,32 +280,49 @@ class Machine:
         """Record a cut whose features are in the study."""
         self._setup.tell(CUT, self._record(self.tool, row.cut, [], origin, row))
 
-    def end_cut_before(self, event: events.Event) -> bool:
+    def end_cut_before(self, event: events.Event, *, is_request: bool = False) -> bool:
         """Record the cut before an event, even if the event is then refused. False if the event changes nothing."""
         match event:
-            case events.ToolInUse() if tool_key(event.tool) == tool_key(self.tool.name):
+            case events.ToolInUse() if self._is_in_use(event.tool):
                 return False
+            case events.ConditionsEvent() if not self._is_in_use(event.tool):
+                pass
             case events.ConditionsEvent() if operation_of(self._checked(event.conditions)) == operation_of(
                 self.conditions
             ):
+                self._note_conditions(event)
                 return self._checked(event.conditions) != self.conditions
+            case events.NewTool() if not (event.in_use or self._is_in_use(event.tool)):
+                pass
             case events.MeasuredWear():
                 self.feed.settle()
-            case events.NewTool() | events.EndOfCut() | events.ToolInUse() | events.ConditionsEvent():
+            case events.EndOfCut():
+                before = self.counts["cuts"], self.tool.unjudged
                 if self.log:
-                    self.log.close(is_cut=isinstance(event, events.EndOfCut))
-                self.feed.close(is_cut=isinstance(event, events.EndOfCut))
+                    self.log.close(is_cut=True)
+                self.feed.close(is_cut=True, may_be_idle=is_request)
+                self.feed.doubtful_seconds, has_cut = 0.0, before != (self.counts["cuts"], self.tool.unjudged)
+                if is_request and not has_cut:
+                    self.is_paused |= not self.is_silent
+                    return False
+            case events.NewTool() | events.ToolInUse() | events.ConditionsEvent():
+                if self.log:
+                    self.log.close()
+                self.feed.close()
                 self.feed.doubtful_seconds = 0.0
         return True
 
-    def apply(self, event: events.Event, mark_taken: Callable[[], object] = lambda: None) -> str:
+    def apply(
+        self, event: events.Event, mark_taken: Callable[[], object] = lambda: None, *, is_request: bool = False
+    ) -> str:
         """Apply an event, and return a sentence that says what was done.
 
         `mark_taken` lets the source record that it has taken the event. Both are committed in one transaction.
+        A request comes from the page or a program, and not with the samples.
         """
-        if not self.end_cut_before(event):
+        if not self.end_cut_before(event, is_request=is_request):
             mark_taken()
-            return "Nothing has changed."
+            return "No cut was under way. " * isinstance(event, events.EndOfCut) + "Nothing has changed."
         with self._recording(event, mark_taken):
             return self._applied(event)
 
@@ -295,16 +332,16 @@ class Machine:
         since = {row["kind"] for row in self._journal.rows(query, place.event, self.name)}
         then, has_tool_event = self._tools.get(place.tool), bool(since & {"tool", "new_tool"})
         match event:
-            case events.MeasuredWear() if tool_key(event.tool or then.name) == tool_key(then.name):
+            case events.MeasuredWear(edge=None, cut=None) if tool_key(event.tool or then.name) == tool_key(then.name):
                 self.feed.settle()
                 with self._recording(event, mark_taken):
                     tool = self._measured_tool(then, place.cuts)
-                    self._measure(tool, event.wear_mm, place.cuts or tool.cuts)
-            case events.NewTool() | events.ToolInUse() if not has_tool_event and self.end_cut_before(event):
+                    self._corrections().measure(tool, min(place.cuts, tool.cuts) or tool.cuts, event.wear_mm)
+            case events.NewTool(in_use=True) | events.ToolInUse() if not has_tool_event and self.end_cut_before(event):
                 with self._recording(event, mark_taken):
                     self._applied(event)
                     self._tools.add_time(self.tool, self._tools.seconds_after(then, place.cuts))  # it has cut since
-            case events.NewTool():  # another tool has been put in since
+            case events.NewTool(in_use=True):  # another tool has been put in since
                 with self._recording(event, mark_taken):
                     if tool_key(name := event.tool or then.name) != tool_key(self.tool.name):
                         self._replace(name, event, then)
@@ -322,6 +359,8 @@ class Machine:
         stored = self._stored_state() or self.state
         self._tools = ToolStore(self.name, self._journal, self._setup.assessor_of)
         self.state.tool, self.state.conditions = stored.tool, stored.conditions
+        self.magazine = Magazine(self.name, self._journal)
+        self.alarms.refresh()
 
     def save(self) -> None:
         self._set_operation()
@@ -355,42 +394,95 @@ class Machine:
     def _applied(self, event: events.Event) -> str:
         match event:
             case events.ToolInUse():
-                self.state.tool = (self._tools.find(event.tool) or self._tools.start(event.tool, None)).id
-                return f"Tool {self.tool.name} is in use."
+                self._use(self._tools.find(event.tool) or self._tools.start(event.tool, None))
+                return f"{tool_in_words(self.tool.name, is_first=True)} is in use."
             case events.NewTool():
-                self.state.tool = self._replace(event.tool or self.tool.name, event, self.tool).id
-                return f"Tool {self.tool.name} starts at {event.already_cut_min:g} minutes of cutting time."
+                is_put_in = event.in_use or self._is_in_use(event.tool)
+                tool = self._replace(event.tool or self.tool.name, event, self.tool if is_put_in else None)
+                if is_put_in:
+                    self._use(tool)
+                name = tool_in_words(tool.name, is_first=True)
+                return f"{name} starts at {event.already_cut_min:g} minutes of cutting time."
             case events.ConditionsEvent():
-                self.conditions, self.state.conditions = self._checked(event.conditions), dict(event.conditions)
-                return "The conditions are set."
+                return self._set_conditions(event)
             case events.MeasuredWear():
-                if not (named := self._tools.find(event.tool or self.tool.name)):
-                    raise self._no_cut(event.tool or "")
-                tool = self._measured_tool(named, named.cuts)
-                cut = self._repeated.cuts if self._repeated and self._repeated.tool == tool.id else tool.cuts
-                self._measure(tool, event.wear_mm, cut)
-                which = "tool" if tool.id == self.state.tool else "the earlier tool"
-                return f"{event.wear_mm:g} mm is recorded for {which} {tool.name}, after its cut {cut}."
+                return self._measure(event)
             case events.Acknowledge():
                 self.alarms.acknowledge(event.up_to)
                 return "Acknowledged."
-        self.state.is_open = False
-        return "The cut has ended."
+            case events.Retire():
+                self.alarms.acknowledge(events.Acknowledge().up_to)
+                self.state.is_hidden = True
+                return f"Machine {self.name} is retired. It keeps its history, and comes back if it sends signals."
+            case events.EndOfCut():
+                self.state.is_open, self.is_paused = False, True
+                return "The cut has ended."
+        corrections = self._corrections()
+        done = corrections.apply(event)
+        self.state.tool = corrections.in_use
+        return done
 
-    def _replace(self, name: str, event: events.NewTool, in_use: Tool) -> Tool:
+    def _corrections(self) -> Corrections:
+        return Corrections(self.name, self._journal, self._tools, self.alarms, self.tool.id)
+
+    def _is_in_use(self, name: str | None) -> bool:
+        return name is None or tool_key(name) == tool_key(self.tool.name)
+
+    def _use(self, tool: Tool) -> None:
+        """Put a tool into the spindle. It has its own conditions again, unless new ones were given ahead of it."""
+        state, old = self.state, self.tool
+        if state.last_step != "conditions" and not self.has_live_conditions:
+            self._tools.change(old, conditions=state.conditions)
+            if tool_key(tool.name) != tool_key(old.name) and tool.conditions not in (None, state.conditions):
+                state.conditions = dict(tool.conditions or {})
+                self.conditions = self.usable(state.conditions)
+        self._tools.change(tool, ended=None)
+        state.tool, state.last_step = tool.id, "tool"
+
+    def _note_conditions(self, event: events.ConditionsEvent) -> None:
+        """Conditions that follow a cut may be meant for the next tool, so this one keeps those that it cut with."""
+        if event.tool:
+            self.state.last_step = "tool"
+        elif self.state.last_step == "cut":
+            self._tools.change(self.tool, conditions=self.state.conditions)
+            self.state.last_step = "conditions"
+
+    def _set_conditions(self, event: events.ConditionsEvent) -> str:
+        checked = self._checked(event.conditions)
+        if self._is_in_use(event.tool):
+            self._note_conditions(event)
+            self.conditions, self.state.conditions = checked, dict(event.conditions)
+        elif tool := self._tools.find(event.tool or ""):
+            self._tools.change(tool, conditions=dict(event.conditions))
+        else:
+            raise CutwiseError(f"{self.name} has no tool '{event.tool}'. Enter it as a new tool first.")
+        return "The conditions are set."
+
+    def _replace(self, name: str, event: events.NewTool, in_use: Tool | None) -> Tool:
         """The old edge is the latest of this name. If the name is new, it is the tool that was in use."""
         old = self._tools.find(name) or in_use
-        if end := event.end or (self.log and old.cuts and old.name == name and old.operations.apparent_end()):
-            self._tools.end(old, end)
-        return self._tools.start(name, event.already_cut_min)
+        tool = self._tools.start(name, event.already_cut_min)
+        self.alarms.refresh()
+        if old and (end := event.end or (self.log and old.cuts and old.name == name and old.operations.apparent_end())):
+            self._tools.change(old, ended=end)
+            self._tools.change(tool, replaces=old.id)
+        return tool
 
-    def _measure(self, tool: Tool, wear: float, cut: int) -> None:
-        self._tools.measure(tool, wear, min(cut, tool.cuts))
-        self.alarms.after_measurement(tool, wear, tool.assessor.judge.limit)
+    def _measure(self, event: events.MeasuredWear) -> str:
+        corrections = self._corrections()
+        if event.edge is not None:
+            tool = corrections.edge(event.edge)
+        elif named := self._tools.find(event.tool or self.tool.name):
+            tool = self._measured_tool(named, named.cuts)
+        else:
+            raise self._no_cut(event.tool or "")
+        latest = self._repeated.cuts if self._repeated and self._repeated.tool == tool.id else tool.cuts
+        return corrections.measure(tool, latest if event.cut is None else event.cut, event.wear_mm, event.instead_of)
 
     def _measured_tool(self, tool: Tool, cuts: int) -> Tool:
         """The tool that was measured. Until a new tool has cut, that is the tool which it replaced."""
-        measured = self._tools.find(tool.name, before=tool.id) if not cuts and tool.already_cut == 0 else tool
+        is_new = not cuts and tool.already_cut == 0
+        measured = (self._tools.get(tool.replaces) if tool.replaces else None) if is_new else tool
         if not measured or not measured.cuts:
             raise self._no_cut(tool.name)
         return measured
@@ -425,7 +517,7 @@ class Machine:
         features[CUTTING] += tool.unjudged
         features |= {channel + HELD: True for channel in found.signals.held}
         cut = live_cut(self.conditions, features, None, signals)
-        warnings = [*[GAP] * found.has_gap, *map(kind_of, found.breakage_events)]
+        warnings = [*[SHORT_CUT] * found.is_short, *[GAP] * found.has_gap, *map(kind_of, found.breakage_events)]
         self._setup.tell(CUT, self._record(tool, cut, warnings, self._replayed_part()))
 
     def _on_breakage(self, event: BreakageEvent) -> None:
@@ -449,18 +541,18 @@ class Machine:
             tool.tracked, cut, is_by_name=tool.assessor.model is not self._setup.assessor.model
         )
         has_event = bool(set(warnings) - {GAP})  # a breakage or an overload, which has raised its own alarm
-        is_announced = has_event and found.action == CONTINUE
-        found = found.with_warnings(*warnings, needs_inspection=found.needs_inspection or has_event)
-        found = found.with_warnings(*[TWO_SENDERS] * self.has_two_senders, is_untrusted=True)
+        is_announced = has_event and (found.action == CONTINUE or SHORT_CUT in warnings)
+        found = with_live_warnings(found, [*warnings, *[TWO_SENDERS] * self.has_two_senders])
         name = study_row.name if study_row else tool.cuts
         row = {"tool": tool.name, "cut": name, **found.row(tool.assessor.judge.columns)}
         with self._journal.transaction():
             number = self._tools.record(tool, cut, row, study_row.number if study_row else None)
             if study_row and study_row.end:
-                self._tools.end(tool, study_row.end)
+                self._tools.change(tool, ended=study_row.end)
             if origin:
                 self._journal.add("inputs", cut=number, **asdict(origin))
             self.alarms.after_cut(tool, row, is_announced)
+            self.state.last_step = "cut"
             self.save()
         self.heard = self.judged = time.monotonic()
         self._repeated = None

@@ -99,7 +99,8 @@ class Monitor(SourceOptions):
     overload : float, default 1.6
         The ratio of the load to its earlier maximum at which a breakage or overload alarm is raised.
     silence : float, optional
-        Seconds without data after which a machine is shown as unknown: by default 5, or 600 for a folder.
+        Seconds without data after which a machine is shown as unknown, unless its sender has ended the cut.
+        By default 5, and no limit for a folder.
     speed : float, default 1
         For a replay: the multiple of real time. 0 replays as fast as possible.
     tool : str, optional
@@ -212,7 +213,7 @@ class Monitor(SourceOptions):
         write_files(contents | ({report: shop_page(summary, cuts, tools, alarms)} if report else {}))
         if self._failure:
             raise self._failure
-        return MonitorResult(cuts, alarms, self._is_stopped and not is_live, tools, summary)
+        return MonitorResult(cuts, alarms, self._is_stopped and not (is_live or shop.has_ended), tools, summary)
 
     def stop(self) -> None:
         """Make `run` return after it has judged what has arrived. Call it from another thread or a signal handler."""

@@ -66,6 +66,11 @@ def is_use(features: Mapping[str, Any]) -> bool:
     return _TRACE in features
 
 
+def key_of(features: Mapping[str, Any]) -> str:
+    """Uses with the same key are one operation."""
+    return str(features[_KEY])
+
+
 def features_of(use: Use, unit: str | None, key: str, after: str | None) -> Row:
     """A use as the journal keeps it. Uses with the same `key` are one operation, and `after` is the tool before it."""
     own, feed = use.figures, use.figures.override / 100

@@ -42,6 +42,31 @@ PRAGMA application_id = {APPLICATION_ID};
 _VERSION_2 = """
 ALTER TABLE tools ADD COLUMN unjudged_s REAL NOT NULL DEFAULT 0;
 ALTER TABLE tools ADD COLUMN ended TEXT;
+ALTER TABLE tools ADD COLUMN edge INTEGER NOT NULL DEFAULT 1;
+ALTER TABLE tools ADD COLUMN replaces INTEGER REFERENCES tools;
+ALTER TABLE tools ADD COLUMN is_latest INTEGER NOT NULL DEFAULT 1;
+ALTER TABLE tools ADD COLUMN withdrawn TEXT;
+ALTER TABLE tools ADD COLUMN conditions TEXT;
+ALTER TABLE tools ADD COLUMN standing TEXT;
+ALTER TABLE tools ADD COLUMN model_age REAL;
+ALTER TABLE tools ADD COLUMN model_age_unit TEXT;
+UPDATE tools SET edge = own.edge, replaces = own.replaces, is_latest = own.is_latest FROM (
+    SELECT id, 1 + sum(cuts > 0) OVER edges - (cuts > 0) AS edge, lag(id) OVER edges AS replaces,
+        lead(id) OVER edges IS NULL AS is_latest
+    FROM tools WINDOW edges AS (PARTITION BY machine, key ORDER BY id)
+) AS own WHERE own.id = tools.id;
+CREATE INDEX magazine ON tools (machine) WHERE is_latest AND ended IS NULL;
+CREATE INDEX tools_by_time ON tools (started);
+CREATE INDEX tools_by_machine_and_time ON tools (machine, started);
+ALTER TABLE cuts ADD COLUMN measured_at TEXT;
+CREATE INDEX readings ON cuts (coalesce(measured_at, finished), tool) WHERE measured_mm IS NOT NULL;
+ALTER TABLE alarms ADD COLUMN cut INTEGER;
+ALTER TABLE alarms ADD COLUMN withdrawn TEXT;
+DROP INDEX open_alarms;
+CREATE INDEX open_alarms ON alarms (machine, kind) WHERE acknowledged IS NULL;
+CREATE INDEX alarms_by_time ON alarms (raised);
+CREATE INDEX alarms_by_machine_and_time ON alarms (machine, raised);
+CREATE INDEX corrections ON events (time) WHERE kind = 'correction';
 CREATE TABLE receipts (session TEXT NOT NULL, id INTEGER NOT NULL, packets BLOB NOT NULL, PRIMARY KEY (session, id));
 UPDATE machines SET state = json_set(state, '$.sequences', json_array(json_object(
     'run', json_extract(state, '$.run'), 'first', 0, 'last', json_extract(state, '$.seq')
@@ -129,6 +154,8 @@ class MachineState:
     nodes: dict[str, float | str] = field(default_factory=dict)  # OPC UA: the last good value of each event node
     agent: AgentPosition | None = None  # MTConnect: where the use under way began
     is_log: bool = False  # the samples are a control's log
+    is_hidden: bool = False  # it has sent no signals yet, or none since it was retired
+    last_step: Literal["tool", "cut", "conditions"] = "tool"  # conditions that follow a cut may be for the next tool
 
 
 def _checked_result(row: dict[str, Any]) -> dict[str, Any]:
@@ -151,15 +178,18 @@ JSON_CELLS: dict[str, TypeAdapter[Any]] = {
     "result": TypeAdapter(Annotated[_Cells, AfterValidator(_checked_result)]),
     "settings": TypeAdapter(Annotated[_Cells, AfterValidator(_checked_settings)]),
     "features": TypeAdapter(_Cells),
+    "standing": TypeAdapter(Annotated[_Cells, AfterValidator(_checked_result)]),
+    "conditions": TypeAdapter(dict[str, float | str]),
 }
+MAY_BE_NULL = ("standing", "conditions")
 PLAIN_CELLS: dict[str, TypeAdapter[Any]] = {
     **dict.fromkeys(("identity", "name", "key", "machine", "kind", "message", "raised", "digest"), TypeAdapter(str)),
     **dict.fromkeys(("study_row", "size", "modified", "cut"), TypeAdapter(int | None)),
-    **dict.fromkeys(("already_cut_min", "age_s"), TypeAdapter(Duration | None)),
+    **dict.fromkeys(("already_cut_min", "age_s", "model_age"), TypeAdapter(Duration | None)),
     "acknowledged": TypeAdapter(str | None),
     "ended": TypeAdapter(Literal["worn", "broken", "early"] | None),
     "packets": TypeAdapter(bytes),
-    "cuts": TypeAdapter(Count),
+    **dict.fromkeys(("cuts", "edge"), TypeAdapter(Count)),
     "unjudged_s": TypeAdapter(Duration),
     "measured_mm": TypeAdapter(Annotated[float, Field(ge=0, le=MOST_WEAR)] | None),
 }

@@ -11,12 +11,13 @@ from functools import partial
 
 from cutwise.errors import CutwiseError, listing
 from cutwise.monitor.connection import MAX_DELAY, POLL, Connection
-from cutwise.monitor.events import Event, machine_name
+from cutwise.monitor.events import Event, Retire, machine_name
 from cutwise.monitor.journal import Journal, JournalError
 from cutwise.monitor.machine import NOTE, ONE_MACHINE, STATE, Machine
 from cutwise.monitor.setup import Setup, Tell
 from cutwise.monitor.sources import MESSAGE_OVERHEAD, QUEUE_BYTES, MonitorSource, Stopped
 from cutwise.monitor.status import BACKLOG, SILENT, Status, causes_of, outdated, status_of
+from cutwise.wear.cut import Row
 from cutwise.wear.decision import DEAD_CHANNEL
 
 _MAX_MACHINES = 256
@@ -24,6 +25,7 @@ _TICK = 0.1  # s between updates of the statuses
 _STATE_INTERVAL = 1.0  # s between the messages that repeat an unchanged status
 _NOTE_INTERVAL = 10.0  # s between notes about dropped input
 _REPLY_TIMEOUT = 30.0  # s that an operator's event may wait
+_PAGE_TIMEOUT = 5.0  # s without a request, after which the page counts as closed
 
 _Work = Callable[[], object]
 
@@ -39,6 +41,8 @@ class Shop:
         self.inbox, self._working, self._is_stopping = _Inbox(self.closed), threading.Lock(), False
         self._failure: Exception | None = None
         self._statuses: dict[str, Status] = {}
+        self.magazines: dict[str, list[Row]] = {}  # by machine; renewed with the statuses
+        self.has_ended, self.viewed_at = False, -math.inf  # the sources have ended; when a browser last asked
         self._ticked_at = self._published_at = self._late_at = self._noted_at = -math.inf
 
     @property
@@ -53,8 +57,8 @@ class Shop:
     def connect(self, name: str, source: MonitorSource, setup: Setup, silence: float) -> None:
         """Add the source of the machine with this name. A source with many machines must be the only one."""
         self.connections.append(Connection(self, name, source, setup, silence))
-        known = self.journal.rows("SELECT name FROM machines WHERE name != ? ORDER BY name", ONE_MACHINE)
-        for each in [row["name"] for row in known] if source.has_many else [name]:
+        known = self.journal.rows("SELECT name, state FROM machines WHERE name != ? ORDER BY name", ONE_MACHINE)
+        for each in [row["name"] for row in known if not row["state"].is_hidden] if source.has_many else [name]:
             self.machine(each)
 
     def run(self, is_running: threading.Event) -> None:
@@ -90,6 +94,17 @@ class Shop:
     def stop(self) -> None:
         self._is_stopping = True
 
+    def end(self) -> None:
+        """The sources have ended. After a replay, the monitor stays for as long as its page is open."""
+        self.has_ended = True
+        if self.is_live or not self._is_viewed():
+            self.stop()
+        else:
+            self.announce("The replay has ended. The page stays until you close it or press Ctrl-C.")
+
+    def _is_viewed(self) -> bool:
+        return time.monotonic() - self.viewed_at < _PAGE_TIMEOUT
+
     def request(self, name: object, event: Event) -> str:
         """Apply an operator's event, wait until it is recorded, and return what was done."""
         reply: Future[str] = Future()
@@ -115,11 +130,12 @@ class Shop:
 
     def machine(self, name: str = ONE_MACHINE) -> Machine:
         if name not in self.machines:
-            setup = self.connection_of(name).setup
+            own = self.connection_of(name)
             if len(self.machines) >= _MAX_MACHINES:
                 raise CutwiseError(f"A monitor can watch at most {_MAX_MACHINES} machines. Start a second monitor.")
             # A new dictionary, since the page may be reading the old one.
-            self.machines = self.machines | {name: Machine(name, setup, self._save_progress)}
+            machine = Machine(name, own.setup, self._save_progress, is_expected=not own.source.has_many)
+            self.machines = self.machines | {name: machine}
         return self.machines[name]
 
     def guarded(self, name: str, work: _Work) -> bool:
@@ -144,7 +160,7 @@ class Shop:
     def _work_until_stopped(self) -> None:
         with self._turn():
             self._tick()
-        while not self._is_stopping:
+        while not self._is_stopping and (not self.has_ended or self._is_viewed()):
             if taken := self.inbox.take(_TICK):
                 work, waited = taken
                 self.report_delay(waited)
@@ -183,7 +199,7 @@ class Shop:
         if not reply.set_running_or_notify_cancel():
             return
         try:
-            done = self.machine(name).apply(event)
+            done = self._applied(name, event)
         except CutwiseError as failure:
             reply.set_exception(failure)
             if isinstance(failure, JournalError):
@@ -191,6 +207,20 @@ class Shop:
         else:
             self._tick()
             reply.set_result(done)
+
+    def _applied(self, name: str, event: Event) -> str:
+        if isinstance(event, Retire) and not self.connection_of(name).source.has_many:
+            raise CutwiseError("This machine has a source of its own. To retire it, start the monitor without it.")
+        is_new, machine = name not in self.machines, self.machine(name)
+        try:
+            done = machine.apply(event, is_request=True)
+        except CutwiseError:
+            if is_new:
+                self.machines = {key: own for key, own in self.machines.items() if key != name}
+            raise
+        if machine.state.is_hidden and not isinstance(event, Retire):
+            done += f" No signals are coming from '{name}', so it has no tile. Check the machine's name."
+        return done
 
     def count_dropped(self, name: str, cause: str) -> None:
         now = time.monotonic()
@@ -213,11 +243,13 @@ class Shop:
         """Renew each machine's status, and raise the alarms that depend on the clock."""
         for each in self.connections:
             each.source.tick()
-        now, statuses = time.monotonic(), {}
+        now, statuses, magazines = time.monotonic(), {}, {}
         is_due = now - self._published_at >= _STATE_INTERVAL
         if is_due and self.is_live:
             self.journal.checkpoint()
         for name, machine in self.machines.items():
+            if machine.state.is_hidden:
+                continue
             own = self.connection_of(name)
             if machine.heard is None and not own.link and now - own.linked_at > own.silence:
                 self.guarded(name, machine.settle)  # judge a cut from before a restart
@@ -230,10 +262,11 @@ class Shop:
                 is_new = code not in earlier["causes"] or (code == DEAD_CHANNEL and not earlier["is_cutting"])
                 if is_new and (code != DEAD_CHANNEL or machine.feed.is_cutting):
                     machine.alarms.sound(machine.tool, code, causes[code])
-            statuses[name] = status = status_of(machine, causes)
+            statuses[name] = status = status_of(machine, causes, now, own.silence)
+            machine.is_silent, magazines[name] = SILENT in causes, machine.tools()
             if is_due or any(status[key] != earlier[key] for key in ("action", "causes", "open_alarms")):
                 self._tell(STATE, status)
-        self._statuses, self._ticked_at = statuses, now
+        self._statuses, self.magazines, self._ticked_at = statuses, magazines, now
         if is_due:
             self._published_at = now
 

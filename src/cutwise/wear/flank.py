@@ -65,13 +65,18 @@ class _FlankTracker(WearTracker):
 
     def __init__(self, fitted: FittedWear) -> None:
         super().__init__(fitted.regressor, fitted.risk)
-        self._fitted, self._safe_age = fitted, inf
+        self._fitted, self._safe_age, self._cut = fitted, inf, Cut()
         if fitted.validation.objection():
             lives = [tool.life for tool in fitted.validation.tools if tool.life is not None]
             self._safe_age = min(lives, default=fitted.regressor.envelope.oldest)
 
     def update(self, cuts: Sequence[Cut]) -> list[Assessment]:
+        self._cut = cuts[-1] if cuts else self._cut
         return list(map(self._completed, self.advance(cuts), cuts))
+
+    def after_reading(self) -> Assessment | None:
+        found = self.reassess()
+        return found and self._completed(found, self._cut)
 
     def _completed(self, found: Assessment, cut: Cut) -> Assessment:
         wear, clock = found.figures[:3], self._fitted.clock

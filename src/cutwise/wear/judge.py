@@ -18,6 +18,10 @@ class Tracker(Protocol):
         """Take a microscope reading in mm, made after the latest cut. By default it changes nothing."""
         return
 
+    def after_reading(self) -> Assessment | None:
+        """The latest cut's assessment in the light of the reading made after it. None if readings change nothing."""
+        return None
+
 
 class Judge(Protocol):
     @property

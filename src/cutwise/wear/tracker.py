@@ -42,6 +42,16 @@ class _Belief(NamedTuple):
     time_scale: float
 
 
+class _Step(NamedTuple):
+    """What the outlook after a cut needs, beside the wear."""
+
+    own: Estimate
+    warnings: list[str]  # about the cut's signals and conditions
+    time: float  # that the cut took
+    age: float
+    conditions: np.ndarray
+
+
 class WearTracker:
     """Its memory, and its time for each cut, do not grow with the tool's age. `risk` is that which gives `change`."""
 
@@ -55,6 +65,7 @@ class WearTracker:
         self._last: _Belief | None = None  # the latest that rests on signals or on a reading
         self._reading: _Belief | None = None  # the latest that was believed
         self._is_reading_doubted = False
+        self._step: _Step | None = None  # the latest
         self._recent: deque[float] = deque(maxlen=3)
         self._rates: deque[float] = deque(maxlen=_RECENT_CUTS)
         self._peak = 0.0  # wear never falls, so no later upper bound is set from less than this
@@ -90,27 +101,44 @@ class WearTracker:
         """
         return [row for first in range(0, len(cuts), _BLOCK) for row in self._advance(cuts[first : first + _BLOCK])]
 
+    def reassess(self) -> Assessment | None:
+        """Assess the tool as it is now, after any reading. None if it has not cut."""
+        if self._step is None or self._now is None:
+            return None
+        warnings = list(self._step.warnings)
+        return self._assessments([self._step], [warnings], [self._outlook(self._now, self._step, warnings)])[0]
+
     def _advance(self, cuts: Sequence[Cut]) -> list[Assessment]:
         regressor, checked, warnings = self._regressor, self._memory.check(cuts), [list(cut.warnings) for cut in cuts]
         estimates, rows = estimate_cuts(regressor, checked, warnings), []
-        steps = np.where(checked.steps > 0, checked.steps, regressor.envelope.usual_step)
-        for cut, own, codes, step, rate in zip(cuts, estimates, warnings, steps, checked.rates.tolist(), strict=True):
+        times = np.where(checked.steps > 0, checked.steps, regressor.envelope.usual_step)
+        steps = list(map(_Step, estimates, map(list, warnings), times, checked.ages, checked.conditions))
+        for cut, step, codes, rate in zip(cuts, steps, warnings, checked.rates.tolist(), strict=True):
+            self._step = step
             self._rates.append(rate)
-            now = self._believed(own, codes)
-            wear, low, high = self._bounds(now)
-            self._add_doubts(own, high, codes)
-            risk = self._risk_after(now, step * max(self._rates))
-            rows.append((wear, low, high, risk, now.deviation / self._usual_deviation(wear), fmean(self._rates)))
+            rows.append(self._outlook(self._believed(step.own, codes), step, codes))
             if not math.isnan(cut.wear):
                 self.measure(cut.wear)
+        return self._assessments(steps, warnings, rows)
 
+    def _outlook(self, now: _Belief, step: _Step, warnings: list[str]) -> tuple[float, ...]:
+        """The wear with its bounds, the risk, the interval's widening and the wear rate. It may add to `warnings`."""
+        wear, low, high = self._bounds(now)
+        self._add_doubts(step.own, high, warnings)
+        risk = self._risk_after(now, step.time * max(self._rates))
+        return wear, low, high, risk, now.deviation / self._usual_deviation(wear), fmean(self._rates)
+
+    def _assessments(
+        self, steps: list[_Step], warnings: list[list[str]], rows: list[tuple[float, ...]]
+    ) -> list[Assessment]:
+        estimates, times = [step.own for step in steps], np.array([step.time for step in steps])
         table = np.array(rows)
         wears, risks, spreads, rates = table[:, :3].round(_DIGITS), table[:, 3:4].round(_RISK_DIGITS), *table.T[4:]
         left = self._life.time_left(wears, np.array([[own.time_scale] for own in estimates]))
-        lives = self._remaining_life(left, steps * rates, spreads) / rates[:, None]
+        lives = self._remaining_life(left, times * rates, spreads) / rates[:, None]
         if self._early_ends:
-            for k, by_wear in enumerate(zip(checked.ages, checked.conditions, steps, lives, risks[:, 0], strict=True)):
-                lives[k], risk = self._early_ends.combine(*by_wear)
+            for k, step in enumerate(steps):
+                lives[k], risk = self._early_ends.combine(step.age, step.conditions, step.time, lives[k], risks[k, 0])
                 risks[k] = round(risk, _RISK_DIGITS)
         return list(map(self._assessment, estimates, warnings, np.hstack([wears, lives, risks]).tolist()))
 

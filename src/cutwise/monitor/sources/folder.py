@@ -48,7 +48,7 @@ class _Stamp(NamedTuple):
 
 
 class Folder(ThreadedSource):
-    description, options, silence = "a watched folder", ("--settle", "--already-cut", "--from", "--to"), 600.0
+    description, options, silence = "a watched folder", ("--settle", "--already-cut", "--from", "--to"), math.inf
 
     def __init__(self, options: SourceOptions) -> None:
         self._path = Path(options.source)

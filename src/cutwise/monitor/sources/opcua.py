@@ -314,6 +314,7 @@ class _NodeEvents:
         key = self._keys[name]
         event = self._event(name, value, known, is_after_outage)
         is_changed = known.get(key) != value
+        machine.has_live_conditions = any(other not in _ORDER for other in self.names)
         try:
             if event:
                 machine.apply(read_event(event), lambda: known.update({key: value}))

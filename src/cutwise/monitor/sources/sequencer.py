@@ -8,9 +8,10 @@ from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from cutwise.monitor.alarms import MIXED, TWO_SENDERS
+from cutwise.monitor.assessor import TWO_SENDERS
 from cutwise.monitor.machine import Machine
 from cutwise.monitor.schema import HistoryPosition, SequenceRange
+from cutwise.monitor.wording import explain
 
 if TYPE_CHECKING:
     from cutwise.monitor.sources.mqtt import Received
@@ -194,4 +195,4 @@ class Sequencer:
             if self._resumed[sequence] >= _MIN_SENDER_BLOCKS:
                 del self._resumed[sequence]
                 if not self._machine.has_two_senders:
-                    self._machine.alarms.sound(self._machine.tool, TWO_SENDERS, MIXED)
+                    self._machine.alarms.sound(self._machine.tool, TWO_SENDERS, explain(TWO_SENDERS))

@@ -1,4 +1,4 @@
-"""The page's HTTP server, in a thread of its own. It serves the statuses and plots, and passes events on."""
+"""The page's HTTP server, in a thread of its own. It serves the page's files and views, and passes events on."""
 
 import json
 import socket
@@ -11,22 +11,19 @@ from typing import Any
 
 from cutwise.errors import CutwiseError, needing_extra
 from cutwise.monitor.events import MAX_EVENT_BYTES
-from cutwise.monitor.journal import reading
-from cutwise.monitor.machine import ONE_MACHINE
 from cutwise.monitor.shop import Shop
-from cutwise.monitor.web.figures import signal_figures, tool_figures
 from cutwise.monitor.web.guard import Guard
+from cutwise.monitor.web.views import NO_STORE, json_response, views
 
 with needing_extra("live"):
     import uvicorn
     from fastapi import FastAPI, Request, Response
     from fastapi.concurrency import run_in_threadpool
-    from fastapi.responses import JSONResponse
     from starlette.datastructures import Headers
     from starlette.types import Receive, Scope
 
 _DEFAULT_PORT = 8765
-_MEDIA_TYPES = {"page.html": "text/html", "page.js": "text/javascript", "page.css": "text/css"}
+_MEDIA_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
     "frame-ancestors 'none'; form-action 'none'; base-uri 'none'",
@@ -34,7 +31,6 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
 }
-_NO_STORE = {"Cache-Control": "no-store"}
 
 Send = Callable[[dict[str, Any], object], str]  # an event, and its machine
 
@@ -85,23 +81,12 @@ def _listen(host: str, port: int | None) -> socket.socket:
 def _application(shop: Shop, header: dict[str, str], send: Send) -> FastAPI:
     app = FastAPI(openapi_url=None)
 
-    @app.get("/api/machines")
-    async def machines() -> Response:
-        return _json({**header, "link": shop.link, "counts": dict(shop.counts), "machines": shop.statuses()})
+    app.include_router(views(shop, header))
+    own_files = {file.name for file in files(__package__).joinpath("static").iterdir()}
 
-    @app.get("/api/signal")
-    async def signal(machine: str = ONE_MACHINE) -> Response:
-        return _json(signal_figures(shop.machines[machine].feed.scope) if machine in shop.machines else [])
-
-    @app.get("/api/tool")
-    def tool(machine: str = ONE_MACHINE) -> Response:
-        tools = [(status["tool_id"], status["tool"]) for status in shop.statuses() if status["machine"] == machine]
-        with reading(shop.journal.path) as journal:
-            return _json(
-                tool_figures(journal, tools[0][0], shop.connection_of(machine).setup.assessor_of(tools[0][1]))
-                if tools
-                else []
-            )
+    @app.exception_handler(CutwiseError)
+    def refused(_request: Request, failure: CutwiseError) -> Response:
+        return _error(400, str(failure))
 
     @app.post("/api/events")
     async def events(request: Request) -> Response:
@@ -117,10 +102,7 @@ def _application(shop: Shop, header: dict[str, str], send: Send) -> FastAPI:
             name = event.pop("machine", None)
         except (ValueError, AttributeError, TypeError, RecursionError):
             return _error(400, 'Send a JSON object, such as {"event": "new_tool"}.')
-        try:
-            return _json({"done": await run_in_threadpool(send, event, name)})
-        except CutwiseError as failure:
-            return _error(400, str(failure))
+        return json_response({"done": await run_in_threadpool(send, event, name)})
 
     @app.get("/plotly.js")
     def plotly() -> Response:
@@ -130,9 +112,10 @@ def _application(shop: Shop, header: dict[str, str], send: Send) -> FastAPI:
     @app.get("/{name:path}")
     def own_file(name: str) -> Response:
         name = name or "page.html"
-        if name not in _MEDIA_TYPES:
+        if name not in own_files:
             return _error(404, "There is no such page.")
-        return Response(_content("cutwise.monitor.web", name), headers=_NO_STORE, media_type=_MEDIA_TYPES[name])
+        content = _content("cutwise.monitor.web", f"static/{name}")
+        return Response(content, headers=NO_STORE, media_type=_MEDIA_TYPES.get(name.rpartition(".")[2]))
 
     return app
 
@@ -142,10 +125,6 @@ def _content(package: str, name: str) -> bytes:
     return files(package).joinpath(name).read_bytes()
 
 
-def _json(content: object) -> Response:
-    return JSONResponse(content, headers=_NO_STORE)
-
-
 def _error(status: int, message: str) -> Response:
     challenge = {"WWW-Authenticate": 'Basic realm="cutwise", charset="UTF-8"'} if status == 401 else {}
-    return Response(json.dumps({"error": message}), status, challenge | _NO_STORE, "application/json")
+    return Response(json.dumps({"error": message}), status, challenge | NO_STORE, "application/json")

@@ -1,0 +1,62 @@
+"""The monitor's codes and names, in the words that an operator reads."""
+
+import re
+
+from cutwise.report.warnings import explain_warning
+from cutwise.wear.study import ONE_TOOL
+
+_WARNINGS = {  # those of the monitor alone, and those that an operator mends in another way than an engineer
+    "age_unknown": "The tool's age is not known. Press New tool, and enter how long it has cut.",
+    "no_fresh_level": "This operation was not recorded while the tool was fresh. The next new edge will mend that.",
+    "no_condition": "The model needs the condition {}. Press Conditions, and enter it.",
+    "no_estimate": "The model gave no number for the last cut. Fit it again.",
+    "dead_channel": "Channel {} is dead.",
+    "two_senders": "Two senders share this machine's topic, so its cuts are mixed. Give each its own topic, then "
+    "acknowledge.",
+    "learning": "The normal load is still being learned.",
+    "rise": "The load has risen, as it does with wear. Look at the edge.",
+    "fall": "The load has fallen. Check the tool and the part.",
+    "odd_part": "The load of one part was unusual. The next part will show whether that lasts.",
+    "overload": "The load peaked far above that of the earlier cuts. Check the tool and the part.",
+    "missing_tool": "The tool cuts air where it used to cut. It may be broken or missing.",
+    "light_cut": "The cut is too light to show in the load, so the load tells nothing about the tool.",
+    "short_cut": "The cut ended too soon for its wear to be judged.",
+}
+ALARM_TITLES = {
+    "change": "change the tool",
+    "inspect": "inspect the tool",
+    "unknown": "cannot be judged",
+    "rise": "load has risen",
+    "fall": "load has fallen",
+    "missing_tool": "tool missing",
+    "silent": "no signals",
+    "dead_channel": "dead channel",
+    "backlog": "monitor is behind",
+    "unreadable": "unreadable file",
+    "two_senders": "two senders",
+}
+END_WORDS = {"worn": "was worn", "broken": "was broken", "early": "had life left"}
+_CODES = re.compile(r"Warnings: (.*)\.$")
+
+
+def explain(code: str) -> str:
+    """The sentence for a warning such as `gap` or `dead_channel:Fx`."""
+    kind, _, subject = code.partition(":")
+    return _WARNINGS[kind].format(subject) if kind in _WARNINGS else explain_warning(code)
+
+
+def sentences(warning: str) -> list[str]:
+    """The sentences for the codes in a cut's `warning`."""
+    return list(map(explain, warning.split()))
+
+
+def in_sentences(message: str) -> str:
+    """An alarm's message, with a sentence in place of each code at its end. None of them is said twice."""
+    return _CODES.sub(lambda found: " ".join(own for own in sentences(found[1]) if own not in message), message).strip()
+
+
+def tool_in_words(name: str, edge: int | None = None, *, is_first: bool = False) -> str:
+    """As in "edge 2 of tool T1". `is_first` says that it starts a sentence."""
+    words = "the tool" if name == ONE_TOOL else name if name.casefold().startswith("tool") else f"tool {name}"
+    words = words if edge is None else f"edge {edge} of {words}"
+    return words[0].upper() + words[1:] if is_first else words
