@@ -19,6 +19,7 @@ from .learn.estimators import SVMRegressor as SVMRegressor
 from .learn.network import BackPropagation as BackPropagation
 from .monitor.export import export_study as export_study
 from .monitor.monitor import Monitor as Monitor
+from .report.workbook import export_workbook as export_workbook
 from .response.model import ResponseModel as ResponseModel
 from .runtime.cluster import use_cluster as use_cluster
 from .search.evolution import DifferentialEvolution as DifferentialEvolution
@@ -27,6 +28,7 @@ from .search.grid import GridSearch as GridSearch
 from .search.minimize import minimize as minimize
 from .search.swarms import FishSwarm as FishSwarm
 from .search.swarms import ParticleSwarm as ParticleSwarm
+from .signals.feature_table import cut_features as cut_features
 from .signals.features import window_features as window_features
 from .signals.log_table import read_log as read_log
 from .store.models import load as load

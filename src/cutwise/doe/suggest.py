@@ -12,6 +12,7 @@ from cutwise.doe.tables import TableLike, as_cells
 from cutwise.errors import CutwiseError, listing
 from cutwise.io.columns import Texts, as_tuple, require_column
 from cutwise.response.problem import OptimizationRequest, SearchSpace, settings_table
+from cutwise.runtime.display import Reported
 from cutwise.units import join_header, split_header
 
 _MAX_RUNS = 50
@@ -19,7 +20,7 @@ _FEWEST_STEPS = 20  # in a range that was given no step
 
 
 @dataclass(frozen=True)
-class Suggestion:
+class Suggestion(Reported):
     """What `suggest_runs` returns."""
 
     table: pl.DataFrame  # a row for each setting to try, and a column for each input
@@ -40,6 +41,8 @@ def suggest_runs(
     define: Texts = (),
     factors: Texts = (),
     fix: Texts = (),
+    tolerances: Texts = (),
+    required_yield: float | None = None,
     categorical: Texts = (),
     seed: int = 0,
 ) -> Suggestion:
@@ -58,7 +61,7 @@ def suggest_runs(
         The number of settings to suggest, from 1 to 50.
     minimize, maximize : str or sequence of str
         The goals: outputs, defined quantities or formulas. With several, the settings spread over their trade-off.
-    subject_to, define, fix, categorical : str or sequence of str
+    subject_to, define, fix, tolerances, required_yield, categorical
         As for `refine_design`.
     factors : str or sequence of str
         An input's range, steps or levels, as in ``"f=0.1:0.35:0.01"``. By default, an input is searched over the
@@ -87,9 +90,18 @@ def suggest_runs(
     inputs, outputs = (
         [require_column(headers, name, source=source) for name in as_tuple(own)] for own in (inputs, outputs)
     )
-    history = read_history(cells, request, inputs, outputs, as_tuple(categorical), is_measured=True)
+    history = read_history(
+        cells,
+        request,
+        inputs,
+        outputs,
+        as_tuple(categorical),
+        tolerances=tolerances,
+        required_yield=required_yield,
+        is_measured=True,
+    )
     history, problem = replace(history, space=_in_round_steps(history.space)), history.problem
-    proposal = propose(history, runs, is_noisy=True, seed=seed)
+    proposal = propose(history, runs, seed=seed)
     if len(settings := proposal.settings) < runs:
         raise CutwiseError("No setting meets the limits on the inputs and gives the goal a value. Check the formulas.")
 

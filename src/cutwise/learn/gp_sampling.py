@@ -13,7 +13,7 @@ Rasmussen and Williams (2006), Gaussian Processes for Machine Learning, chapter 
 Hoeting, Madigan, Raftery and Volinsky (1999), Bayesian model averaging: a tutorial.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from statistics import NormalDist
@@ -36,8 +36,10 @@ from cutwise.learn.gp_chain import (
     make_workspace,
     run_chain,
 )
+from cutwise.learn.gp_draws import predict_draws
 from cutwise.learn.scaling import BoxCox, log_where
 from cutwise.learn.validation import COVERAGE
+from cutwise.runtime.compiled import read_only
 
 MOST_CENSORED_SETTINGS = 1000  # settings of a table that has censored targets
 _SPREAD_OF_CENSORED = 2.2  # censoring a share p of a normal sample lowers its log variance by about this times p
@@ -45,6 +47,7 @@ _SLICE_STEPS, _IMPUTING_SWEEPS = 3, 6
 # The chain starts on a subset of a large table, and continues on larger subsets. Work is counted in multiplications.
 _FIRST_SUBSET, _FEWEST_SWEEPS, _WORK = 120, 64, 1.5e9
 _LATER_SUBSETS, _FEWEST_LATER_SWEEPS, _MOST_LATER_SWEEPS, _LATER_WORK = (240, 480), 8, 32, 2e10
+_RESUMED_SWEEPS, _RESUMED_WORK = (8, 64), 1.5e7
 _FEWEST_DRAWS, _MOST_DRAWS, _KEPT_VALUES = 4, 32, 2e6
 _MOST_EXACT = 1000  # settings; with more, the posterior is sparse
 _QUANTILES = 480  # the number of values that represent the predictive distribution
@@ -77,6 +80,8 @@ class Hyperpriors:
     sweeps: int = 256  # at most; a chain with fewer free hyperparameters needs fewer
     log_odds: float = 0.0  # the weight of these priors among several alternatives, before any data
     plan_log_odds: float = 0.0  # added if a centre is repeated, as in the plans that are made for an equation
+    # To fit again after each new row: a short chain starts from the state in this list, and then updates it.
+    resumed: list[float] | None = None
 
 
 KRIGING_HYPERPRIORS = Hyperpriors(
@@ -167,32 +172,49 @@ class SampledGaussianProcess:
             [self._predict_block(columns[k : k + block], with_interval, level) for k in starts], axis=1
         )
 
-    def predict_each_draw(self, columns: np.ndarray) -> np.ndarray:
-        """Each draw's prediction, and one standard deviation (without noise) below and above it: (3, draws, rows)."""
-        inputs, target, posterior = self._conditioned()
-        means, variances = posterior.predict(_with_squares(inputs(columns)), with_variance=True)[..., None]
-        return target.inverse(means + np.sqrt(variances) * [0, -1, 1]).transpose(2, 0, 1)
+    def with_few_draws(self) -> "SampledGaussianProcess":
+        """The process with a few evenly spaced draws. They differ less when there are many settings."""
+        count = min(_FEWEST_DRAWS if len(self.settings) <= _FIRST_SUBSET else 2, len(self.draws))
+        return replace(self, draws=self.draws[(2 * np.arange(count) + 1) * len(self.draws) // (2 * count)])
+
+    def each_draw(self) -> Callable[[np.ndarray], np.ndarray]:
+        """A function for each draw's prediction, and one standard deviation (without noise) below and above it.
+
+        Its result has the shape (3, draws, rows). There may be at most `_MOST_EXACT` settings.
+        """
+        inputs, target, posterior = self.conditioned()
+        assert isinstance(posterior, Posterior)
+        parts = inputs(self.settings).mT, self.draws, posterior.weights[..., 0], posterior.whitening
+        fixed = list(map(read_only, parts))
+        return lambda columns: target.inverse(predict_draws(read_only(inputs(columns)), *fixed)).transpose(2, 0, 1)
 
     def _predict_block(self, columns: np.ndarray, with_interval: bool, level: float) -> np.ndarray:
-        inputs, target, posterior = self._conditioned()
+        inputs, target, posterior = self.conditioned()
         moments = posterior.predict(_with_squares(inputs(columns)), with_variance=with_interval)[..., None]
         predictions, quarter = np.sort(target.inverse(moments[0])[..., 0], axis=0), len(self.draws) // 4
         middle = predictions[quarter : len(self.draws) - quarter].mean(axis=0)
         if not with_interval:
             return middle[None]
-        deviations = np.sqrt(moments[1] + (self.draws[:, NOISE] + self.draws[:, LACK_OF_FIT])[:, None, None])
-        if len(self.settings) > _FIRST_SUBSET:  # the chain saw only a subset, and the rest may scatter more or less
-            deviations *= np.sqrt(posterior.variance_scale.clip(0.25, 4))[:, None, None]
-        outcomes = target.inverse(moments[0] + deviations * _normal_quantiles(len(self.draws), level))
+        noise, scale = self.noise_and_scale()
+        deviations = np.sqrt((moments[1] + noise[..., None]) * scale[..., None])
+        outcomes = target.inverse(moments[0] + deviations * normal_quantiles(len(self.draws), level))
         ordered = np.sort(outcomes.transpose(1, 0, 2).reshape(len(columns), -1), axis=1)
         tail = int(ordered.shape[1] * (1 - level) / 2)
         return np.array([middle, ordered[:, tail], ordered[:, -1 - tail]])
 
-    def _conditioned(self) -> tuple[BoxCox, BoxCox, Posterior | PosteriorStack]:
+    def noise_and_scale(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each draw, as columns: the variance that a new measurement adds, and a factor on the whole variance."""
+        noise = self.draws[:, [NOISE]] + self.draws[:, [LACK_OF_FIT]]
+        if len(self.settings) <= _FIRST_SUBSET:
+            return noise, np.ones_like(noise)
+        # The chain saw only a subset, and the rest may scatter more or less.
+        return noise, self.conditioned()[2].variance_scale.clip(0.25, 4)[:, None]
+
+    def conditioned(self) -> tuple[BoxCox, BoxCox, Posterior | PosteriorStack]:
         """The transform of the inputs, the transform of the target, and the posterior. They are computed once."""
         # Before Python 3.12, a cached_property would make the threads of all other instances wait.
-        if "conditioned" in vars(self):
-            return vars(self)["conditioned"]
+        if "_conditioned" in vars(self):
+            return vars(self)["_conditioned"]
         inputs = BoxCox(self.settings, self.draws[:, None, SHARED : SHARED + self.settings.shape[1]])
         target = BoxCox(self.targets[:, None], self.draws[:, TARGET_POWER, None, None])
         points, repeats = _with_squares(inputs(self.settings)), np.bincount(self.setting_of)
@@ -207,11 +229,11 @@ class SampledGaussianProcess:
         else:
             priors = map(_DrawPrior.of, draws, points)
             posterior = PosteriorStack(list(map(sparse_posterior, priors, means, noise)))
-        return vars(self).setdefault("conditioned", (inputs, target, posterior))
+        return vars(self).setdefault("_conditioned", (inputs, target, posterior))
 
 
 @cache
-def _normal_quantiles(draws: int, level: float) -> np.ndarray:
+def normal_quantiles(draws: int, level: float) -> np.ndarray:
     """Evenly spaced quantiles, shared among the draws so that each draw's are symmetric: (draws, 1, each)."""
     wanted = _QUANTILES * max(round((1 - COVERAGE) / (1 - level)), 1)  # a thinner tail needs more of them
     count, normal = 2 * draws * (wanted // 2 // draws or 1), NormalDist()
@@ -307,7 +329,12 @@ def _sample(
     size = min(count, _FIRST_SUBSET)
     most = priors.sweeps * (3 if all_rows.censoring.any() else 1)  # the excesses slow the chain's mixing
     sweeps = int(np.clip(_WORK / sweep_work(size), _FEWEST_SWEEPS, most))
+    if priors.resumed and len(priors.resumed) == 2 * len(z):
+        z[:], proposal_scales[:] = np.split(np.array(priors.resumed), 2)
+        sweeps = int(np.clip(_RESUMED_WORK / sweep_work(size), *_RESUMED_SWEEPS)) * most // priors.sweeps
     sample = continue_chain(size, sweeps, sweeps // 4)
+    if priors.resumed is not None:
+        priors.resumed[:] = np.append(z, proposal_scales).round(4).tolist()
     # A larger subset shows finer structure, and measures the noise more exactly.
     for size in _LATER_SUBSETS:
         sweeps = min(int(_LATER_WORK / sweep_work(size)), _MOST_LATER_SWEEPS)

@@ -40,7 +40,7 @@ _NOT_CONDITIONS = ("tool", "cut", "time", "file", "rate", "warning", "start")
 
 
 class Machine:
-    """`save_all` saves the progress of every machine in one commit. One that is not expected shows once it has signals."""
+    """`save_all` saves every machine's progress in one commit. A machine that is not expected shows once it sends."""
 
     def __init__(self, name: str, setup: Setup, save_all: Callable[[], None], *, is_expected: bool = True) -> None:
         self.name, self._setup, self._journal, self._save_all = name, setup, setup.journal, save_all

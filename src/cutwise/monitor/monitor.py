@@ -31,9 +31,12 @@ from cutwise.monitor.stations import Station, configured_stations, new_station
 from cutwise.monitor.status import Status
 from cutwise.monitor.web.guard import Guard
 from cutwise.report.blocks import SIMULATED_LABEL, Summary
+from cutwise.report.render import render_page
 from cutwise.report.shop import shop_page, shop_summary
+from cutwise.runtime.display import Reported
 from cutwise.signals.breakage import DEFAULT_FACTOR
 from cutwise.signals.features import Windowing
+from cutwise.signals.further_features import Bands, Orders
 from cutwise.signals.uses import UseMeter
 from cutwise.wear.cut import Row
 
@@ -42,7 +45,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class MonitorResult:
+class MonitorResult(Reported):
     """What the journal held when the monitor ended."""
 
     cuts: pl.DataFrame  # one row for each cut, with the columns of `wear predict`
@@ -50,6 +53,10 @@ class MonitorResult:
     is_cut_short: bool  # a replay was stopped before its end
     tools: pl.DataFrame  # one row for each tool, with its uses, its cutting time and its state
     summary: Summary  # the same in words
+
+    @property
+    def page(self) -> Summary:
+        return shop_page(self.summary, self.cuts, self.tools, self.alarms)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -87,6 +94,8 @@ class Monitor(SourceOptions):
         How to read the signals: channels, units and the sampling rate in Hz.
     window : float, default 0.5
         Without a model: the length of a feature window in s.
+    bands, orders, spindle : optional
+        Without a model: further features for the journal, as for `window_features`. A model has its own.
     roles : mapping, optional
         For a control's log: the column that has each role, such as `{"tool": "T_act"}`.
     devices : path, optional
@@ -153,6 +162,9 @@ class Monitor(SourceOptions):
     report: PathLike | None = None
     new_tool: bool = False
     window: float | None = None
+    bands: Bands | None = None
+    orders: Orders | None = None
+    spindle: float | None = None
     rise: float | None = None
     overload: float = DEFAULT_FACTOR
     silence: float | None = None
@@ -210,7 +222,7 @@ class Monitor(SourceOptions):
             self._page_header()["source"], tools, alarms, is_simulated=self._caveat() == SIMULATED_LABEL
         )
         contents = {out: table_bytes(cuts, out)} if out else {}
-        write_files(contents | ({report: shop_page(summary, cuts, tools, alarms)} if report else {}))
+        write_files(contents | ({report: render_page(shop_page(summary, cuts, tools, alarms))} if report else {}))
         if self._failure:
             raise self._failure
         return MonitorResult(cuts, alarms, self._is_stopped and not (is_live or shop.has_ended), tools, summary)

@@ -259,10 +259,15 @@ class Operations:
             return untrusted(LIGHT_CUT)
         level = baseline.level(trace)
         if not trace.has_gap and (fault := self._sudden_fault(kind, trace, level, is_named=is_named)):
+            lasting = min(level, *kind.latest.figures or [1.0])
             return Assessment(
-                (fault,), is_worn_out=fault == MISSING_TOOL, needs_inspection=True, figures=(round(max(level, 0), 3),)
+                (fault,),
+                is_worn_out=fault == MISSING_TOOL or lasting >= 1 + 2 * self._limits.share,
+                needs_inspection=True,
+                figures=(round(max(level, 0), 3),),
             )
-        if level < _LOST:  # in a gap, or with a baseline that is not yet sure enough for an alarm
+        is_faint = baseline.has_air and not trace.loaded and baseline.load < _SURE_STEPS * trace.resolution
+        if is_faint or level < _LOST:  # the baseline is not sure enough for an alarm, or there was a gap
             return untrusted(LIGHT_CUT)
         is_learning = len(kind.fresh) < FRESH_CUTS and (bool(kind.fresh) or self._may_learn()) and not trend.has_worn
         least = 1.5 * trace.resolution / baseline.load
@@ -290,7 +295,8 @@ class Operations:
         is_settled = len(baseline.traces) >= FRESH_CUTS
         if not (is_settled and baseline.spread < baseline.load / 2) and not (baseline.is_clear and is_named):
             return None
-        if level < _LOST and baseline.load * (1 - level) >= _VISIBLE_STEPS * trace.resolution:
+        lost = _LOST if baseline.is_over_idle else 2 * _LOST  # the idle load remains
+        if level < lost and baseline.load * (1 - level) >= (_VISIBLE_STEPS + 1) * trace.resolution:
             return MISSING_TOOL
         if not baseline.is_clear:
             return None

@@ -67,7 +67,8 @@ CREATE INDEX open_alarms ON alarms (machine, kind) WHERE acknowledged IS NULL;
 CREATE INDEX alarms_by_time ON alarms (raised);
 CREATE INDEX alarms_by_machine_and_time ON alarms (machine, raised);
 CREATE INDEX corrections ON events (time) WHERE kind = 'correction';
-CREATE TABLE receipts (session TEXT NOT NULL, id INTEGER NOT NULL, packets BLOB NOT NULL, PRIMARY KEY (session, id));
+CREATE TABLE receipts (session TEXT NOT NULL, id INTEGER NOT NULL, packets BLOB NOT NULL, PRIMARY KEY (session, id))
+    WITHOUT ROWID;
 UPDATE machines SET state = json_set(state, '$.sequences', json_array(json_object(
     'run', json_extract(state, '$.run'), 'first', 0, 'last', json_extract(state, '$.seq')
 ))) WHERE CASE WHEN json_valid(state) THEN json_extract(state, '$.seq') IS NOT NULL END;

@@ -36,6 +36,7 @@ def _from_version_1(kind: str, content: dict[str, Any]) -> None:
     if inputs["kind"] == "recordings":
         inputs["features"] = (_CLASSIFIER_FEATURES_1 if inputs["keeps_windows"] else _WEAR_FEATURES_1).split()
         inputs["usual_events"], inputs["idle_level"] = [], []
+        inputs["windowing"]["further"] = {"bands": [], "orders": [], "spindle": None, "function_names": []}
         inputs["channels"] = [channel | {"keeps_level": False} for channel in inputs["channels"]]
     content["fitted"]["gauge" if "gauge" in content["fitted"] else "judge"]["health"]["highest"] = None
     if kind == "wear model":
@@ -43,8 +44,12 @@ def _from_version_1(kind: str, content: dict[str, Any]) -> None:
 
 
 def _response_from_version_1(fitted: dict[str, Any]) -> None:
-    """Version 1 had no censored results and no blocks, always held out whole settings, and knew only 90 % intervals."""
+    """Version 1 had no censored results and no blocks, always held out whole settings, and knew only 90 % intervals.
+
+    It did not keep the settings of failed runs.
+    """
     trials = fitted["trials"]
+    trials |= {"failed_settings": trials["settings"][:0], "is_simulated": False}
     trials |= {"censoring": np.zeros(trials["values"].shape, np.int64), "block": None, "blocks": None}
     for result in fitted["validation"]:
         result["figures"] |= {"held_out_by": "setting", "censored": 0}

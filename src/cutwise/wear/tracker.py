@@ -7,7 +7,7 @@ and, through the Kalman filter of the regression's error, what the microscope re
 import math
 from collections import deque
 from collections.abc import Sequence
-from statistics import fmean, median_low
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -112,7 +112,7 @@ class WearTracker:
         regressor, checked, warnings = self._regressor, self._memory.check(cuts), [list(cut.warnings) for cut in cuts]
         estimates, rows = estimate_cuts(regressor, checked, warnings), []
         times = np.where(checked.steps > 0, checked.steps, regressor.envelope.usual_step)
-        steps = list(map(_Step, estimates, map(list, warnings), times, checked.ages, checked.conditions))
+        steps = list(map(_Step, estimates, map(list, warnings), times.tolist(), checked.ages, checked.conditions))
         for cut, step, codes, rate in zip(cuts, steps, warnings, checked.rates.tolist(), strict=True):
             self._step = step
             self._rates.append(rate)
@@ -122,25 +122,25 @@ class WearTracker:
         return self._assessments(steps, warnings, rows)
 
     def _outlook(self, now: _Belief, step: _Step, warnings: list[str]) -> tuple[float, ...]:
-        """The wear with its bounds, the risk, the interval's widening and the wear rate. It may add to `warnings`."""
+        """A row for `_assessments`, which begins with the wear, its bounds and the risk. It may add to `warnings`."""
         wear, low, high = self._bounds(now)
         self._add_doubts(step.own, high, warnings)
         risk = self._risk_after(now, step.time * max(self._rates))
-        return wear, low, high, risk, now.deviation / self._usual_deviation(wear), fmean(self._rates)
+        spread, mean_rate = now.deviation / self._usual_deviation(wear), sum(self._rates) / len(self._rates)
+        return wear, low, high, risk, spread, mean_rate, step.own.time_scale, step.time
 
     def _assessments(
         self, steps: list[_Step], warnings: list[list[str]], rows: list[tuple[float, ...]]
     ) -> list[Assessment]:
-        estimates, times = [step.own for step in steps], np.array([step.time for step in steps])
-        table = np.array(rows)
-        wears, risks, spreads, rates = table[:, :3].round(_DIGITS), table[:, 3:4].round(_RISK_DIGITS), *table.T[4:]
-        left = self._life.time_left(wears, np.array([[own.time_scale] for own in estimates]))
+        estimates, table = [step.own for step in steps], np.array(rows)
+        wears, risks = table[:, :3].round(_DIGITS), table[:, 3:4].round(_RISK_DIGITS)
+        spreads, rates, times, left = table[:, 4], table[:, 5], table[:, 7], self._life.time_left(wears, table[:, 6:7])
         lives = self._remaining_life(left, times * rates, spreads) / rates[:, None]
         if self._early_ends:
             for k, step in enumerate(steps):
                 lives[k], risk = self._early_ends.combine(step.age, step.conditions, step.time, lives[k], risks[k, 0])
                 risks[k] = round(risk, _RISK_DIGITS)
-        return list(map(self._assessment, estimates, warnings, np.hstack([wears, lives, risks]).tolist()))
+        return list(map(self._assessment, estimates, warnings, np.concatenate([wears, lives, risks], 1).tolist()))
 
     def _assessment(self, own: Estimate, warnings: list[str], figures: list[float]) -> Assessment:
         risk, limit = figures[-1], self._regressor.limit
@@ -177,7 +177,8 @@ class WearTracker:
                 self._recent.append(now.wear)
             if len(self._recent) > 1:  # one wild cut must not condemn a tool
                 self._peak = max(self._peak, median_low(self._recent))
-        self._now = now._replace(wear=max(now.wear, self._reading.wear if self._reading else 0.0))
+        least = self._reading.wear if self._reading else 0.0
+        self._now = now._replace(wear=least) if now.wear < least else now
         return self._now
 
     def _corrected(self, own: Estimate) -> _Belief:
