@@ -8,7 +8,7 @@ from pathlib import Path
 BENCHMARKS = (
     "flank_wear", "wear_advice", "wear_ablation", "wear_states", "tool_life",
     "response", "response_methods", "textbook_plans", "design_loop", "one_plan", "refine", "suggest",
-    "monitor_alarms", "monitor_load", "monitor_restarts", "monitor_delivery", "shop",
+    "monitor_alarms", "monitor_load", "monitor_restarts", "monitor_delivery", "monitor_page", "shop",
     "everything", "large_data", "svm_search", "two_cores", "large_files",
 )  # fmt: skip
 

@@ -26,7 +26,7 @@ def shared_page():
         pytest.skip("chromium is not installed")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[*QUIET, "--no-first-run"])
-        expect.set_options(timeout=30_000)
+        expect.set_options(timeout=15_000)
         yield browser.new_context(http_credentials={"username": "", "password": TOKEN})
 
 
@@ -358,7 +358,7 @@ def test_the_page_stays_when_a_replay_ends(page, judge, shown, monkeypatch):
         worn_tool("next", 100).write_csv("next.csv")
         end = pl.when(pl.col("cut") == pl.col("cut").max().over("tool")).then(pl.lit("worn"))
         study = study.drop("wear [mm]").with_columns(end=end) if judge == "life" else study
-        model = cutwise.WearModel(n_jobs=1, **({"method": "svm"} if judge == "classifier" else {})).fit(study)
+        model = cutwise.WearModel(n_jobs=1, **({"method": "paper"} if judge == "classifier" else {})).fit(study)
     monkeypatch.setattr("cutwise.monitor.sources.replay.Replay._wait", lambda *_: wait_for(lambda: is_open))
     is_open = False
     with watching(model, source="next.csv", page=True, port=0, journal="j", new_tool=judge == "log") as watched:

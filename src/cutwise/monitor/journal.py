@@ -145,7 +145,7 @@ def writing(path: Path, *, is_kept: bool = True) -> Iterator[Journal]:
         with _explained(path):
             # The system frees this lock when the process ends, however it ends.
             stack.enter_context(closing(connect(f"{path.resolve()}-lock", lock)))
-            database.execute("PRAGMA journal_mode = WAL")
+            database.executescript("PRAGMA page_size = 2048; PRAGMA journal_mode = WAL")  # a commit touches many pages
             database.executescript(sync_mode := _DURABLE if is_kept else _QUICK)
             if steps := "".join(MIGRATIONS[check_format(database, FORMAT_VERSION, path) :]):
                 database.executescript(f"BEGIN IMMEDIATE; {steps} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")

@@ -64,7 +64,7 @@ class Machine:
         self._repeated: HistoryPosition | None = None  # the recorded cut that the latest one was a copy of
 
         stored = self._stored_state()
-        self.state = stored or MachineState(is_hidden=not is_expected)
+        self.state = stored or MachineState(has_tile=is_expected, is_hidden=not is_expected)
         if stored and stored.tool is None:
             raise self._journal.edited_error(f"machine '{name}' has no tool in use")
         # A service restarts with the same command, so --new-tool and --already-cut apply only once.
@@ -128,7 +128,7 @@ class Machine:
     def take(self, signals: RecordingInfo, block: np.ndarray, *, is_live: bool = True) -> None:
         """Judge a (channels, samples) block. If it is not live, it can be read again, so no progress is saved."""
         self.heard, self.counts["samples"] = time.monotonic(), self.counts["samples"] + block.shape[1]
-        self.is_paused = self.state.is_hidden = False
+        self.is_paused, self.state.has_tile, self.state.is_hidden = False, True, False
         if log := self._stream_log(signals):
             self.feed.samples += block.shape[1]
             log.push_samples(signals, block, self.feed.samples - block.shape[1])
@@ -320,6 +320,7 @@ class Machine:
         `mark_taken` lets the source record that it has taken the event. Both are committed in one transaction.
         A request comes from the page or a program, and not with the samples.
         """
+        self.state.is_hidden &= is_request
         if not self.end_cut_before(event, is_request=is_request):
             mark_taken()
             return "No cut was under way. " * isinstance(event, events.EndOfCut) + "Nothing has changed."
@@ -412,7 +413,7 @@ class Machine:
                 return "Acknowledged."
             case events.Retire():
                 self.alarms.acknowledge(events.Acknowledge().up_to)
-                self.state.is_hidden = True
+                self.state.has_tile, self.state.is_hidden = False, True
                 return f"Machine {self.name} is retired. It keeps its history, and comes back if it sends signals."
             case events.EndOfCut():
                 self.state.is_open, self.is_paused = False, True

@@ -155,7 +155,8 @@ class MachineState:
     nodes: dict[str, float | str] = field(default_factory=dict)  # OPC UA: the last good value of each event node
     agent: AgentPosition | None = None  # MTConnect: where the use under way began
     is_log: bool = False  # the samples are a control's log
-    is_hidden: bool = False  # it has sent no signals yet, or none since it was retired
+    has_tile: bool = True  # False until it sends signals, since its name may be misspelt, and after it is retired
+    is_hidden: bool = False  # in that time, its source has not even sent an event
     last_step: Literal["tool", "cut", "conditions"] = "tool"  # conditions that follow a cut may be for the next tool
 
 

@@ -218,7 +218,7 @@ class Shop:
             if is_new:
                 self.machines = {key: own for key, own in self.machines.items() if key != name}
             raise
-        if machine.state.is_hidden and not isinstance(event, Retire):
+        if not machine.state.has_tile and not isinstance(event, Retire):
             done += f" No signals are coming from '{name}', so it has no tile. Check the machine's name."
         return done
 

@@ -83,6 +83,7 @@ def status_of(machine: Machine, causes: dict[str, str], now: float, silence: flo
         "machine": machine.name,
         "action": UNKNOWN if causes and advice != CHANGE else advice,
         "advice": advice,
+        "has_tile": machine.state.has_tile,
         "causes": causes,
         "tool": tool.name,
         "tool_id": tool.id,

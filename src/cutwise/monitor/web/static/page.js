@@ -44,6 +44,7 @@ function show() {
 async function refresh() {
   const request = ++requests, answer = await ask("machines", { page: true });
   if (request < answered) return;
+  answer.machines = answer.machines.filter((status) => status.has_tile);
   [shop, heard, answered] = [answer, Date.now(), request];
   show();
 }
