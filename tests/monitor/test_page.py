@@ -21,19 +21,19 @@ CODES = re.compile(r"\b[a-z]+_[a-z_]+\b|Failed to fetch|Tool tool|undefined|null
 
 
 @pytest.fixture(scope="module")
-def shared_page():
+def browser():
     if not shutil.which("chromium"):
         pytest.skip("chromium is not installed")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[*QUIET, "--no-first-run"])
+        chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[*QUIET, "--no-first-run"])
         expect.set_options(timeout=15_000)
-        yield browser.new_context(http_credentials={"username": "", "password": TOKEN})
+        yield chromium.new_context(http_credentials={"username": "", "password": TOKEN})
 
 
 @pytest.fixture
-def page(shared_page):
+def page(browser):
     """It fails on a script's error, on a script from a name, and on a request to another server."""
-    page, faults, places = shared_page.new_page(), [], set()
+    page, faults, places = browser.new_page(), [], set()
     page.on("pageerror", lambda fault: faults.append(fault))
     page.on("dialog", lambda dialog: faults.append(dialog.message))
     page.on("request", lambda request: places.add(httpx.URL(request.url).netloc))
@@ -79,7 +79,7 @@ class Floor:
 
 @pytest.fixture
 def floor(shared_broker, request):
-    return Floor(*shared_broker, request.node.name)
+    return Floor(*shared_broker, request.node.name.replace("_", "")[:24])
 
 
 def press(place, name):
@@ -101,7 +101,7 @@ def fill(page, **fields):
 
 
 def saved(page, text):
-    expect(page.locator("dialog")).to_have_count(0)
+    expect(page.locator("dialog")).to_have_text([])
     expect(page.locator("#done")).to_contain_text(text)
 
 
@@ -258,6 +258,7 @@ def test_alarms_names_and_a_lost_monitor(page, floor, model):
         other.click()
         expect(page.locator("#alarms")).to_contain_text(f"{tool}, breakage")
         submit(page, "New tool")
+        saved(page, "starts at 0")
         floor.cut(cuts[3], machine=name)
         expect(other).to_contain_text(f"CONTINUEALARM: breakage, {tool} (an earlier edge)")
         expect(other).to_have_class("tile continue")
