@@ -42,7 +42,8 @@ def write_journal(first, path, edges):
     minutes = MINUTES_PER_CUT * CUTS_PER_EDGE / MACHINES
 
     def moment(edge):
-        return f"strftime('%Y-%m-%dT%H:%M:%S+00:00', 'now', (({edge} - {count + per_round + 1}) * {minutes}) || ' minutes')"
+        shift = f"(({edge} - {count + per_round + 1}) * {minutes}) || ' minutes'"
+        return f"strftime('%Y-%m-%dT%H:%M:%S+00:00', 'now', {shift})"
 
     with closing(sqlite3.connect(path)) as database:
         database.executescript(f"""

@@ -45,7 +45,7 @@ def do(machine, *steps):
     for step in steps:
         if isinstance(step, int):
             machine.take(SIGNALS, as_array(list(CUTS[step].T)))
-        machine.apply(read_event({"event": "end_of_cut"} if isinstance(step, int) else step))
+        machine.events.apply(read_event({"event": "end_of_cut"} if isinstance(step, int) else step))
     return status_of(machine, {}, 0, 5)
 
 
@@ -53,23 +53,26 @@ def wear(mm, **place):
     return {"event": "measured_wear", "wear_mm": mm, **place}
 
 
+def change(kind, edge, **fields):
+    return {"event": f"{kind}_change", "edge": edge, **fields}
+
+
 RIGHT = [NEW, 0, 1, wear(0.11), 2, NEW | {"end": "worn"}, 3, 4]
-START = RIGHT[:5]
+START, MISSED = RIGHT[:5], change("add", 2, after_cut=3, end="worn")
+MOVED = wear(0.11, edge=2, cut=2, instead_of={"edge": 3, "cut": 1})
 MISTAKES = {
     "a slip": [NEW, 0, 1, wear(0.9), 2, wear(0.11, cut=2), *RIGHT[5:]],
     "a late reading": [NEW, 0, 1, *RIGHT[4:], wear(0.11, edge=2, cut=2)],
-    "the wrong edge": [NEW, 0, 1, *RIGHT[4:7], wear(0.31), 4, wear(0.11, edge=2, cut=2, instead_of={"edge": 3, "cut": 1})],
+    "the wrong edge": [NEW, 0, 1, *RIGHT[4:7], wear(0.31), 4, MOVED],
     "one too many": [*RIGHT[:7], wear(0.5), 4, {"event": "withdraw_wear", "edge": 3, "cut": 1}],
-    "a false change": [NEW, 0, NEW | {"end": "broken"}, *RIGHT[2:], {"event": "withdraw_change", "edge": 3}],
-    "a missed change": [*START, 3, 4, {"event": "add_change", "edge": 2, "after_cut": 3, "end": "worn"}],
-    "a late change": [*START, 3, NEW, 4, {"event": "correct_change", "edge": 3, "after_cut": 3, "end": "worn"}],
-    "an early change": [*RIGHT[:4], RIGHT[5], 2, 3, 4, {"event": "correct_change", "edge": 3, "after_cut": 3}],
-    "a wrong age": [*START, RIGHT[5] | {"already_cut_min": 20}, 3, 4, {"event": "correct_change", "edge": 3, "already_cut_min": 0}],
-    "a wrong name": [*RIGHT[:7], {"event": "tool", "tool": "T01"}, 4, {"event": "withdraw_change", "edge": 4, "tool": "T1"}],
-    "a change that is missed and one after it": [
-        *START, 3, NEW, 4, {"event": "add_change", "edge": 2, "after_cut": 3, "end": "worn"}, {"event": "withdraw_change", "edge": 3},
-    ],
-}  # fmt: skip
+    "a false change": [NEW, 0, NEW | {"end": "broken"}, *RIGHT[2:], change("withdraw", 3)],
+    "a missed change": [*START, 3, 4, MISSED],
+    "a late change": [*START, 3, NEW, 4, change("correct", 3, after_cut=3, end="worn")],
+    "an early change": [*RIGHT[:4], RIGHT[5], 2, 3, 4, change("correct", 3, after_cut=3)],
+    "a wrong age": [*START, RIGHT[5] | {"already_cut_min": 20}, 3, 4, change("correct", 3, already_cut_min=0)],
+    "a wrong name": [*RIGHT[:7], {"event": "tool", "tool": "T01"}, 4, change("withdraw", 4, tool="T1")],
+    "a missed change before a false one": [*START, 3, NEW, 4, MISSED, change("withdraw", 3)],
+}
 
 
 def outcome(path, model, steps):
@@ -158,7 +161,7 @@ def test_the_button_ends_no_cut_in_air_but_ends_a_light_one(model, has_model):
         do(machine, NEW, 0)
         for samples, cuts in ((air, 1), (0 * air, 1), (light, 2)):
             machine.take(SIGNALS, as_array(list(samples.T)))
-            machine.apply(end, is_request=True)
+            machine.events.apply(end, is_request=True)
             assert machine.tool.cuts == cuts
         assert "dead_channel" not in machine.alarms.open().kinds
 

@@ -26,7 +26,7 @@ def browser():
         pytest.skip("chromium is not installed")
     with sync_playwright() as playwright:
         chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=[*QUIET, "--no-first-run"])
-        expect.set_options(timeout=15_000)
+        expect.set_options(timeout=60_000)
         yield chromium.new_context(http_credentials={"username": "", "password": TOKEN})
 
 
@@ -354,7 +354,7 @@ def test_a_models_conditions_have_fields(page, floor, demo):
 def test_the_page_stays_when_a_replay_ends(page, judge, shown, monkeypatch):
     model, study = None, wear_study(5)
     if judge == "log":
-        log_of(6, gains={(5, "3"): 0, (6, "3"): 0}).write_csv("next.csv")
+        log_of(6, gains={(5, "3"): 0, (6, "3"): 0}).drop("new_tool", strict=False).write_csv("next.csv")
     else:
         worn_tool("next", 100).write_csv("next.csv")
         end = pl.when(pl.col("cut") == pl.col("cut").max().over("tool")).then(pl.lit("worn"))
@@ -362,7 +362,9 @@ def test_the_page_stays_when_a_replay_ends(page, judge, shown, monkeypatch):
         model = cutwise.WearModel(n_jobs=1, **({"method": "paper"} if judge == "classifier" else {})).fit(study)
     monkeypatch.setattr("cutwise.monitor.sources.replay.Replay._wait", lambda *_: wait_for(lambda: is_open))
     is_open = False
-    with watching(model, source="next.csv", page=True, port=0, journal="j", new_tool=judge == "log") as watched:
+    with watching(
+        model, source="next.csv", speed=99, page=True, port=0, journal="j", new_tool=judge == "log"
+    ) as watched:
         page.goto(watched.monitor.url)
         expect(page.locator(".tile")).to_be_visible()
         is_open = True

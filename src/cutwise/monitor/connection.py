@@ -43,7 +43,7 @@ class Connection:
         self.submit(lambda machine: machine.lose(samples, cause))
 
     def add_event(self, event: bytes) -> None:
-        self.submit(lambda machine: machine.apply(read_event(event)), len(event))
+        self.submit(lambda machine: machine.events.apply(read_event(event)), len(event))
 
     def submit(self, work: MachineWork, size: int = 0) -> None:
         task, source = partial(work, self.machine()), self.source

@@ -94,7 +94,7 @@ class Corrections:
         self._journal.update("tools", old.id, is_latest=False, ended=event.end, unjudged_s=0.0)
         self.in_use = new if self.in_use == old.id else self.in_use
         self._move_cuts(old.id, new, event.after_cut)
-        self._forget_edges(old)
+        self._tools.forget_all()  # the numbers and the links of other edges have changed too
         self._judged_again(old.id, event.after_cut)
         self._announce(self._judged_again(new, 0), _action(old))
         return self._logged(old, f"A tool change is added after cut {event.after_cut} of {_named(old)}.")
@@ -134,16 +134,15 @@ class Corrections:
             is_same_tool = tool_key(self._tools.get(new.replaces).name) == stored["key"]
             own = {"is_latest": stored["is_latest"], "ended": new.ended} if is_same_tool else {"ended": None}
             self._journal.update("tools", new.replaces, **own)
-            self._tools.forget(new.replaces)
         query = "UPDATE tools SET replaces = ? WHERE replaces = ? AND machine = ?"
         self._journal.rows(query, new.replaces, new.id, self._machine)
         query = "UPDATE tools SET edge = edge - 1 WHERE machine = ? AND key = ? AND edge > ?"
-        if old.cuts:
+        if new.cuts and (old.cuts or old.id != new.replaces):
             self._journal.rows(query, self._machine, stored["key"], new.edge)
         self._journal.update("tools", old.id, unjudged_s=old.unjudged + new.unjudged)
         self.in_use = old.id if self.in_use == new.id else self.in_use
         self._move_cuts(new.id, old.id, 0)
-        self._forget_edges(new)
+        self._tools.forget_all()
         self._announce(self._judged_again(old.id, old.cuts if old.id == new.replaces else 0), _action(old))
         cuts = f" Its {new.cuts} {'cut goes' if new.cuts == 1 else 'cuts go'} to {_named(old)}." * bool(new.cuts)
         return self._logged(old, f"The new edge of {tool_in_words(new.name)} is withdrawn.{cuts}")
@@ -210,11 +209,6 @@ class Corrections:
     def _is_current(self, tool: Tool) -> bool:
         """An edge that has come out raises no alarm."""
         return tool.id == self.in_use or bool(self._stored(tool)["is_latest"] and not tool.ended)
-
-    def _forget_edges(self, tool: Tool) -> None:
-        """The numbers and the links of this tool's edges have changed."""
-        query = "SELECT id FROM tools WHERE machine = ? AND (key = ? OR is_latest AND replaces IS NOT NULL)"
-        self._tools.forget(*(row["id"] for row in self._journal.rows(query, self._machine, tool_key(tool.name))))
 
     def _stored(self, tool: Tool) -> Row:
         return self._journal.one("SELECT * FROM tools WHERE id = ?", tool.id, what=f"the tool with id {tool.id}")

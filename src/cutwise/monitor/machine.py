@@ -1,4 +1,4 @@
-"""One machine: its tool and conditions, and what becomes of each of its cuts and events."""
+"""One machine: its tool and conditions, and what becomes of each of its cuts."""
 
 import time
 from collections import Counter
@@ -12,11 +12,10 @@ import numpy as np
 from cutwise.errors import CutwiseError
 from cutwise.io.log_columns import LogColumns
 from cutwise.io.recordings import RecordingInfo
-from cutwise.monitor import events
 from cutwise.monitor.alarms import Alarms, kind_of
 from cutwise.monitor.assessor import SHORT_CUT, TWO_SENDERS, live_cut, with_live_warnings
 from cutwise.monitor.baseline import HELD, conditions_in, operation_of
-from cutwise.monitor.corrections import Corrections
+from cutwise.monitor.event_handler import EventHandler
 from cutwise.monitor.feed import CutPasses, Feed
 from cutwise.monitor.journal import now
 from cutwise.monitor.log_feed import LogFeed, OnTaken
@@ -24,14 +23,13 @@ from cutwise.monitor.magazine import Magazine
 from cutwise.monitor.schema import STATE_CELL, HistoryPosition, MachineState
 from cutwise.monitor.setup import InputRecord, Setup, StudyRow
 from cutwise.monitor.tools import Tool, ToolStore, fingerprint
-from cutwise.monitor.wording import tool_in_words
 from cutwise.signals.breakage import BreakageEvent
 from cutwise.units import join_header, split_header
 from cutwise.wear.cut import Cut, Row
 from cutwise.wear.decision import CONTINUE, GAP, NO_CUTTING
 from cutwise.wear.ready_features import Conditions
 from cutwise.wear.sensors import CUTTING, exported_headers
-from cutwise.wear.study import ONE_TOOL, is_about_wear, tool_key
+from cutwise.wear.study import ONE_TOOL, is_about_wear
 
 ONE_MACHINE = "machine"  # the name of the machine if the source has only one
 CUT, ALARM, STATE, NOTE = "cut", "alarm", "state", "note"
@@ -44,9 +42,9 @@ class Machine:
 
     def __init__(self, name: str, setup: Setup, save_all: Callable[[], None], *, is_expected: bool = True) -> None:
         self.name, self._setup, self._journal, self._save_all = name, setup, setup.journal, save_all
-        self._tools = ToolStore(name, setup.journal, setup.assessor_of)
+        self.store = ToolStore(name, setup.journal, setup.assessor_of)
         self.alarms = Alarms(name, setup.journal, lambda alarm: setup.tell(ALARM, alarm))
-        self.magazine = Magazine(name, setup.journal)
+        self.magazine, self.events = Magazine(name, setup.journal), EventHandler(self, setup.journal)
         self.feed = Feed(
             setup.intake.windowing, setup.assessor.limits.overload, self._finish, self._add_time, self._on_breakage
         )
@@ -61,7 +59,7 @@ class Machine:
         self.refusal: tuple[float, str] | None = None  # when something was last dropped, and why
         self.recording: str | None = None  # the digest of the recording that is replayed as a stream
         self._is_streaming = False  # the feed's progress is newer than the journal's, so it must be saved
-        self._repeated: HistoryPosition | None = None  # the recorded cut that the latest one was a copy of
+        self.repeated: HistoryPosition | None = None  # the recorded cut that the latest one was a copy of
 
         stored = self._stored_state()
         self.state = stored or MachineState(has_tile=is_expected, is_hidden=not is_expected)
@@ -73,17 +71,17 @@ class Machine:
         if self.state.at != setup.at:
             self.state.at, self.state.conditions = dict(setup.at), {}
             self._journal.rows("UPDATE tools SET conditions = NULL WHERE machine = ? AND is_latest", name)
-            self._tools.forget(*filter(None, [self.state.tool]))
+            self.store.forget(*filter(None, [self.state.tool]))
         self.conditions = self.usable(self.state.conditions)
         with self._journal.transaction():
             if not stored or (not self.is_resumed and setup.already_cut is not None):
-                self.state.tool = self._tools.start(self.tool.name if stored else ONE_TOOL, setup.already_cut).id
+                self.state.tool = self.store.start(self.tool.name if stored else ONE_TOOL, setup.already_cut).id
             self.save()
 
     @property
     def tool(self) -> Tool:
         assert self.state.tool is not None
-        return self._tools.get(self.state.tool)
+        return self.store.get(self.state.tool)
 
     @property
     def has_two_senders(self) -> bool:
@@ -91,14 +89,14 @@ class Machine:
 
     def tools(self) -> list[Row]:
         """The magazine: a row for the latest edge of each tool."""
-        return self.magazine.rows(self.tool.id, (self._tools.changes, self.alarms.changes))
+        return self.magazine.rows(self.tool.id, (self.store.changes, self.alarms.changes))
 
     def usable(self, conditions: Conditions) -> Row:
         """Stored conditions with those of --at, or only the latter if they were given for another model."""
         try:
-            return self._checked(conditions)
+            return self.checked(conditions)
         except CutwiseError:
-            return self._checked({})
+            return self.checked({})
 
     def resume_at(self, position: int) -> None:
         """After a stop, the source will give the stream again from this sample on."""
@@ -111,7 +109,7 @@ class Machine:
         self.feed.doubtful_seconds, self.feed.is_settled = progress.doubtful_s, progress.is_settled
         self.state.spooled += 2**32  # so that no record in an old spool looks like the next one
         with self._journal.transaction(waits_for_disk=False):
-            self._tools.add_time(self.tool, progress.cutting_s)
+            self.store.add_time(self.tool, progress.cutting_s)
             if self.state.is_open or progress.gap_end is not None:
                 self.lose(None, "the monitor was stopped")
             self.save()
@@ -156,19 +154,19 @@ class Machine:
     def put_in(self, name: str) -> None:
         """Make a log's tool the one in use. --new-tool and --already-cut give the age of each that is not yet known."""
         if name != self.tool.name:
-            self._use(self._tools.find(name) or self._tools.start(name, self._setup.already_cut))
+            self.use(self.store.find(name) or self.store.start(name, self._setup.already_cut))
 
     def renew(self, name: str, end: str | None) -> None:
         """Start the fresh edge that a log announces. If it gives no reason, the old edge's last cuts do."""
-        old = self._tools.find(name)
+        old = self.store.find(name)
         if old and not old.cuts and old.already_cut == 0:
-            self._use(old)
+            self.use(old)
             return
         if old and old.cuts:
-            self._tools.change(old, ended=end or old.operations.apparent_end())
-        self._use(self._tools.start(name, 0.0))
+            self.store.change(old, ended=end or old.operations.apparent_end())
+        self.use(self.store.start(name, 0.0))
         self.alarms.refresh()
-        self._log_event("new_tool", {"tool": name})
+        self.log_event("new_tool", {"tool": name})
 
     @contextmanager
     def recording_cuts(self) -> Iterator[list[Row]]:
@@ -186,7 +184,7 @@ class Machine:
         by_limits = tool.operations.assess(cut.named_conditions, cut.named_features)
         found = tool.assessor.assess_use(tool.tracked, cut, by_limits)
         row = {"tool": tool.name, "cut": tool.cuts, **place, **found.row(tool.assessor.judge.columns)}
-        self._tools.record(tool, cut, row, None)
+        self.store.record(tool, cut, row, None)
         self.alarms.after_use(tool, row)
         self.state.last_step = "cut"
         self.judged, self.counts["cuts"] = self.heard, self.counts["cuts"] + 1
@@ -230,7 +228,7 @@ class Machine:
     def note_gap(self, count: int | None, cause: str) -> None:
         self.counts["gaps"] += 1
         with self._journal.transaction(waits_for_disk=False):
-            self._log_event(GAP, {"cause": cause, "samples": count})
+            self.log_event(GAP, {"cause": cause, "samples": count})
         self._setup.tell(NOTE, {"machine": self.name, "text": f"Samples were lost: {cause}."})
 
     def settle(self) -> None:
@@ -249,9 +247,9 @@ class Machine:
 
     def begin_row(self, row: StudyRow) -> None:
         """Change to the tool and the conditions of a study's next cut."""
-        tool = self._tools.find(row.tool)
+        tool = self.store.find(row.tool)
         if not (tool and (tool.cuts or tool.already_cut == row.already_cut)):
-            tool = self._tools.start(row.tool, row.already_cut)
+            tool = self.store.start(row.tool, row.already_cut)
         self.state.tool, self.conditions = tool.id, conditions_in(row.cut.named_conditions)
         self._set_operation()
 
@@ -263,7 +261,7 @@ class Machine:
         # With a model, a file's row stays exactly as `wear predict` gives it.
         warnings = [] if self._setup.assessor.model else list(map(kind_of, found.breakage_events))
         with self._journal.transaction():
-            tool, wear = self._tools.withdraw(replaced) if replaced else (self.tool, wear)
+            tool, wear = self.store.withdraw(replaced) if replaced else (self.tool, wear)
             result = self._record(tool, live_cut(conditions, features, wear, signals), warnings, origin, row)
         self._setup.tell(CUT, result)
 
@@ -280,85 +278,10 @@ class Machine:
         """Record a cut whose features are in the study."""
         self._setup.tell(CUT, self._record(self.tool, row.cut, [], origin, row))
 
-    def end_cut_before(self, event: events.Event, *, is_request: bool = False) -> bool:
-        """Record the cut before an event, even if the event is then refused. False if the event changes nothing."""
-        match event:
-            case events.ToolInUse() if self._is_in_use(event.tool):
-                return False
-            case events.ConditionsEvent() if not self._is_in_use(event.tool):
-                pass
-            case events.ConditionsEvent() if operation_of(self._checked(event.conditions)) == operation_of(
-                self.conditions
-            ):
-                self._note_conditions(event)
-                return self._checked(event.conditions) != self.conditions
-            case events.NewTool() if not (event.in_use or self._is_in_use(event.tool)):
-                pass
-            case events.MeasuredWear():
-                self.feed.settle()
-            case events.EndOfCut():
-                before = self.counts["cuts"], self.tool.unjudged
-                if self.log:
-                    self.log.close(is_cut=True)
-                self.feed.close(is_cut=True, may_be_idle=is_request)
-                self.feed.doubtful_seconds, has_cut = 0.0, before != (self.counts["cuts"], self.tool.unjudged)
-                if is_request and not has_cut:
-                    self.is_paused |= not self.is_silent
-                    return False
-            case events.NewTool() | events.ToolInUse() | events.ConditionsEvent():
-                if self.log:
-                    self.log.close()
-                self.feed.close()
-                self.feed.doubtful_seconds = 0.0
-        return True
-
-    def apply(
-        self, event: events.Event, mark_taken: Callable[[], object] = lambda: None, *, is_request: bool = False
-    ) -> str:
-        """Apply an event, and return a sentence that says what was done.
-
-        `mark_taken` lets the source record that it has taken the event. Both are committed in one transaction.
-        A request comes from the page or a program, and not with the samples.
-        """
-        self.state.is_hidden &= is_request
-        if not self.end_cut_before(event, is_request=is_request):
-            mark_taken()
-            return "No cut was under way. " * isinstance(event, events.EndOfCut) + "Nothing has changed."
-        with self._recording(event, mark_taken):
-            return self._applied(event)
-
-    def apply_late(self, event: events.Event, place: HistoryPosition, mark_taken: Callable[[], object]) -> None:
-        """Apply an event that was sent at `place`, but arrived after later messages."""
-        query = "SELECT DISTINCT kind FROM events WHERE id > ? AND machine = ?"
-        since = {row["kind"] for row in self._journal.rows(query, place.event, self.name)}
-        then, has_tool_event = self._tools.get(place.tool), bool(since & {"tool", "new_tool"})
-        match event:
-            case events.MeasuredWear(edge=None, cut=None) if tool_key(event.tool or then.name) == tool_key(then.name):
-                self.feed.settle()
-                with self._recording(event, mark_taken):
-                    tool = self._measured_tool(then, place.cuts)
-                    self._corrections().measure(tool, min(place.cuts, tool.cuts) or tool.cuts, event.wear_mm)
-            case events.NewTool(in_use=True) | events.ToolInUse() if not has_tool_event and self.end_cut_before(event):
-                with self._recording(event, mark_taken):
-                    self._applied(event)
-                    self._tools.add_time(self.tool, self._tools.seconds_after(then, place.cuts))  # it has cut since
-            case events.NewTool(in_use=True):  # another tool has been put in since
-                with self._recording(event, mark_taken):
-                    if tool_key(name := event.tool or then.name) != tool_key(self.tool.name):
-                        self._replace(name, event, then)
-            case events.ToolInUse():
-                mark_taken()
-            case events.ConditionsEvent() if event.event in since:
-                mark_taken()
-            case events.EndOfCut() if self.tool.cuts > place.cuts or not self.feed.has_seen_no_air:
-                mark_taken()  # the air has ended that cut
-            case _:
-                self.apply(event, mark_taken)
-
     def recover(self) -> None:
         """After an internal error, return to the tool and the conditions that the journal has."""
         stored = self._stored_state() or self.state
-        self._tools = ToolStore(self.name, self._journal, self._setup.assessor_of)
+        self.store = ToolStore(self.name, self._journal, self._setup.assessor_of)
         self.state.tool, self.state.conditions = stored.tool, stored.conditions
         self.magazine = Magazine(self.name, self._journal)
         self.alarms.refresh()
@@ -371,7 +294,7 @@ class Machine:
                 if self.log and self._signals:  # other logs are read again after a restart
                     self.state.progress = replace(self.state.progress, cutting_s=self._seconds_under_way()[0])
                 if self.tool.cuts or self.tool.unjudged or self.state.progress.cutting_s:
-                    self._tools.save_age(self.tool, self.state.progress.cutting_s)
+                    self.store.save_age(self.tool, self.state.progress.cutting_s)
             self._journal.add("machines", name=self.name, state=STATE_CELL.dump_json(self.state).decode())
             for write in self._setup.on_save:
                 write()
@@ -384,114 +307,22 @@ class Machine:
         row = self._journal.first("SELECT state FROM machines WHERE name = ?", self.name)
         return row and row["state"]
 
-    @contextmanager
-    def _recording(self, event: events.Event, mark_taken: Callable[[], object]) -> Iterator[None]:
-        with self._journal.transaction():
-            mark_taken()
-            yield
-            self._log_event(event.event, event.model_dump(exclude={"event", "seq", "run"}, exclude_defaults=True))
-            self.save()
-
-    def _applied(self, event: events.Event) -> str:
-        match event:
-            case events.ToolInUse():
-                self._use(self._tools.find(event.tool) or self._tools.start(event.tool, None))
-                return f"{tool_in_words(self.tool.name, is_first=True)} is in use."
-            case events.NewTool():
-                is_put_in = event.in_use or self._is_in_use(event.tool)
-                tool = self._replace(event.tool or self.tool.name, event, self.tool if is_put_in else None)
-                if is_put_in:
-                    self._use(tool)
-                name = tool_in_words(tool.name, is_first=True)
-                return f"{name} starts at {event.already_cut_min:g} minutes of cutting time."
-            case events.ConditionsEvent():
-                return self._set_conditions(event)
-            case events.MeasuredWear():
-                return self._measure(event)
-            case events.Acknowledge():
-                self.alarms.acknowledge(event.up_to)
-                return "Acknowledged."
-            case events.Retire():
-                self.alarms.acknowledge(events.Acknowledge().up_to)
-                self.state.has_tile, self.state.is_hidden = False, True
-                return f"Machine {self.name} is retired. It keeps its history, and comes back if it sends signals."
-            case events.EndOfCut():
-                self.state.is_open, self.is_paused = False, True
-                return "The cut has ended."
-        corrections = self._corrections()
-        done = corrections.apply(event)
-        self.state.tool = corrections.in_use
-        return done
-
-    def _corrections(self) -> Corrections:
-        return Corrections(self.name, self._journal, self._tools, self.alarms, self.tool.id)
-
-    def _is_in_use(self, name: str | None) -> bool:
-        return name is None or tool_key(name) == tool_key(self.tool.name)
-
-    def _use(self, tool: Tool) -> None:
+    def use(self, tool: Tool) -> None:
         """Put a tool into the spindle. It has its own conditions again, unless new ones were given ahead of it."""
-        state, old = self.state, self.tool
-        if state.last_step != "conditions" and not self.has_live_conditions:
-            self._tools.change(old, conditions=state.conditions)
-            if tool_key(tool.name) != tool_key(old.name) and tool.conditions not in (None, state.conditions):
+        state = self.state
+        if (
+            state.last_step != "conditions"
+            and not self.has_live_conditions
+            and state.tool not in (tool.id, tool.replaces)
+        ):
+            self.store.change(self.tool, conditions=state.conditions)
+            if tool.conditions not in (None, state.conditions):
                 state.conditions = dict(tool.conditions or {})
                 self.conditions = self.usable(state.conditions)
-        self._tools.change(tool, ended=None)
+        self.store.change(tool, ended=None)
         state.tool, state.last_step = tool.id, "tool"
 
-    def _note_conditions(self, event: events.ConditionsEvent) -> None:
-        """Conditions that follow a cut may be meant for the next tool, so this one keeps those that it cut with."""
-        if event.tool:
-            self.state.last_step = "tool"
-        elif self.state.last_step == "cut":
-            self._tools.change(self.tool, conditions=self.state.conditions)
-            self.state.last_step = "conditions"
-
-    def _set_conditions(self, event: events.ConditionsEvent) -> str:
-        checked = self._checked(event.conditions)
-        if self._is_in_use(event.tool):
-            self._note_conditions(event)
-            self.conditions, self.state.conditions = checked, dict(event.conditions)
-        elif tool := self._tools.find(event.tool or ""):
-            self._tools.change(tool, conditions=dict(event.conditions))
-        else:
-            raise CutwiseError(f"{self.name} has no tool '{event.tool}'. Enter it as a new tool first.")
-        return "The conditions are set."
-
-    def _replace(self, name: str, event: events.NewTool, in_use: Tool | None) -> Tool:
-        """The old edge is the latest of this name. If the name is new, it is the tool that was in use."""
-        old = self._tools.find(name) or in_use
-        tool = self._tools.start(name, event.already_cut_min)
-        self.alarms.refresh()
-        if old and (end := event.end or (self.log and old.cuts and old.name == name and old.operations.apparent_end())):
-            self._tools.change(old, ended=end)
-            self._tools.change(tool, replaces=old.id)
-        return tool
-
-    def _measure(self, event: events.MeasuredWear) -> str:
-        corrections = self._corrections()
-        if event.edge is not None:
-            tool = corrections.edge(event.edge)
-        elif named := self._tools.find(event.tool or self.tool.name):
-            tool = self._measured_tool(named, named.cuts)
-        else:
-            raise self._no_cut(event.tool or "")
-        latest = self._repeated.cuts if self._repeated and self._repeated.tool == tool.id else tool.cuts
-        return corrections.measure(tool, latest if event.cut is None else event.cut, event.wear_mm, event.instead_of)
-
-    def _measured_tool(self, tool: Tool, cuts: int) -> Tool:
-        """The tool that was measured. Until a new tool has cut, that is the tool which it replaced."""
-        is_new = not cuts and tool.already_cut == 0
-        measured = (self._tools.get(tool.replaces) if tool.replaces else None) if is_new else tool
-        if not measured or not measured.cuts:
-            raise self._no_cut(tool.name)
-        return measured
-
-    def _no_cut(self, tool: str) -> CutwiseError:
-        return CutwiseError(f"{self.name}: no cut of tool '{tool}' is recorded yet. Give its wear after a cut.")
-
-    def _checked(self, conditions: Conditions) -> Row:
+    def checked(self, conditions: Conditions) -> Row:
         """Check these conditions, and add those of --at that they do not override."""
         names = [split_header(name)[0].casefold() for name in conditions]
         for given, name in zip(conditions, names, strict=True):
@@ -509,7 +340,7 @@ class Machine:
             return
         tool, key = self.tool, fingerprint(features)
         if key is not None and (earlier := tool.fingerprints.get(key)) and earlier[0] <= self.state.earlier_cuts:
-            self._repeated = HistoryPosition(tool.id, earlier[1], 0)
+            self.repeated = HistoryPosition(tool.id, earlier[1], 0)
             self.counts["duplicates"] += 1
             text = f"Cut {earlier[1]} of tool {tool.name} was sent a second time. It is counted once."
             self._setup.tell(NOTE, {"machine": self.name, "text": text})
@@ -526,7 +357,7 @@ class Machine:
 
     def _add_time(self, seconds: float) -> None:
         with self._journal.transaction(waits_for_disk=False):
-            self._tools.add_time(self.tool, seconds)
+            self.store.add_time(self.tool, seconds)
             if origin := self._replayed_part():
                 self._journal.add("inputs", **asdict(origin))
             self.save()
@@ -547,18 +378,18 @@ class Machine:
         name = study_row.name if study_row else tool.cuts
         row = {"tool": tool.name, "cut": name, **found.row(tool.assessor.judge.columns)}
         with self._journal.transaction():
-            number = self._tools.record(tool, cut, row, study_row.number if study_row else None)
+            number = self.store.record(tool, cut, row, study_row.number if study_row else None)
             if study_row and study_row.end:
-                self._tools.change(tool, ended=study_row.end)
+                self.store.change(tool, ended=study_row.end)
             if origin:
                 self._journal.add("inputs", cut=number, **asdict(origin))
             self.alarms.after_cut(tool, row, is_announced)
             self.state.last_step = "cut"
             self.save()
         self.heard = self.judged = time.monotonic()
-        self._repeated = None
+        self.repeated = None
         self.counts["cuts"] += 1
         return {"machine": self.name, **row}
 
-    def _log_event(self, kind: str, details: dict[str, Any]) -> None:
+    def log_event(self, kind: str, details: dict[str, Any]) -> None:
         self._journal.add("events", machine=self.name, time=now(), kind=kind, details=details)

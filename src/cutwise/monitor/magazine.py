@@ -16,6 +16,7 @@ from cutwise.wear.study import ONE_TOOL
 
 _MOST_TOOLS, _MOST_DUE = 500, 12
 _RAISED_LEVEL = 1.1  # without a model, a tool is listed as due from this level on
+_ON_EVERY_ROW = "simulated_model"  # the page says so once, at its top
 _QUERY = f"""
 SELECT tools.id, name, edge, cuts, already_cut_min, tools.age_s, model_age, model_age_unit, conditions,
     coalesce(standing, result) AS standing, finished, measured_mm,
@@ -64,7 +65,7 @@ class Magazine:
             "tool_id": edge["id"],
             "is_in_use": edge["id"] == in_use,
             "action": advice_for(standing, (edge["held"] or "").split()),
-            "warnings": sentences(standing["warning"]) if standing else [],
+            "warnings": sentences(standing["warning"].replace(_ON_EVERY_ROW, "").strip()) if standing else [],
             "is_age_known": edge["already_cut_min"] is not None,
             "cutting_min": None if seconds is None else round(seconds / 60, 3),
             "last_cut": edge["finished"],

@@ -204,6 +204,10 @@ class Shop:
             reply.set_exception(failure)
             if isinstance(failure, JournalError):
                 raise
+        except Exception as failure:  # one faulty correction must not end the watching of every machine
+            reply.set_exception(CutwiseError(f"This was not recorded, because of an internal error: {failure!r}"[:300]))
+            if name in self.machines:
+                self.machines[name].recover()
         else:
             self._tick()
             reply.set_result(done)
@@ -213,7 +217,7 @@ class Shop:
             raise CutwiseError("This machine has a source of its own. To retire it, start the monitor without it.")
         is_new, machine = name not in self.machines, self.machine(name)
         try:
-            done = machine.apply(event, is_request=True)
+            done = machine.events.apply(event, is_request=True)
         except CutwiseError:
             if is_new:
                 self.machines = {key: own for key, own in self.machines.items() if key != name}

@@ -137,6 +137,9 @@ class ToolStore:
             self._tools.pop(number, None)
         self._latest, self.changes = {}, self.changes + 1
 
+    def forget_all(self) -> None:
+        self.forget(*self._tools)
+
     def start(self, name: str, already_cut: float | None) -> Tool:
         assessor = self._assessor_of(name)
         tracked = TrackedTool(assessor.judge, name, already_cut)  # it may refuse the age

@@ -14,8 +14,8 @@ _WARNINGS = {  # those of the monitor alone, and those that an operator mends in
     "two_senders": "Two senders share this machine's topic, so its cuts are mixed. Give each its own topic, then "
     "acknowledge.",
     "learning": "The normal load is still being learned.",
-    "rise": "The load has risen, as it does with wear. Look at the edge.",
-    "fall": "The load has fallen. Check the tool and the part.",
+    "rise": "A higher load is a sign of wear. Look at the edge.",
+    "fall": "A lower load may mean a chipped edge. Check the tool and the part.",
     "odd_part": "The load of one part was unusual. The next part will show whether that lasts.",
     "overload": "The load peaked far above that of the earlier cuts. Check the tool and the part.",
     "missing_tool": "The tool cuts air where it used to cut. It may be broken or missing.",
@@ -23,6 +23,8 @@ _WARNINGS = {  # those of the monitor alone, and those that an operator mends in
     "short_cut": "The cut ended too soon for its wear to be judged.",
 }
 ALARM_TITLES = {
+    "breakage": "breakage",
+    "overload": "overload",
     "change": "change the tool",
     "inspect": "inspect the tool",
     "unknown": "cannot be judged",

@@ -195,7 +195,7 @@ class Folder(ThreadedSource):
             return lambda _: self._mark_read(origin)
         with open_input(path) as file:
             event = read_event(file.read(MAX_EVENT_BYTES).removeprefix(codecs.BOM_UTF8))
-        return lambda machine: machine.apply(event, partial(self._mark_read, origin))
+        return lambda machine: machine.events.apply(event, partial(self._mark_read, origin))
 
     def _mark_read(self, origin: InputRecord, cut: int | None = None) -> None:
         self._sink.journal.add("inputs", cut=cut, **asdict(origin))

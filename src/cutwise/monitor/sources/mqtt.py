@@ -237,7 +237,11 @@ class Received:
             mark()
             source.sink.guarded(machine.name, partial(machine.take, signals, self.channel_map(content.values)))
         else:
-            apply = partial(machine.apply_late, content, late, mark) if late else partial(machine.apply, content, mark)
+            apply = (
+                partial(machine.events.apply_late, content, late, mark)
+                if late
+                else partial(machine.events.apply, content, mark)
+            )
             source.sink.guarded(machine.name, apply)
             mark()
             if is_next:  # the journal may have no trace of it, and its number must not look like a gap after a restart

@@ -317,7 +317,7 @@ class _NodeEvents:
         machine.has_live_conditions = any(other not in _ORDER for other in self.names)
         try:
             if event:
-                machine.apply(read_event(event), lambda: known.update({key: value}))
+                machine.events.apply(read_event(event), lambda: known.update({key: value}))
         finally:
             if is_changed and (not event or known.get(key) != value):
                 known[key] = value

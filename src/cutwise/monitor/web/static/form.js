@@ -49,13 +49,14 @@ export const select = (options, value) => setOptions(element("select"), options,
 
 /** Open a form, which closes when `save` succeeds. `about` names its machine and tool. */
 export function openForm({ id, title, about, children = [], save, saveText = "Save", others = {} }) {
-  const refusal = element("p", { className: "refusal", role: "alert" }), answers = element("div", { className: "answers" });
+  const refusal = element("p", { className: "refusal", role: "alert", tabIndex: -1 }), answers = element("div", { className: "answers" });
   let isBusy = false;
 
   function answerWith(message, choices = {}) {
     put(refusal, message);
     answers.replaceChildren(...Object.entries(choices).map(([text, work]) => button(text, () => attempt(work))));
-    answers.firstChild?.focus();
+    if (answers.firstChild) refusal.focus(); // not an answer, which a second Enter would give unread
+    answers.lastChild?.scrollIntoView({ block: "nearest" });
   }
 
   async function attempt(work) {

@@ -47,7 +47,7 @@ export async function newToolForm(machine, chosen) {
     const edge = (await ask("magazine", { machine })).find((tool) => tool.tool.toLowerCase() === name.toLowerCase())?.tool_id;
     tell(done, edge && (async () => {
       await send(machine, { event: "withdraw_change", edge });
-      if (event.in_use && name !== inUse.tool) await send(machine, { event: "tool", tool: inUse.tool });
+      if (event.in_use) await send(machine, { event: "tool", tool: inUse.tool });
     }));
   }
 
@@ -57,8 +57,8 @@ export async function newToolForm(machine, chosen) {
     const name = choice.list.value;
     put(dialog.querySelector(".about"), aboutTool(machine, name || "another tool"));
     endField.hidden = name === ANOTHER;
-    placeField.hidden = name === inUse.tool;
-    place.value = name === inUse.tool || (name === ANOTHER && inUse.tool === "tool") ? "spindle" : "magazine";
+    placeField.hidden = name === inUse.tool; // it then stays wherever it is when the form is saved
+    place.value = name === ANOTHER && inUse.tool === "tool" ? "spindle" : "magazine";
   }
   choice.list.addEventListener("change", follow);
   follow();

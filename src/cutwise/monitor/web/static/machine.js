@@ -6,6 +6,7 @@ import { conditionsForm, newToolForm, retireForm, toolInUseForm } from "./forms.
 import { ask, reporting, send } from "./monitor.js";
 import { darkMode, draw } from "./plots.js";
 import { readingForm } from "./reading.js";
+import { SUDDEN } from "./tiles.js";
 import * as words from "./words.js";
 
 let shown = null, drawn = "";
@@ -68,7 +69,7 @@ export function showMachine(status, shop, isLost) {
   byId("retire-button").hidden = !shop.can_retire;
   const isWorstListed = status.alarms.some((alarm) => alarm.id === status.worst_alarm.id);
   const lines = [...status.alarms, ...(status.worst_alarm && !isWorstListed ? [status.worst_alarm] : [])].map((alarm) =>
-    `${words.moment(alarm.raised)}, ${words.alarmTool(alarm)}, ${shop.alarm_titles[alarm.kind] ?? alarm.kind}: ${alarm.message}`);
+    `${words.moment(alarm.raised)}, ${words.joined([words.alarmTool(alarm), SUDDEN.includes(alarm.kind) && shop.alarm_titles[alarm.kind]])}: ${alarm.message}`);
   if (status.open_alarms > lines.length) lines.push(`The history has ${status.open_alarms - lines.length} more that are open.`);
   fill(byId("alarms"), lines, (line) => element("li", {}, line));
   fill(byId("warnings"), status.warnings, (line) => element("li", {}, line));

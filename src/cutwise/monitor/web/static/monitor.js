@@ -3,8 +3,9 @@
 import { byId, put } from "./dom.js";
 
 export const TIMEOUT = 3000; // ms
-const EVENT_TIMEOUT = 60000;
+const EVENT_TIMEOUT = 60000, REPLY_SHOWN = 120000;
 const NO_ANSWER = "The monitor does not answer. Check that it is running, and try again.";
+let fading;
 
 export function address(view, query = {}) {
   return new URL(`api/${view}?${new URLSearchParams(query)}`, location.origin + location.pathname);
@@ -35,6 +36,8 @@ export async function send(machine, event) {
 
 /** Show a sentence at the foot of the page. `undo` takes back what it reports. */
 export function tell(text, undo = null) {
+  clearTimeout(fading);
+  if (text) fading = setTimeout(tell, REPLY_SHOWN, "");
   put(byId("done"), text);
   byId("dismiss").hidden = !text;
   byId("dismiss").onclick = () => tell("");

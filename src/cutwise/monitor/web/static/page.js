@@ -3,7 +3,7 @@
 import { byId, put } from "./dom.js";
 import { chooseMachine, refreshHistory } from "./history.js";
 import { refreshPlots, refreshTools, showMachine } from "./machine.js";
-import { TIMEOUT, ask } from "./monitor.js";
+import { TIMEOUT, ask, tell } from "./monitor.js";
 import { showTiles } from "./tiles.js";
 
 const POLL = 400, TOOLS_POLL = 1000, HISTORY_POLL = 3000; // ms
@@ -24,6 +24,7 @@ function notice(id, text) {
 function show() {
   const isGone = Date.now() - heard > TIMEOUT, isLost = isGone && !shop?.is_replay; // what a replay showed stays true
   notice("lost", isLost && `No connection to the monitor since ${new Date(heard).toLocaleTimeString()}. This page is out of date.`);
+  document.body.classList.toggle("lost", isLost);
   byId("shop").hidden = isHistory();
   byId("history").hidden = !isHistory();
   for (const [id, isOwn] of [["to-shop", !isHistory()], ["to-history", isHistory()]]) {
@@ -68,6 +69,7 @@ function follow() {
 
 addEventListener("recorded", () => quietly(refresh).then(refreshView));
 addEventListener("hashchange", () => {
+  tell("");
   follow();
   if (byId("detail").hidden || !route().machine || route().view) return;
   byId("name").focus({ preventScroll: true });

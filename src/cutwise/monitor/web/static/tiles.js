@@ -3,7 +3,7 @@
 import { byId, element, put } from "./dom.js";
 import { actionText, alarmTool, elapsed, joined, lifeText, riskText, shownAction, toolName, wearText } from "./words.js";
 
-const SUDDEN = ["missing_tool", "breakage", "overload"];
+export const SUDDEN = ["missing_tool", "breakage", "overload"];
 const NAMED_TOOLS = 3;
 const tiles = new Map();
 
@@ -30,10 +30,10 @@ function showTile(tile, status, shop, isLost) {
     machine: status.machine,
     tool: toolName(status.tool) + (status.is_cutting && !status.is_idle && !isLost ? ", cutting" : ""),
     action: actionText(action),
-    alarm: worst && `ALARM: ${shop.alarm_titles[worst.kind] ?? worst.kind}, ${alarmTool(worst)}${others}`,
+    alarm: worst && `ALARM: ${shop.alarm_titles[worst.kind]}, ${alarmTool(worst)}${others}`,
     attention: status.attention.length && `In the magazine: ${attentionText(status.attention)}`,
     wear: hasFigures && wearText(status),
-    life: hasFigures && joined([lifeText(status) && `remaining life ${lifeText(status)}`, riskText(status) && `risk ${riskText(status)}`]),
+    life: hasFigures && joined([lifeText(status) && `remaining life: ${lifeText(status)}`, riskText(status) && `risk ${riskText(status)}`]),
     cause: joined([
       isLost ? "The monitor does not answer." : Object.values(status.causes).join(" "),
       action === "unknown" && status.advice === "inspect" && `The last advice was ${actionText(status.advice)}.`,

@@ -32,6 +32,7 @@ const unitOf = (unit) => (unit === "s" ? "min" : (unit ?? ""));
 /** The age is on the clock that gives the remaining life, if there is one. */
 export function ageText(tool) {
   if (!tool.is_age_known) return "age not known";
+  if (tool.model_age_unit === "cuts" && tool.model_age === tool.cuts) return "";
   if (tool.model_age != null) return `${span(tool.model_age, tool.model_age_unit, 3)} ${unitOf(tool.model_age_unit)}`.trim();
   return tool.cutting_min == null || tool.standing?.life_left != null ? "" : `${tool.cutting_min.toFixed(1)} min`;
 }
@@ -49,6 +50,7 @@ export function wearText({ standing: row, measured_mm: measured }) {
 
 export function lifeText({ standing: row }) {
   if (row?.life_left == null) return "";
+  if (!row.life_left_high) return "none";
   const [life, least, most] = ["", "_low", "_high"].map((part) => span(row[`life_left${part}`], row.life_unit, 2));
   return `${life} ${unitOf(row.life_unit)} (${least} to ${most})`;
 }
