@@ -18,7 +18,7 @@ import cutwise
 from cutwise.examples.milling import write_wear_study
 
 MACHINES, TOOLS, CUTS_PER_EDGE, MINUTES_PER_CUT, DAYS = 16, 40, 20, 10, 365
-ROUNDS, BLOCK = 5, RATE // 20  # cuts that each machine makes during a run, and samples in a message
+ROUNDS, BLOCK = 5, int(RATE) // 20  # cuts that each machine makes during a run, and samples in a message
 
 
 def one_edge(broker, folder, model):
