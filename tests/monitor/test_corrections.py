@@ -75,6 +75,13 @@ MISTAKES = {
 }
 
 
+@pytest.fixture(scope="module", params=["model", "no model"])
+def right(request, model, tmp_path_factory):
+    """The model, and what comes of making no mistake."""
+    path, model = tmp_path_factory.mktemp("right") / "j", model if request.param == "model" else None
+    return model, outcome(path, model, RIGHT), cutwise.export_study(path)
+
+
 def outcome(path, model, steps):
     keys = "action", "tool", "edge", "cuts", "standing", "model_age", "open_alarms"
     with opened(path, model) as (machine, journal):
@@ -85,12 +92,11 @@ def outcome(path, model, steps):
     return [status[key] for key in keys], rows
 
 
-@pytest.mark.parametrize("has_model", [True, False])
 @pytest.mark.parametrize("mistake", MISTAKES)
-def test_a_corrected_mistake_leaves_no_trace_but_in_the_history(model, mistake, has_model):
-    model = model if has_model else None
-    assert outcome("wrong", model, MISTAKES[mistake]) == outcome("right", model, RIGHT)
-    assert_frame_equal(cutwise.export_study("wrong"), cutwise.export_study("right"))
+def test_a_corrected_mistake_leaves_no_trace_but_in_the_history(right, mistake):
+    model, expected, study = right
+    assert outcome("wrong", model, MISTAKES[mistake]) == expected
+    assert_frame_equal(cutwise.export_study("wrong"), study)
     assert bool(query("wrong", "SELECT 1 FROM events WHERE kind = 'correction'")) == (mistake != "a late reading")
 
 
@@ -178,6 +184,17 @@ def test_a_cut_that_breaks_is_recorded_however_short(has_air):
         assert results_table(journal, ()).select("action", "warning").row(-1) == ("inspect", "short_cut breakage")
     ages = [age or 0 for (age,) in query("j", "SELECT age_s FROM tools WHERE name = 'T1'")]
     assert np.allclose(ages, [7.6, 0], atol=0.3)
+
+
+def test_a_break_that_is_too_early_for_an_alarm_stays_with_its_edge(model):
+    cuts = passes([0.04] * 3, change=lambda number, forces: broken(forces, 0.7) if number == 1 else forces)
+    with opened("j", model) as (machine, _):
+        do(machine, NEW)
+        machine.take(SIGNALS, as_array(list(np.concatenate(cuts[:2]).T)))
+        assert do(machine, NEW | {"end": "broken"}, 0, wear(0.1, edge=2, cut=1))["open_alarms"] == 0
+    study = cutwise.export_study("j")
+    assert study.select("tool", "end").rows() == [("T1 #1", None), ("T1 #1", "broken"), ("T1 #2", "early")]
+    assert np.allclose(study["time [min]"] * 60, [3, 3.7, 3], atol=0.2)
 
 
 def test_the_age_and_the_life_left_are_on_one_clock(model):

@@ -96,13 +96,13 @@ class Alarms:
         self.sound(tool, kind_of(event), _BREAKAGE_MESSAGES[event.kind].format(event.ratio), is_in_cut=True)
 
     def after_cut(self, tool: Tool, row: Row, is_announced: bool) -> None:
-        """`is_announced`: a breakage or overload alarm already stands for this cut."""
+        """`is_announced`: the operator already knows of this cut, by a breakage alarm or by changing the tool."""
         self._cached, codes, action = None, row["warning"].split(), row["action"]
         self._count_down(tool)
         self._after_action(tool, row, codes, is_announced=is_announced)
         if dead := [code.partition(":")[2] for code in codes if code.startswith(f"{DEAD_CHANNEL}:")]:
             self.sound(tool, DEAD_CHANNEL, f"Channel {', '.join(dead)} is dead.")
-        elif action == UNKNOWN:
+        elif action == UNKNOWN and not is_announced:
             self.sound(tool, UNKNOWN, f"The tool cannot be judged. {describe_result(row)}")
 
     def after_use(self, tool: Tool, row: Row) -> None:

@@ -122,8 +122,8 @@ class Assessor:
 def with_live_warnings(found: Assessment, codes: Sequence[str]) -> Assessment:
     """The assessment with those of the `codes` that come from watching the stream, and not from the cut's features."""
     faults = [code for code in codes if code in (BREAKAGE, OVERLOAD, MISSING_TOOL)]
-    if SHORT_CUT in codes:  # it has no features, and was recorded because of its breakage
-        found = found._replace(warnings=(SHORT_CUT,), is_untrusted=False)
+    if SHORT_CUT in codes:  # it has no features, so only a fault can say anything
+        found = found._replace(warnings=(SHORT_CUT,), is_untrusted=not faults)
     found = found.with_warnings(*[GAP] * (GAP in codes))
     found = found.with_warnings(*faults, needs_inspection=True, is_worn_out=found.is_worn_out or MISSING_TOOL in faults)
     return found.with_warnings(*[TWO_SENDERS] * (TWO_SENDERS in codes), is_untrusted=True)

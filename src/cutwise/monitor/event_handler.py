@@ -52,7 +52,9 @@ class EventHandler:
                 if machine.log:
                     machine.log.close()
                 machine.feed.close()
-                machine.feed.doubtful_seconds = 0.0
+                short, machine.feed.cut_short, machine.feed.doubtful_seconds = machine.feed.cut_short, None, 0.0
+                if short and isinstance(event, events.NewTool) and (event.end or self._is_in_use(event.tool)):
+                    machine.record_cut_short(short)
         return True
 
     def apply(

@@ -174,6 +174,7 @@ class Feed:
         self.doubtful_seconds = 0.0  # from before a restart; they were cutting if the stream goes on in a cut
         self.is_settled = False
         self.short_passes = 0  # since the last cut
+        self.cut_short: CutPasses | None = None  # the latest pass, if it alone was too short after longer ones
 
     @property
     def is_cutting(self) -> bool:
@@ -339,10 +340,13 @@ class Feed:
             if is_short and not events:
                 if segment.has_edges and is_new:
                     self.short_passes += 1
+                    is_lone = self.short_passes == 1 and self._last_pass is not None
+                    self.cut_short = CutPasses(meter.signals, [found]) if is_lone else None
                     self.on_time(earlier + found.end - found.start)
                 continue
             self._events, has_gap = self._events[len(events) :], self.gap_end is not None
             if not may_be_air:
+                self.cut_short = None
                 self._last_pass, self.short_passes = self._last_pass if is_short else found, 0
                 self.gap_end = None if self.gap_end is None or (is_new and end > self.gap_end) else self.gap_end
             if is_new:

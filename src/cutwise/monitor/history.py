@@ -118,7 +118,7 @@ _SOURCES: dict[str, tuple[str, str, str, Callable[[Row], Row]]] = {
         'old.cuts AS cut, old.ended AS "end", '
         'measured_mm AS "wear [mm]", coalesce(old.standing, result) AS standing FROM tools AS new '
         f"LEFT JOIN tools AS old ON old.id = new.replaces LEFT JOIN cuts ON cuts.id = {_LAST_CUT.format('old.id')} "
-        "WHERE new.withdrawn IS NULL AND (new.already_cut_min IS NOT NULL OR new.name != 'tool')",
+        "WHERE new.withdrawn IS NULL AND (new.name != 'tool' OR old.cuts OR new.cuts AND new.already_cut_min >= 0)",
         _tool_change,
     ),
     READING: (

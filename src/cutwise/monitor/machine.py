@@ -333,6 +333,11 @@ class Machine:
         at = {name: value for name, value in self._setup.at.items() if split_header(name)[0].casefold() not in names}
         return self._setup.assessor.checked({**at, **conditions})
 
+    def record_cut_short(self, found: CutPasses) -> None:
+        """A short pass was the edge's last, so no later cut can take its time. It may be the one that broke it."""
+        self.tool.unjudged = max(0.0, self.tool.unjudged - (found.passes[0].end - found.passes[0].start))
+        self._finish(found)
+
     def _finish(self, found: CutPasses) -> None:
         """Record a cut that the feed has found, unless it is air or was recorded before the sender restarted."""
         signals, features = self._setup.intake.measured(found)
@@ -372,8 +377,8 @@ class Machine:
         found = tool.assessor.assess(
             tool.tracked, cut, is_by_name=tool.assessor.model is not self._setup.assessor.model
         )
-        has_event = bool(set(warnings) - {GAP})  # a breakage or an overload, which has raised its own alarm
-        is_announced = has_event and (found.action == CONTINUE or SHORT_CUT in warnings)
+        has_event = bool(set(warnings) - {GAP, SHORT_CUT})  # a breakage or an overload, which has raised its own alarm
+        is_announced = (has_event and found.action == CONTINUE) or SHORT_CUT in warnings
         found = with_live_warnings(found, [*warnings, *[TWO_SENDERS] * self.has_two_senders])
         name = study_row.name if study_row else tool.cuts
         row = {"tool": tool.name, "cut": name, **found.row(tool.assessor.judge.columns)}
