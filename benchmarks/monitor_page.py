@@ -16,6 +16,9 @@ from monitor_load import cpu_seconds, started
 
 import cutwise
 from cutwise.examples.milling import write_wear_study
+from cutwise.io.output import table_bytes
+from cutwise.monitor.history import Selection, history, history_table
+from cutwise.monitor.journal import reading
 
 MACHINES, TOOLS, CUTS_PER_EDGE, MINUTES_PER_CUT, DAYS = 16, 40, 20, 10, 365
 ROUNDS, BLOCK = 5, int(RATE) // 20  # cuts that each machine makes during a run, and samples in a message
@@ -142,6 +145,13 @@ def run(broker, folder, journal, paths):
     return times
 
 
+def save_all(journal):
+    with reading(journal) as record:
+        start, table = time.perf_counter(), history_table(history(record, Selection()))
+        table_bytes(table, Path("history.csv"))
+    print(f"\nThe whole history as one table, {table.height:,} rows, takes {time.perf_counter() - start:.1f} s.")
+
+
 def main():
     with tempfile.TemporaryDirectory() as name, Mosquitto(Path(name)) as broker:
         folder = Path(name)
@@ -155,3 +165,4 @@ def main():
         print_header("view", "median [ms]", "longest [ms]")
         for view, own in times.items():
             print_row(view, *(f"{1000 * value:.0f}" for value in np.quantile(own, [0.5, 1])))
+        save_all(year)
