@@ -11,11 +11,13 @@ with sync_playwright() as playwright:
         viewport={"width": 1120, "height": 800}
     )
     page.goto(Path(sys.argv[1]).resolve().as_uri())
+    page.wait_for_selector("body.drawn")
     # Keep the label, the conclusion, and the first two cross-validated tools.
     page.evaluate("""() => {
         const heading = [...document.querySelectorAll("h2")].find((h) => h.textContent.startsWith("Wear of each"));
         const figures = heading.nextElementSibling.nextElementSibling;
         [...figures.children].slice(2).forEach((figure) => figure.remove());
+        document.querySelectorAll(".save").forEach((button) => button.remove());
         for (const part of [...document.body.children]) {
             if (part !== figures && !part.matches(".simulated, .conclusion")) part.remove();
         }
