@@ -401,7 +401,7 @@ def test_any_study_gives_consistent_rows_unless_the_manual_says_that_it_is_refus
         assert row["action"] == "change" or row[ESTIMATE] < 0.3
         assert row["action"] != "continue" or row["risk"] < 0.05
         assert row["action"] != "continue" or (row[HIGH] < 0.3 and row["life_left_low"] > 0)
-    assert model_bytes(model) and render_page(fit_page(model, model.measure(study)))
+    assert model_bytes(model) and render_page(fit_page(model))
     json.dumps(model_document(model.fitted_), allow_nan=False)
 
 

@@ -1,5 +1,6 @@
 """`cutwise inspect` and `cutwise features`."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -36,9 +37,7 @@ def inspect(
     """
     from cutwise.io.logs import LogReading
     from cutwise.io.output import check_outputs
-    from cutwise.io.readers import is_recording
-    from cutwise.io.recordings import Reading
-    from cutwise.report.contents import model_contents, recording_contents, table_contents, with_warnings
+    from cutwise.report.contents import model_contents, with_warnings
     from cutwise.store.archive import is_model_file
 
     check_outputs(others=[report], inputs=[file, *filter(None, [devices])])
@@ -48,17 +47,11 @@ def inspect(
             from cutwise.store.models import load
 
             document, summary = model_contents(load(file))
-        elif not where and log.is_log(file, needs_context=True):
-            document, summary = _log_contents(file, log, with_plots=bool(report))
-        elif not where and (reading != Reading(dialect=reading.dialect) or is_recording(file, reading.dialect)):
-            from cutwise.signals.survey import Survey
-
-            with reading.open(file, with_metadata=True) as stream:
-                document, summary = recording_contents(Survey(stream, with_plots=bool(report)))
         else:
-            from cutwise.io.tables import read_table
-
-            document, summary = table_contents(read_table(file, where=where or (), **asdict(reading.dialect)), file)
+            is_log = not where and log.is_log(file, needs_context=True)
+            document, summary = _contents(file, reading, where or (), with_plots=bool(report))
+            if is_log:
+                document, summary = _with_uses((document, summary), file, log)
     for message in messages:
         warn(message)
     if report:
@@ -68,21 +61,26 @@ def inspect(
     show(summary, document, as_json=as_json)
 
 
-def _log_contents(file: Path, log: "LogReading", *, with_plots: bool) -> "Contents":
-    """What the file is as a recording or a table, and with it what the monitor would find in it."""
+def _contents(file: Path, reading: "Reading", where: Sequence[str], *, with_plots: bool) -> "Contents":
+    """What the file is as a recording or a table."""
     from cutwise.io.readers import is_recording
     from cutwise.io.recordings import Reading
     from cutwise.io.tables import read_table
-    from cutwise.report.contents import recording_contents, table_contents, with_uses
-    from cutwise.signals.log_table import uses_table
+    from cutwise.report.contents import recording_contents, table_contents
+
+    if where or (reading == Reading(dialect=reading.dialect) and not is_recording(file, reading.dialect)):
+        return table_contents(read_table(file, where=where, **asdict(reading.dialect)), file)
     from cutwise.signals.survey import Survey
 
-    reading = log.reading
-    if reading != Reading(dialect=reading.dialect) or is_recording(file, reading.dialect):
-        with reading.open(file, with_metadata=True) as stream:
-            contents = recording_contents(Survey(stream, with_plots=with_plots))
-    else:
-        contents = table_contents(read_table(file, **asdict(reading.dialect)), file)
+    with reading.open(file, with_metadata=True) as stream:
+        return recording_contents(Survey(stream, with_plots=with_plots))
+
+
+def _with_uses(contents: "Contents", file: Path, log: "LogReading") -> "Contents":
+    """The contents of a control's log, with what the monitor would find in it."""
+    from cutwise.report.contents import with_uses
+    from cutwise.signals.log_table import uses_table
+
     try:
         return with_uses(contents, *uses_table(file, log))
     except CutwiseError as failure:

@@ -91,9 +91,8 @@ def fit(
     cuts = model.read_study(study, where or ())
     check_outputs(others=[out, report], inputs=[study, *cuts.named_files])
     with use_cluster(cluster):
-        measured = model.measure(cuts)
-        fitted = model.fit_measured(measured).fitted_
-    write({out: model_bytes(model)} | ({report: render_page(fit_page(model, measured))} if report else {}))
+        fitted = model.fit(cuts).fitted_
+    write({out: model_bytes(model)} | ({report: render_page(fit_page(model))} if report else {}))
     show(model_summary(fitted), model_document(fitted), as_json=as_json)
 
 

@@ -168,8 +168,7 @@ def run_demo(folder: Path, *, seed: int, jobs: int | None) -> DemoResult:
 
     model = WearModel(n_jobs=jobs, random_state=seed)
     with compiling_meanwhile(rehearse) if count_jobs(jobs) > 1 else nullcontext():
-        measured = model.measure(inputs.study)
-        predictions = model.fit_measured(measured).predict(inputs.next_tool)
+        predictions = model.fit(inputs.study).predict(inputs.next_tool)
     paper = WearModel(method="paper", n_jobs=jobs, random_state=seed).fit(inputs.study)
     next_tool = predictions.drop("tool", "state").with_columns(
         paper.predict(inputs.next_tool)["action"].alias("SVM action"),
@@ -182,7 +181,7 @@ def run_demo(folder: Path, *, seed: int, jobs: int | None) -> DemoResult:
     files = {
         model_file: model_bytes(model),
         table_file: table_bytes(predictions, table_file),
-        report: render_page(fit_page(model, measured, *sections)),
+        report: render_page(fit_page(model, *sections)),
     }
     summary = replace(summary, sections=[*summary.sections, *sections])
     return DemoResult(summary, model_document(model.fitted_), inputs.study, report, files)

@@ -51,6 +51,6 @@ def run_demo(folder: Path, *, seed: int, jobs: int | None) -> DemoResult:
     check_results([model_file, report], beside=edges)
     write_inputs({edges: table_bytes(tool_changes(random), edges), curves: table_bytes(wear_curves(random), curves)})
     model = WearModel(change_cost=12, failure_cost=90, n_jobs=jobs)
-    fitted = model.fit_measured(measured := model.measure(edges)).fitted_
-    files = {model_file: model_bytes(model), report: render_page(fit_page(model, measured))}
+    fitted = model.fit(edges).fitted_
+    files = {model_file: model_bytes(model), report: render_page(fit_page(model))}
     return DemoResult(model_summary(fitted), model_document(fitted), edges, report, files)

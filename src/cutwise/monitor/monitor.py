@@ -221,11 +221,12 @@ class Monitor(SourceOptions):
         summary = shop_summary(
             self._page_header()["source"], tools, alarms, is_simulated=self._caveat() == SIMULATED_LABEL
         )
+        result = MonitorResult(cuts, alarms, self._is_stopped and not (is_live or shop.has_ended), tools, summary)
         contents = {out: table_bytes(cuts, out)} if out else {}
-        write_files(contents | ({report: render_page(shop_page(summary, cuts, tools, alarms))} if report else {}))
+        write_files(contents | ({report: render_page(result.page)} if report else {}))
         if self._failure:
             raise self._failure
-        return MonitorResult(cuts, alarms, self._is_stopped and not (is_live or shop.has_ended), tools, summary)
+        return result
 
     def stop(self) -> None:
         """Make `run` return after it has judged what has arrived. Call it from another thread or a signal handler."""

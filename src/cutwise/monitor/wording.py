@@ -2,7 +2,7 @@
 
 import re
 
-from cutwise.report.warnings import WARNINGS, explain_warning
+from cutwise.report.warnings import WARNINGS, explain_warning, warning_codes
 from cutwise.wear.study import ONE_TOOL
 
 _WARNINGS = {  # those of the monitor alone, and those that an operator mends in another way than an engineer
@@ -38,7 +38,6 @@ ALARM_TITLES = {
     "two_senders": "two senders",
 }
 END_WORDS = {"worn": "was worn", "broken": "was broken", "early": "had life left"}
-_BETWEEN_CODES = re.compile(rf" (?=(?:{'|'.join(WARNINGS | _WARNINGS)})(?:[: ]|$))")  # a channel's name may have spaces
 _CODES = re.compile(r"Warnings: (.*)\.$")
 
 
@@ -50,7 +49,7 @@ def explain(code: str) -> str:
 
 def sentences(warning: str) -> list[str]:
     """The sentences for the codes in a cut's `warning`."""
-    return list(map(explain, _BETWEEN_CODES.split(warning))) if warning else []
+    return list(map(explain, warning_codes(warning, WARNINGS | _WARNINGS)))
 
 
 def in_sentences(message: str) -> str:

@@ -67,7 +67,7 @@ def _of_response_model(model: ResponseModel) -> Summary | None:
 @page_of.register
 def _of_wear_model(model: WearModel) -> Summary | None:
     if hasattr(model, "measured_"):
-        return fit_page(model, model.measured_)
+        return fit_page(model)
     return model_summary(model.fitted_) if hasattr(model, "fitted_") else None  # a model file holds no training cuts
 
 

@@ -1,6 +1,7 @@
 """The warning codes of a cut, as sentences that an operator can act on."""
 
 import re
+from collections.abc import Iterable
 
 WARNINGS = {
     "dead_channel": "A sensor gives no signal. Check it and its cable.",
@@ -26,9 +27,9 @@ WARNINGS = {
 }
 
 
-def warning_codes(cell: str | None) -> list[str]:
+def warning_codes(cell: str | None, kinds: Iterable[str] = WARNINGS) -> list[str]:
     """The codes in a cell of the column `warning`. A channel's name may have spaces in it."""
-    return re.split(rf" (?=(?:{'|'.join(WARNINGS)})\b)", cell) if cell else []
+    return re.split(rf" (?=(?:{'|'.join(kinds)})(?:[: ]|$))", cell) if cell else []
 
 
 def explain_warning(code: str) -> str:

@@ -98,8 +98,8 @@ def _search_section(history: pl.DataFrame) -> Section:
     return Section("The search for C and sigma", text, figures=[figure])
 
 
-def fit_page(model: WearModel, measured: MeasuredCuts, *more: Section) -> Summary:
-    fitted, summary = model.fitted_, model_summary(model.fitted_)
+def fit_page(model: WearModel, *more: Section) -> Summary:
+    fitted, measured, summary = model.fitted_, model.measured_, model_summary(model.fitted_)
     *results, facts = summary.sections
     if isinstance(fitted, FittedLife):
         report, lives = LifeReport(fitted), cast(list[HeldOutLife], model.held_out_)

@@ -158,9 +158,8 @@ class WearModel(Reported):
             Each row's signals, in place of a `file` column. Arrays need a `reading` with their rate and names.
         """
         if recordings is not None:
-            study = study if isinstance(study, Study) else self.read_study(study)
             plain = Reading(rate=self.reading.rate)
-            study = study.with_recordings(
+            study = self.read_study(study).with_recordings(
                 [own if isinstance(own, Recording) else plain.read(own) for own in recordings]
             )
         return self.fit_measured(self.measure(study))
@@ -175,8 +174,7 @@ class WearModel(Reported):
         costs = self._costs()
         further = FurtherFeatures.parse(self.bands, self.orders, self.spindle, self.functions)
         edges, windowing = state_edges(self.limit, self.edges), Windowing(self.window, self.hop, self.whole, further)
-        if not isinstance(study, Study):
-            study = self.read_study(study)
+        study = self.read_study(study)
         fix = "Correct --ignore."
         study = study.without(
             [require_column(study.headers, name, source=study.source, fix=fix) for name in as_tuple(self.ignore)]
@@ -234,14 +232,16 @@ class WearModel(Reported):
             A row for each tool: `tool`, its conditions and `life [unit]`, which is the age at which it reached `limit`
             or ended. If some tools had life left, the lives are text, and theirs are written as in ">30".
         """
-        study = study if isinstance(study, Study) else self.read_study(study)
+        study = self.read_study(study)
         measured = self.measure(study.without_recordings() if study.time_header else study)
         if measured.is_classified:
             raise CutwiseError(f"{study.source}: lives need a 'wear [mm]' or an 'end' column. Add one.")
         return lives_table(measured, self.limit or state_edges(self.limit, self.edges)[-1])
 
-    def read_study(self, study: PathLike | pl.DataFrame, where: Sequence[str] = ()) -> Study:
-        """Read a study to fit on, with this model's options."""
+    def read_study(self, study: StudyLike, where: Sequence[str] = ()) -> Study:
+        """Read a study to fit on, with this model's options. One that has been read already is returned as it is."""
+        if isinstance(study, Study):
+            return study
         wear, dialect = as_tuple(self.wear), self.reading.dialect
         return read_study(study, tool=self.tool, wear=wear, wear_unit=self.wear_unit, where=where, dialect=dialect)
 
