@@ -212,3 +212,27 @@ def test_a_cluster_that_is_empty_or_gone_gets_one_message(run, tmp_path, monkeyp
     for address in (own.address, own.file, "plan.csv", "nowhere", "", "udp://127.0.0.1:1", "127.0.0.1:port"):
         assert "no Dask scheduler" in run(*solving(0), "--cluster", address, code=2).err
     assert not Path("y.csv").exists()
+
+
+def test_a_scheduler_that_goes_silent_gets_one_message(tmp_path):
+    """Its connections stay open, as when its computer freezes. Dask's own threads never end, so a process is used."""
+    program = """
+import sys, psutil, cutwise
+from cutwise.runtime import cluster, parallel
+cluster._SECONDS_TO_CONNECT = 1
+try:
+    with cutwise.use_cluster(sys.argv[1]):
+        cluster._SECONDS_TO_ANSWER = 1
+        psutil.Process(int(sys.argv[2])).suspend()
+        parallel.parallel_map("", abs, [1], jobs=1)
+except cutwise.CutwiseError as failure:
+    print(failure)
+"""
+    own = Cluster(tmp_path)
+    try:
+        words = [sys.executable, "-c", program, own.fill(0).address, str(own.scheduler.pid)]
+        for message in ("scheduler was lost", "no Dask scheduler"):
+            printed = subprocess.run(words, capture_output=True, text=True, timeout=60, check=True)
+            assert message in printed.stdout and "silent" in printed.stdout and not printed.stderr
+    finally:
+        own.close()

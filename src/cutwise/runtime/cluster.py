@@ -3,8 +3,10 @@
 import logging
 import pickle
 import socket
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
@@ -18,6 +20,7 @@ from cutwise.runtime.fingerprint import code_digest
 from cutwise.runtime.parallel import Item, Receiver, Result, cluster_in_use, is_cluster_task, single_threaded_blas
 
 _SECONDS_TO_CONNECT, _SECONDS_WITHOUT_WORKERS, _SECONDS_BETWEEN_COUNTS = 5, 30, 1
+_SECONDS_TO_ANSWER = 120  # long, because a busy scheduler or worker can stall
 _TASKS_PER_THREAD = 2  # so that one is ready to start when another ends
 _PLUGIN_NAME = "cutwise-wanted-tasks"
 
@@ -41,7 +44,7 @@ def use_cluster(address: str | Path | None) -> Iterator[None]:
     Raises
     ------
     CutwiseError
-        If no scheduler answers within 5 s.
+        If no scheduler answers within 10 s.
 
     Examples
     --------
@@ -58,7 +61,8 @@ def use_cluster(address: str | Path | None) -> Iterator[None]:
             for log in map(logging.getLogger, ("distributed", "distributed.client", "tornado")):
                 stack.callback(log.setLevel, log.level)
                 log.setLevel(logging.CRITICAL + 1)  # a failure is reported in one message, without Dask's tracebacks
-            client = stack.enter_context(_connect(Client, str(address)))
+            client = _connect(Client, str(address))
+            stack.callback(_disconnect, client)
             stack.callback(cluster_in_use.reset, cluster_in_use.set(_DaskCluster(client, str(address))))
         yield
 
@@ -69,12 +73,34 @@ def _connect(client_class: Any, address: str) -> Any:
         if not (is_file or ":" in address):
             raise ValueError("it is neither HOST:PORT nor a scheduler file")
         location = {"scheduler_file" if is_file else "address": address}
-        return client_class(**location, timeout=_SECONDS_TO_CONNECT, set_as_default=False, name="cutwise")
+        options = {"timeout": _SECONDS_TO_CONNECT, "set_as_default": False, "name": "cutwise"}
+        return _answer_within(2 * _SECONDS_TO_CONNECT, lambda: client_class(**location, **options))
     except Exception as failure:
         raise CutwiseError(
             f"--cluster '{address[:80]}': no Dask scheduler answers there ({str(failure)[:120]}). "
             "Start `dask scheduler`, and give the address that it prints."
         ) from None
+
+
+def _disconnect(client: Any) -> None:
+    with suppress(Exception):  # a lost scheduler must not hide the result, or the message that says it was lost
+        _answer_within(2 * _SECONDS_TO_CONNECT, client.close)
+
+
+def _answer_within(seconds: float, request: Callable[[], Result]) -> Result:
+    """The result of a request to Dask, which itself waits for ever on a connection that is open but silent."""
+    answer = Future[Result]()
+
+    def ask() -> None:
+        try:
+            answer.set_result(request())
+        except BaseException as failure:
+            answer.set_exception(failure)
+
+    threading.Thread(target=ask, daemon=True).start()  # a pool's thread would keep the program from ending
+    if not wait([answer], seconds).done:
+        raise TimeoutError(f"it was silent for {seconds:g} s")
+    return answer.result()
 
 
 class _DaskCluster:
@@ -84,7 +110,7 @@ class _DaskCluster:
         self._client, self._source = client, f"--cluster '{address}'"
         self._threads, self._counted_at, self._had_workers_at = 0, -float("inf"), time.monotonic()
         with self._explaining_failures():
-            client.register_plugin(_wanted_tasks_plugin())
+            _answer_within(_SECONDS_TO_ANSWER, lambda: client.register_plugin(_wanted_tasks_plugin()))
 
     def map(
         self, function: Callable[[Item], Result], items: Sequence[Item], receive: Receiver[Result], limit: int | None
@@ -107,7 +133,7 @@ class _DaskCluster:
                     except Empty:
                         continue
                     index = running.pop(future)
-                    replies[index] = pickle.loads(future.result())
+                    replies[index] = pickle.loads(future.result(timeout=_SECONDS_TO_ANSWER))
                 if replies[index].failure:
                     wanted = 0
                 else:
@@ -145,7 +171,8 @@ class _DaskCluster:
         if time.monotonic() - self._counted_at >= _SECONDS_BETWEEN_COUNTS:
             if self._client.status != "running":
                 raise OSError("the connection is closed")
-            self._threads, self._counted_at = sum(self._client.nthreads().values()), time.monotonic()
+            threads = _answer_within(_SECONDS_TO_ANSWER, self._client.nthreads)
+            self._threads, self._counted_at = sum(threads.values()), time.monotonic()
         if self._threads:
             self._had_workers_at = time.monotonic()
         elif time.monotonic() - self._had_workers_at < _SECONDS_WITHOUT_WORKERS:
