@@ -236,3 +236,20 @@ except cutwise.CutwiseError as failure:
             assert message in printed.stdout and "silent" in printed.stdout and not printed.stderr
     finally:
         own.close()
+
+
+def test_garbage_collection_during_the_next_connection_does_not_deadlock():
+    program = """
+import gc, threading, cutwise, distributed
+gc.disable()
+start = threading.Thread.start
+threading.Thread.start = lambda thread: (gc.collect() if thread.name == "IO loop" else None, start(thread))
+for _ in range(3):
+    try:
+        with cutwise.use_cluster("udp://127.0.0.1:1"):
+            pass
+    except cutwise.CutwiseError as failure:
+        print(failure)
+"""
+    printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60, check=True)
+    assert printed.stdout.count("unknown address scheme") == 3

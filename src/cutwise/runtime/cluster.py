@@ -68,13 +68,17 @@ def use_cluster(address: str | Path | None) -> Iterator[None]:
 
 
 def _connect(client_class: Any, address: str) -> Any:
+    class ExplicitlyClosedClient(client_class):
+        def __del__(self) -> None:
+            """Dask would close a failed client here, which deadlocks if the next client is just starting."""
+
     is_file = Path(address).is_file()
     try:
         if not (is_file or ":" in address):
             raise ValueError("it is neither HOST:PORT nor a scheduler file")
         location = {"scheduler_file" if is_file else "address": address}
         options = {"timeout": _SECONDS_TO_CONNECT, "set_as_default": False, "name": "cutwise"}
-        return _answer_within(2 * _SECONDS_TO_CONNECT, lambda: client_class(**location, **options))
+        return _answer_within(2 * _SECONDS_TO_CONNECT, lambda: ExplicitlyClosedClient(**location, **options))
     except Exception as failure:
         raise CutwiseError(
             f"--cluster '{address[:80]}': no Dask scheduler answers there ({str(failure)[:120]}). "
