@@ -120,6 +120,15 @@ def test_a_log_as_people_save_it(way):
     assert_frame_equal(cuts.drop("start"), replayed(log).cuts.drop("start"), abs_tol=0.11)
 
 
+def test_inspect_says_what_a_log_holds_and_what_it_lacks(run):
+    log = log_of(parts=3).drop("execution")
+    log = log.with_columns(pl.col("time [s]") + 100, pl.when(pl.int_range(pl.len()) != 50).then(pl.col("load [%]")))
+    log.write_csv("log.csv")
+    said = " ".join(run("inspect", "log.csv", "--rate", 10).out.split())
+    assert "of a channel are missing" in said and "start at 100 s" in said and "It is a control's log" in said
+    assert "It contains" not in said and "No air" not in said
+
+
 def test_roles_by_option_and_their_faults():
     log = log_of(2).rename({"tool": "A", "operation": "B", LOAD: "C"}).with_columns(D=pl.col("C") * 2)
     cuts = replayed(log, roles={"Tool": "a", "operation": "B", "load": "C"}).cuts

@@ -159,6 +159,15 @@ def test_with_no_model_a_dead_channel_and_a_used_tool_are_unknown(piped):
     assert column(result, "action") == ["continue", "unknown", "unknown"]
 
 
+def test_a_channels_name_stays_whole_in_its_alarm(piped):
+    cuts = passes([0.05] * 2)
+    cuts[1][:, 2] = 7.0
+    text = as_csv(np.concatenate(cuts)).replace("Fz", "force z axis")
+    result = piped(NEW, text, model=False, options=["--journal", "j"])
+    assert column(result, "warning") == ["learning", "dead_channel:force z axis"]
+    assert query("j", "SELECT message FROM alarms") == [("Channel force z axis is dead.",)]
+
+
 def test_cutting_with_no_air_ends_at_events(piped):
     random = np.random.default_rng(0)
     tool = milling.make_tool(random)

@@ -12,6 +12,9 @@ from cutwise.cli.terminal import show, write
 from cutwise.errors import CutwiseError, collecting_warnings, warn
 
 if TYPE_CHECKING:
+    import polars as pl
+
+    from cutwise.io.log_columns import LogRoles
     from cutwise.io.logs import LogReading
     from cutwise.io.recordings import Reading
     from cutwise.report.contents import Contents
@@ -37,7 +40,7 @@ def inspect(
     """
     from cutwise.io.logs import LogReading
     from cutwise.io.output import check_outputs
-    from cutwise.report.contents import model_contents, with_warnings
+    from cutwise.report.contents import model_contents, with_uses, with_warnings
     from cutwise.store.archive import is_model_file
 
     check_outputs(others=[report], inputs=[file, *filter(None, [devices])])
@@ -48,10 +51,9 @@ def inspect(
 
             document, summary = model_contents(load(file))
         else:
-            is_log = not where and log.is_log(file, needs_context=True)
-            document, summary = _contents(file, reading, where or (), with_plots=bool(report))
-            if is_log:
-                document, summary = _with_uses((document, summary), file, log)
+            uses = None if where else _uses(file, log)
+            contents = _contents(file, reading, where or (), with_plots=bool(report), is_log=bool(uses))
+            document, summary = with_uses(contents, *uses) if uses else contents
     for message in messages:
         warn(message)
     if report:
@@ -61,7 +63,7 @@ def inspect(
     show(summary, document, as_json=as_json)
 
 
-def _contents(file: Path, reading: "Reading", where: Sequence[str], *, with_plots: bool) -> "Contents":
+def _contents(file: Path, reading: "Reading", where: Sequence[str], *, with_plots: bool, is_log: bool) -> "Contents":
     """What the file is as a recording or a table."""
     from cutwise.io.readers import is_recording
     from cutwise.io.recordings import Reading
@@ -73,21 +75,22 @@ def _contents(file: Path, reading: "Reading", where: Sequence[str], *, with_plot
     from cutwise.signals.survey import Survey
 
     with reading.open(file, with_metadata=True) as stream:
-        return recording_contents(Survey(stream, with_plots=with_plots))
+        return recording_contents(Survey(stream, with_plots=with_plots), is_log=is_log)
 
 
-def _with_uses(contents: "Contents", file: Path, log: "LogReading") -> "Contents":
-    """The contents of a control's log, with what the monitor would find in it."""
-    from cutwise.report.contents import with_uses
+def _uses(file: Path, log: "LogReading") -> "tuple[LogRoles, pl.DataFrame] | None":
+    """What the monitor would find in the file, if it is a control's log."""
+    if not log.is_log(file, needs_context=True):
+        return None
     from cutwise.signals.log_table import uses_table
 
     try:
-        return with_uses(contents, *uses_table(file, log))
+        return uses_table(file, log)
     except CutwiseError as failure:
         if log.roles or log.devices:
             raise
         warn(str(failure))
-        return contents
+        return None
 
 
 @o.option_groups(reading=o.reading)

@@ -9,6 +9,7 @@ from cutwise.monitor.limits import FALL, LEARNING, RISE
 from cutwise.monitor.operations import LIGHT_CUT, MISSING_TOOL, OVERLOAD
 from cutwise.monitor.tools import Tool
 from cutwise.monitor.wording import in_sentences
+from cutwise.report.warnings import warning_codes
 from cutwise.signals import breakage
 from cutwise.wear.cut import Row
 from cutwise.wear.decision import BREAKAGE, CHANGE, DEAD_CHANNEL, INSPECT, UNKNOWN
@@ -45,7 +46,7 @@ def kind_of(event: breakage.BreakageEvent) -> str:
 
 def kinds_in(row: Row) -> set[str]:
     """The kinds of alarm that this result gives cause for."""
-    return {row["action"], *row["warning"].split()}
+    return {row["action"], *warning_codes(row["warning"])}
 
 
 class OpenAlarms(NamedTuple):
@@ -97,7 +98,7 @@ class Alarms:
 
     def after_cut(self, tool: Tool, row: Row, is_announced: bool) -> None:
         """`is_announced`: the operator already knows of this cut, by a breakage alarm or by changing the tool."""
-        self._cached, codes, action = None, row["warning"].split(), row["action"]
+        self._cached, codes, action = None, warning_codes(row["warning"]), row["action"]
         self._count_down(tool)
         self._after_action(tool, row, codes, is_announced=is_announced)
         if dead := [code.partition(":")[2] for code in codes if code.startswith(f"{DEAD_CHANNEL}:")]:
@@ -107,7 +108,7 @@ class Alarms:
 
     def after_use(self, tool: Tool, row: Row) -> None:
         """For a cut from a control's log. A light cut or an unknown age is usual there, and raises no alarm."""
-        self._cached, codes, action = None, row["warning"].split(), row["action"]
+        self._cached, codes, action = None, warning_codes(row["warning"]), row["action"]
         if tool.id not in self._quiet:
             self._count_down(tool)
         if fault := next((code for code in codes if code in _FAULT_MESSAGES), None):
@@ -140,7 +141,7 @@ class Alarms:
         if limit is not None and tool.measured is not None and tool.measured >= limit:
             self.sound(tool, CHANGE, f"Change the tool. Its measured wear is {tool.measured:g} mm.")
         elif row and row["action"] in (CHANGE, INSPECT) and earlier_action not in (CHANGE, row["action"]):
-            self._after_action(tool, row, row["warning"].split(), is_announced=False)
+            self._after_action(tool, row, warning_codes(row["warning"]), is_announced=False)
 
     def withdraw_unfounded(self, tool: Tool, first_cut: int, causes: dict[str, int]) -> None:
         """Close the alarms from this cut on that rested on a wrong entry. `causes` has each kind's last cut."""

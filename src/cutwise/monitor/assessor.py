@@ -13,6 +13,7 @@ from cutwise.io.columns import find_column
 from cutwise.monitor.baseline import Baseline
 from cutwise.monitor.limits import Limits
 from cutwise.monitor.operations import MISSING_TOOL, OVERLOAD, is_use
+from cutwise.report.warnings import warning_codes
 from cutwise.units import split_header
 from cutwise.wear.cut import Cut, Row
 from cutwise.wear.decision import BREAKAGE, GAP, Assessment, untrusted
@@ -61,8 +62,8 @@ class Assessor:
         found = tracker.after_reading()
         if found is None or NO_ESTIMATE in row["warning"]:
             return None
-        codes = [code for code in row["warning"].split() if code.startswith(NO_CONDITION)]
-        return with_live_warnings(found.with_warnings(*codes, is_untrusted=True), row["warning"].split())
+        codes = [code for code in warning_codes(row["warning"]) if code.startswith(NO_CONDITION)]
+        return with_live_warnings(found.with_warnings(*codes, is_untrusted=True), warning_codes(row["warning"]))
 
     def assess_use(self, tool: TrackedTool, cut: Cut, by_limits: Assessment) -> Assessment:
         """Add a use from a control's log to the tool. A model judges its wear, and the limits its sudden faults."""

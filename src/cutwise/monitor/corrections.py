@@ -12,6 +12,7 @@ from cutwise.monitor.journal import Journal, now
 from cutwise.monitor.operations import is_use, key_of
 from cutwise.monitor.tools import Tool, ToolStore, stored_cut
 from cutwise.monitor.wording import END_WORDS, tool_in_words
+from cutwise.report.warnings import warning_codes
 from cutwise.wear.age import ToolAge
 from cutwise.wear.cut import Row
 from cutwise.wear.decision import CHANGE
@@ -238,7 +239,7 @@ def _judged(tool: Tool, row: Row) -> tuple[Row, Row]:
         found = assessor.assess_use(tool.tracked, cut, tool.operations.assess(settings, features))
     else:
         found = assessor.assess(tool.tracked, stored_cut(row), is_by_name=True)
-        found = with_live_warnings(found, earlier["warning"].split())
+        found = with_live_warnings(found, warning_codes(earlier["warning"]))
     place = {"tool": tool.name, "cut": tool.cuts if row["study_row"] is None else earlier["cut"]}
     return place | {key: earlier[key] for key in _PLACE if key in earlier} | found.row(assessor.judge.columns), settings
 

@@ -22,6 +22,7 @@ from cutwise.monitor.operations import PRIVATE
 from cutwise.monitor.schema import RESULT_TEXTS
 from cutwise.monitor.setup import Tell
 from cutwise.monitor.tools import RECENT_CUTS, cuts_of, most_urgent
+from cutwise.report.warnings import warning_codes
 from cutwise.runtime import progress
 from cutwise.wear.cut import Row
 from cutwise.wear.decision import GAP, UNKNOWN, untrusted
@@ -225,6 +226,6 @@ def _study_row(tool: str, number: int, cut: Row) -> Row:
         "time [min]": None if cut["age_s"] is None else cut["age_s"] / 60,
         "wear [mm]": cut["measured_mm"],
         **conditions,
-        "warning": GAP if GAP in cut["result"]["warning"].split() else None,
+        "warning": GAP if GAP in warning_codes(cut["result"]["warning"]) else None,
         **{name: value for name, value in features.items() if not name.endswith(HELD) and not name.startswith(PRIVATE)},
     }

@@ -8,6 +8,7 @@ from cutwise.monitor.machine import Machine
 from cutwise.monitor.magazine import advice_for
 from cutwise.monitor.operations import LIGHT_CUT
 from cutwise.monitor.wording import explain, sentences
+from cutwise.report.warnings import warning_codes
 from cutwise.wear.decision import (
     AGE_UNKNOWN,
     BAD_RECORDING,
@@ -62,7 +63,7 @@ def causes_of(machine: Machine, now: float, silence: float, link: str | None, *,
         causes[AGE_UNKNOWN] = explain(AGE_UNKNOWN)
 
     row = tool.standing or {"warning": "", "action": UNKNOWN}
-    for code, word in ((word.partition(":")[0], word) for word in row["warning"].split()):
+    for code, word in ((word.partition(":")[0], word) for word in warning_codes(row["warning"])):
         if code == DEAD_CHANNEL or (code in _CAUSES and row["action"] == UNKNOWN):
             causes.setdefault(code, explain(word))
     if causes:

@@ -2,25 +2,14 @@
 
 import re
 
-from cutwise.report.warnings import WARNINGS, explain_warning, warning_codes
+from cutwise.report.warnings import explain_warning, warning_codes
 from cutwise.wear.study import ONE_TOOL
 
-_WARNINGS = {  # those of the monitor alone, and those that an operator mends in another way than an engineer
+_WARNINGS = {  # those that an operator mends in another way than an engineer
     "age_unknown": "The tool's age is not known. Press New tool, and enter how long it has cut.",
     "no_fresh_level": "This operation was not recorded while the tool was fresh. The next new edge will mend that.",
     "no_condition": "The model needs the condition {}. Press Conditions, and enter it.",
-    "no_estimate": "The model gave no number for the last cut. Fit it again.",
     "dead_channel": "Channel {} is dead.",
-    "two_senders": "Two senders share this machine's topic, so its cuts are mixed. Give each its own topic, then "
-    "acknowledge.",
-    "learning": "The normal load is still being learned.",
-    "rise": "A higher load is a sign of wear. Look at the edge.",
-    "fall": "A lower load may mean a chipped edge. Check the tool and the part.",
-    "odd_part": "The load of one part was unusual. The next part will show whether that lasts.",
-    "overload": "The load peaked far above that of the earlier cuts. Check the tool and the part.",
-    "missing_tool": "The tool cuts air where it used to cut. It may be broken or missing.",
-    "light_cut": "The cut is too light to show in the load, so the load tells nothing about the tool.",
-    "short_cut": "The cut ended too soon for its wear to be judged.",
 }
 ALARM_TITLES = {
     "breakage": "breakage",
@@ -49,7 +38,7 @@ def explain(code: str) -> str:
 
 def sentences(warning: str) -> list[str]:
     """The sentences for the codes in a cut's `warning`."""
-    return list(map(explain, warning_codes(warning, WARNINGS | _WARNINGS)))
+    return list(map(explain, warning_codes(warning)))
 
 
 def in_sentences(message: str) -> str:

@@ -45,19 +45,23 @@ def table_contents(table: pl.DataFrame, path: Path) -> Contents:
     return document, Summary(path.name, conclusion, sections=[Section("Columns", tables=[Table.from_records(columns)])])
 
 
-def recording_contents(survey: "Survey") -> Contents:
-    """A recording's sampling rate, channels and cuts, with plots if the survey collected them."""
+def recording_contents(survey: "Survey", *, is_log: bool = False) -> Contents:
+    """A recording's sampling rate, channels and cuts, with plots if the survey collected them.
+
+    The cuts of a control's log are left out of the summary, because `with_uses` takes them from the control's state.
+    """
     stream, channels, cuts = survey.stream, _channels(survey), _cuts(survey)
     has_air = any(cut.zero for cut in survey.cuts)
     is_in_doubt = any(cut.is_in_doubt for cut in survey.cuts)
-    is_split, conclusion = has_air or is_in_doubt, f"This is a recording of {counted(survey.length, 'sample')}."
+    is_split = (has_air or is_in_doubt) and not is_log
+    conclusion = f"This is a recording of {counted(survey.length, 'sample')}."
     if stream.rate:
         conclusion += f" It lasts {survey.length / stream.rate:g} s at {stream.rate:g} Hz ({stream.rate_origin})."
         if is_split:
             conclusion += f" It contains {counted(len(cuts), 'cut')}."
-        else:
+        elif not is_log:
             conclusion += " No air was found, so it is taken as one cut and no zero level is subtracted."
-        if is_in_doubt:
+        if is_in_doubt and is_split:
             conclusion += " Its quiet parts may be lighter cutting, so they are not used as the zero level."
     else:
         conclusion += f" Problem: {stream.fault or 'the file does not state its sampling rate. Give it with --rate.'}"
@@ -89,11 +93,11 @@ def with_uses(contents: Contents, roles: "LogRoles", uses: pl.DataFrame) -> Cont
     names = {**roles.context, "load": ", ".join(roles.loads), "spindle_speed": ", ".join(roles.speeds)}
     names = {role: name for role, name in names.items() if name}
     tools = uses.group_by("tool", maintain_order=True).agg(pl.len().alias("uses"), pl.col("cutting [s]").sum().round(1))
-    conclusion = summary.conclusion.partition(" It contains")[0].partition(" No air was found")[0]
-    conclusion += f" It is a control's log, with {counted(uses.height, 'use')} of {counted(tools.height, 'tool')}."
+    count = f"{counted(uses.height, 'use')} of {counted(tools.height, 'tool')}"
+    conclusion = f"{summary.conclusion} It is a control's log, with {count}."
     sections = [Section("Roles", tables=[Table(("role", "column"), list(names.items()))])]
     sections += [Section("Tools", tables=[Table(tools.columns, tools.rows())])]
-    sections += [section for section in summary.sections if section.title != "Cuts"]
+    sections += summary.sections
     log = {"roles": names, "tools": tools.to_dicts()}
     return document | {"log": log}, replace(summary, conclusion=conclusion, sections=sections)
 

@@ -10,6 +10,7 @@ import polars as pl
 from cutwise.errors import listing
 from cutwise.report.blocks import Figure, Section, Summary, Table, counted
 from cutwise.report.plots import INK, axis, bar_plot, overlaid, series_plot
+from cutwise.report.warnings import warning_codes
 from cutwise.wear.decision import AGE_UNKNOWN, CHANGE, INSPECT, UNKNOWN
 
 _PLOTTED_TOOLS, _PLOTTED_OPERATIONS, _PLOTTED_CUTS, _LISTED_ALARMS = 40, 7, 5000, 200
@@ -55,7 +56,7 @@ def shop_summary(title: str, tools: pl.DataFrame, alarms: Alarms, *, is_simulate
             "this edge [min]": _minutes(row["age [s]"]),
         }
         | {"load [%]": None if row["level"] is None else round(100 * row["level"]), "action": row["action"]}
-        | {"remarks": ", ".join(_MEANINGS.get(code, code) for code in row["warning"].split())}
+        | {"remarks": ", ".join(_remark(code) for code in warning_codes(row["warning"]))}
         for row in tools.to_dicts()
     ]
     text = "The load is that of the tool's latest cuts over idle, in percent of its first parts."
@@ -110,6 +111,11 @@ def _tool_plot(cuts: pl.DataFrame) -> Figure | None:
             figure, series_plot({"inspect or change": points(flagged)}, {}, {}, mode="markers", colours=[INK], size=6)
         )
     return figure | {"layout": figure["layout"] | {"showlegend": True}}
+
+
+def _remark(code: str) -> str:
+    kind, _, channel = code.partition(":")
+    return _MEANINGS.get(kind, kind.replace("_", " ")) + f" ({channel})" * bool(channel)
 
 
 def _name(row: Mapping[str, Any]) -> str:

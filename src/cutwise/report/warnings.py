@@ -1,7 +1,6 @@
 """The warning codes of a cut, as sentences that an operator can act on."""
 
 import re
-from collections.abc import Iterable
 
 WARNINGS = {
     "dead_channel": "A sensor gives no signal. Check it and its cable.",
@@ -24,12 +23,26 @@ WARNINGS = {
     "do_not_rely": "The model did badly on tools that it had not seen, so do not rely on it alone.",
     "unvalidated": "The model learned from only one tool, so its accuracy is not known.",
     "simulated_model": "The model learned from simulated tools, so it says nothing about a real one.",
+    # Only the monitor gives the rest.
+    "no_condition": "The model needs this condition, and it was not given.",
+    "no_estimate": "The model gave no number for the last cut. Fit it again.",
+    "two_senders": "Two senders share this machine's topic, so its cuts are mixed. Give each its own topic, then "
+    "acknowledge.",
+    "learning": "The normal load is still being learned.",
+    "rise": "A higher load is a sign of wear. Look at the edge.",
+    "fall": "A lower load may mean a chipped edge. Check the tool and the part.",
+    "odd_part": "The load of one part was unusual. The next part will show whether that lasts.",
+    "overload": "The load peaked far above that of the earlier cuts. Check the tool and the part.",
+    "missing_tool": "The tool cuts air where it used to cut. It may be broken or missing.",
+    "light_cut": "The cut is too light to show in the load, so the load tells nothing about the tool.",
+    "short_cut": "The cut ended too soon for its wear to be judged.",
 }
+_BEFORE_A_CODE = re.compile(rf" (?=(?:{'|'.join(WARNINGS)})(?:[: ]|$))")
 
 
-def warning_codes(cell: str | None, kinds: Iterable[str] = WARNINGS) -> list[str]:
+def warning_codes(cell: str | None) -> list[str]:
     """The codes in a cell of the column `warning`. A channel's name may have spaces in it."""
-    return re.split(rf" (?=(?:{'|'.join(kinds)})(?:[: ]|$))", cell) if cell else []
+    return _BEFORE_A_CODE.split(cell) if cell else []
 
 
 def explain_warning(code: str) -> str:
