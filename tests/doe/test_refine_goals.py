@@ -10,7 +10,8 @@ from processes import PYTHON
 from pymoo.indicators.hv import HV
 
 import cutwise
-from cutwise.doe.pareto import OpenRegion, non_dominated
+from cutwise.doe.pareto import OpenRegion
+from cutwise.response.search import non_dominated
 
 LOSSES = st.integers(2, 4).flatmap(lambda goals: arrays(float, (9, goals), elements=st.integers(0, 6).map(float)))
 

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from cutwise.doe.pareto import non_dominated
 from cutwise.errors import CutwiseError, listing
 from cutwise.io.columns import Texts, require_column
 from cutwise.response.failures import FailureModel
@@ -20,7 +19,7 @@ from cutwise.response.problem import (
     parse_search_space,
     parse_tolerances,
 )
-from cutwise.response.search import robust_scales, total_violations
+from cutwise.response.search import non_dominated, robust_scales, total_violations
 from cutwise.response.trials import Cells, describe_factor, parse_trials
 
 

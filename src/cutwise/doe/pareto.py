@@ -1,4 +1,4 @@
-"""Several goals: which runs no other run beats, and the boxes in which a further run would add hypervolume.
+"""Several goals: the boxes in which a further run would add hypervolume.
 
 References
 ----------
@@ -10,17 +10,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cutwise.response.search import non_dominated
+
 _MARGIN = 0.1  # the hypervolume counts up to this share of each goal's range beyond the worst value on the front
 _BLOCK_VALUES = 2**18
-
-
-def non_dominated(losses: np.ndarray) -> np.ndarray:
-    """The indices of the rows that no other row beats, by their first loss. Of equal rows, the first is taken."""
-    kept: list[int] = []
-    for row in np.lexsort(losses.T[::-1]).tolist():
-        if not (losses[kept] <= losses[row]).all(axis=1).any():
-            kept.append(row)
-    return np.array(kept, np.int64)
 
 
 class OpenRegion:

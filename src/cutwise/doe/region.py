@@ -49,7 +49,7 @@ def whole_region(history: RunHistory) -> Region:
 
 def trust_region(history: RunHistory) -> Region:
     whole, space = whole_region(history), history.space
-    varied = int(np.sum(space.counts > 1))
+    varied = space.varied_inputs
     solved, centres = whole.rows[history.is_solved[whole.rows]], space.points_at(whole.centres)
     neighbours = space.points_at(history.settings[solved[: len(centres) + _NEIGHBOURS_PER_INPUT * varied]])
     radius = max(cdist(neighbours, centres, "chebyshev").min(axis=1).max() / 2, _LEAST_RADIUS)
@@ -66,7 +66,7 @@ def trust_region(history: RunHistory) -> Region:
 
 def regions_to_try(history: RunHistory, *, is_last: bool) -> list[Region]:
     """The region for the next run, followed by the whole space in case no run there is worth making."""
-    step, varied = len(history.settings) - history.given, int(np.sum(history.space.counts > 1))
+    step, varied = len(history.settings) - history.given, history.space.varied_inputs
     period = max(2, varied)  # with many inputs, a run far away is seldom better
     if history.is_noisy or (step % period == 0 and not is_last) or not len(history.ranked[0]):
         return [whole_region(history)]

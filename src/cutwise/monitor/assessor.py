@@ -62,8 +62,9 @@ class Assessor:
         found = tracker.after_reading()
         if found is None or NO_ESTIMATE in row["warning"]:
             return None
-        codes = [code for code in warning_codes(row["warning"]) if code.startswith(NO_CONDITION)]
-        return with_live_warnings(found.with_warnings(*codes, is_untrusted=True), warning_codes(row["warning"]))
+        codes = warning_codes(row["warning"])
+        missing = [code for code in codes if code.startswith(NO_CONDITION)]
+        return with_live_warnings(found.with_warnings(*missing, is_untrusted=True), codes)
 
     def assess_use(self, tool: TrackedTool, cut: Cut, by_limits: Assessment) -> Assessment:
         """Add a use from a control's log to the tool. A model judges its wear, and the limits its sudden faults."""

@@ -282,6 +282,11 @@ class SearchSpace:
         return np.array([len(levels) for levels in self.levels])
 
     @property
+    def varied_inputs(self) -> int:
+        """The number of inputs that are not held at one value."""
+        return int(np.sum(self.counts > 1))
+
+    @property
     def size(self) -> float:
         return math.inf if self.is_range.any() else math.prod(self.counts.tolist())
 

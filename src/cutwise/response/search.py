@@ -67,7 +67,7 @@ def find_minimum(
         search.evolve(seed, _GENERATIONS)
     else:
         first = _OneGoalSearch(sketch, space, points)
-        first.evolve(seed, min(_GENERATIONS, _GENERATIONS_PER_INPUT * int(np.sum(space.counts > 1))))
+        first.evolve(seed, min(_GENERATIONS, _GENERATIONS_PER_INPUT * space.varied_inputs))
         search = _OneGoalSearch(score, space, first.leaders(_LEADERS), first.scales)
         search.polish_leaders(_POLISHED_LEADERS)
     search.improve_locally(_MOST_ROUNDS, _FINE_POLISH)
@@ -88,6 +88,15 @@ def total_violations(violations: np.ndarray, *losses: np.ndarray) -> np.ndarray:
     """Each row's total violation, which is 0 if it meets every limit, and huge if a limit or a loss is undefined."""
     violations = np.column_stack([violations, *(0 * loss for loss in losses)])  # 0 times NaN is NaN
     return np.nan_to_num(np.maximum(violations, 0), nan=1e100, posinf=1e100).sum(axis=1)
+
+
+def non_dominated(losses: np.ndarray) -> np.ndarray:
+    """The indices of the rows that no other row beats, by their first loss. Of equal rows, the first is taken."""
+    kept, left = [], np.lexsort(losses.T[::-1])
+    while len(left):
+        kept.append(left[0])
+        left = left[1:][~(losses[left[0]] <= losses[left[1:]]).all(axis=1)]
+    return np.array(kept, np.int64)
 
 
 def _scan_points(space: SearchSpace, seed: int) -> np.ndarray:
@@ -137,7 +146,7 @@ class _OneGoalSearch:
             self._polish(point, _ROUGH_POLISH, known=self.best if place else None)
 
     def evolve(self, seed: int, generations: int) -> None:
-        population = int(np.clip(10 * np.sum(self._space.counts > 1), 20, 80))
+        population = int(np.clip(10 * self._space.varied_inputs, 20, 80))
         search = DifferentialEvolution(
             population=population, generations=generations, mutation=0.6, crossover=0.8, first=tuple(self.best)
         )
@@ -244,7 +253,6 @@ def pareto_set(score: Score, space: SearchSpace, extremes: np.ndarray, seed: int
     from pymoo.core.problem import Problem as PymooProblem
     from pymoo.operators.survival.rank_and_crowding import RankAndCrowding
     from pymoo.optimize import minimize
-    from pymoo.util.nds.non_dominated_sorting import NonDominatedSorting
 
     goals, points = len(extremes), np.vstack([extremes, _scan_points(space, seed)])
     scales = robust_scales(scores := score(space.settings_at(points)))
@@ -253,18 +261,15 @@ def pareto_set(score: Score, space: SearchSpace, extremes: np.ndarray, seed: int
         losses, violations = np.split(scores / scales, [goals], axis=1)
         return np.nan_to_num(losses, nan=1e100), total_violations(violations, losses)
 
-    def non_dominated(points: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    def front_of(points: np.ndarray, scores: np.ndarray) -> np.ndarray:
         losses, violations = losses_and_violations(scores)
-        if violations.all():
-            return points[:0]
-        losses, firsts = np.unique(losses[violations == 0], axis=0, return_index=True)
-        return points[violations == 0][firsts][np.sort(NonDominatedSorting().do(losses, only_non_dominated_front=True))]
+        return points[violations == 0][non_dominated(losses[violations == 0])]
 
     class ScoredProblem(PymooProblem):
         def _evaluate(self, points: np.ndarray, out: dict[str, Any], *_: object, **__: object) -> None:
             out["F"], out["G"] = losses_and_violations(score(space.settings_at(points)))
 
-    front = non_dominated(points, scores)
+    front = front_of(points, scores)
     if not len(front):
         return space.settings_at(extremes[:1])  # the limits can only just be met, without the rounding margin
     if len(points) < space.size:
@@ -275,5 +280,5 @@ def pareto_set(score: Score, space: SearchSpace, extremes: np.ndarray, seed: int
         search = NSGA2(_PARETO_POPULATION, sampling=first, survival=survival)
         last = minimize(problem, search, ("n_gen", _PARETO_GENERATIONS), seed=seed).pop.get("X")
         points = np.vstack([extremes, last])
-        front = non_dominated(points, score(space.settings_at(points)))
+        front = front_of(points, score(space.settings_at(points)))
     return space.settings_at(front)
