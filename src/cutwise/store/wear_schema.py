@@ -194,7 +194,10 @@ _FITTED_WEAR = record(
 )
 
 _SHARE_REGRESSOR = record(
-    ShareRegressor, regressor=_REGRESSOR, line=Array, **dict.fromkeys(("variance", "growth", "usual_life"), Number)
+    ShareRegressor,
+    regressor=_REGRESSOR,
+    line=Array,
+    **dict.fromkeys(("variance", "growth", "tools", "usual_life"), Number),
 )
 _LIFE_VALIDATION = record(
     LifeValidation,

@@ -11,7 +11,7 @@ import numpy as np
 
 from cutwise.wear.cut import Cut, TrainingSet
 from cutwise.wear.health import SensorChecks
-from cutwise.wear.lifetime import Lifetime
+from cutwise.wear.lifetime import Lifetime, SurvivalCurve
 from cutwise.wear.regression import WearRegressor, cross_validated_regressor
 from cutwise.wear.wear_rate import WearCurve
 
@@ -32,21 +32,26 @@ class ShareRegressor:
     line: np.ndarray  # the intercept, and those two slopes
     variance: float  # about the line, for a new tool
     growth: float  # of that variance over a life
+    tools: float  # that the line was fitted to; one with life left counts less
     usual_life: float  # an equivalent age
 
     def __post_init__(self) -> None:
-        if self.line.shape != (3,) or not (min(self.variance, self.usual_life) > 0 <= self.growth):
+        if self.line.shape != (3,) or not (min(self.variance, self.tools, self.usual_life) > 0 <= self.growth):
             raise ValueError("the regression of the share of life is damaged")
 
     def deviation(self, index: float) -> float:
         return float(np.sqrt(self.variance * (1 + self.growth * min(index, _NOISIEST_SHARE))))
 
-    def log_likelihoods(self, index: float, widening: float, age: float, lives: np.ndarray) -> np.ndarray:
-        """Of each of these `lives`, given the index at this equivalent age."""
-        shares = _index_of(age / lives)
+    def posterior(self, prior: SurvivalCurve, index: float, widening: float, age: float) -> SurvivalCurve:
+        """Given the index at this equivalent age.
+
+        With a chance of 1 / (n + 1), a tool's signals are unlike those of all n before it. Then the prior holds.
+        """
+        shares = _index_of(age / prior.lives)
         expected = self.line[0] + self.line[1] * shares + self.line[2] * _index_of(age / self.usual_life)
         variances = widening**2 * self.variance * (1 + self.growth * np.minimum(shares, _NOISIEST_SHARE))
-        return -(_FREEDOM + 1) / 2 * np.log1p((index - expected) ** 2 / variances / _FREEDOM) - np.log(variances) / 2
+        likelihoods = (1 + (index - expected) ** 2 / variances / _FREEDOM) ** (-(_FREEDOM + 1) / 2) / np.sqrt(variances)
+        return prior.weighted(self.tools * likelihoods / (likelihoods @ prior.probabilities) + 1)
 
 
 def index_of_label(label: np.ndarray | float) -> np.ndarray:
@@ -76,8 +81,10 @@ def fit_share_regressor(
     return ShareRegressor(regressor, *_calibration(examples, index_of_label(held_out), usual_life), usual_life)
 
 
-def _calibration(examples: TrainingSet, indices: np.ndarray, usual_life: float) -> tuple[np.ndarray, float, float]:
-    """The line, the variance and its growth, from the held-out `indices`. Each tool counts once."""
+def _calibration(
+    examples: TrainingSet, indices: np.ndarray, usual_life: float
+) -> tuple[np.ndarray, float, float, float]:
+    """The line, the variance, its growth and the count of tools, from held-out `indices`. Each tool counts once."""
     shares, counts = index_of_label(examples.wear), np.bincount(examples.tools)
     has_ended = np.maximum.reduceat(examples.wear, examples.tool_starts) >= 1
     weights = (np.where(has_ended, 1, _IMPUTED_WEIGHT) / counts)[examples.tools] * ~np.isnan(indices)
@@ -88,7 +95,7 @@ def _calibration(examples: TrainingSet, indices: np.ndarray, usual_life: float) 
     factors, prior_squares = 1 + _GROWTHS * shares, _PRIOR_TOOLS * _PRIOR_ERROR**2 / (1 + _GROWTHS[:, 0] / 2)
     variances = (((indices - rows @ line) ** 2 / factors) @ weights + prior_squares) / tools
     best = int(np.argmin(np.log(variances[:, None] * factors) @ weights))
-    return line, float(variances[best] * (1 + 1 / tools)), float(_GROWTHS[best, 0])
+    return line, float(variances[best] * (1 + 1 / tools)), float(_GROWTHS[best, 0]), float(tools)
 
 
 def _index_of(shares: np.ndarray | float) -> np.ndarray:

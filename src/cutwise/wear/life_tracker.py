@@ -82,7 +82,7 @@ class LifeTracker:
 
         by_age = curve = lifetime.curve(self._conditions)
         if self._evidence and self._signals:
-            curve = curve.weighted(np.exp(self._signals.log_likelihoods(*self._evidence, curve.lives)))
+            curve = self._signals.posterior(by_age, *self._evidence)
         risk = round(1 - float(curve.at(age + step * max(self._rates) / self._rates[-1])), _RISK_DIGITS)
         lives = self._life_left(curve, age, step)
         lives_by_age = lives if curve is by_age else self._life_left(by_age, age, step)
@@ -100,7 +100,8 @@ class LifeTracker:
         left = curve.life_left(before, _SHARES)
         if self._predictor.uses_signals:
             # Weighting by 1 / life gives the estimate whose error is least as a share of the tool's own life.
-            left[0] = np.clip(curve.weighted(1 / curve.lives).life_left(before, _SHARES[0]), left[1], left[2])
+            relative = curve.weighted(1 / np.maximum(curve.lives, age))
+            left[0] = np.clip(relative.life_left(before, _SHARES[0]), left[1], left[2])
         return (np.maximum(left - (age - before), 0) / fmean(self._rates)).tolist()
 
     def _take(self, own: Estimate, warnings: list[str]) -> None:

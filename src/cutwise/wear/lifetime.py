@@ -26,9 +26,14 @@ class SurvivalCurve:
         """The middle of each step between the ages."""
         return (self.ages[1:] + self.ages[:-1]) / 2
 
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        """Of each of `lives`."""
+        return self.shares[:-1] - self.shares[1:]
+
     def weighted(self, factors: np.ndarray) -> "SurvivalCurve":
         """With the probability of each of `lives` multiplied by its factor."""
-        shares = np.cumsum(((self.shares[:-1] - self.shares[1:]) * factors)[::-1])[::-1]
+        shares = np.cumsum((self.probabilities * factors)[::-1])[::-1]
         return SurvivalCurve(self.ages, np.append(shares / shares[0], 0))
 
     def at(self, ages: np.ndarray | float) -> np.ndarray:
