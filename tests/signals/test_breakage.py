@@ -84,6 +84,22 @@ def test_a_slow_overload_is_seen_beside_earlier_cuts():
     assert found.sample > 4 * len(cuts[0])
 
 
+@pytest.mark.parametrize("seconds", [0.4, 0.6, 0.8])
+@pytest.mark.parametrize(("spike", "is_entry_hard", "kinds"), [(2.5, False, 1), (1, False, 0), (2.5, True, 0)])
+def test_a_break_in_the_entry_is_seen_beside_earlier_cuts(seconds, spike, is_entry_hard, kinds):
+    """A short cut is no alarm by itself, nor is a spike that every entry has."""
+    end = int(seconds * RATE)
+
+    def change(cut, forces):
+        forces = forces.copy()
+        forces[end - int(0.03 * RATE) : end] *= spike if cut == 4 or is_entry_hard else 1
+        forces[end:] *= cut < 4
+        return forces
+
+    found = found_in(np.concatenate(passes([0.1] * 5, seconds=4, change=change)))
+    assert [event.kind for event in found] == [breakage.OVERLOAD] * kinds
+
+
 @given(st.lists(st.integers(0, 11_000), max_size=8))
 def test_blocks_do_not_matter(edges):
     samples, own = passes([0.1], change=lambda _, forces: broken(forces))[0], watch()

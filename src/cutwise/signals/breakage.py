@@ -39,13 +39,14 @@ _LOAD = np.dtype(
     + _fields((float, (_KEPT_SPANS, _SCALES)), "span_troughs")
     + _fields(int, "spans phase phase_since armed")
     + _fields(float, "level trough peak pair heaviest")  # the reference
+    + _fields(float, "highest")  # the highest pair of the whole cut, with its entry
     + _fields(int, "smoothing scale")  # ticks over which the reference has no troughs (0 if it always has), as a scale
     + _fields(int, "suspected suspected_at drops is_low found found_at")  # a change that is under way
     + _fields(float, "ratio mean_before level_after peak_after")
     + _fields(float, "level_at_event resumed"),  # and the spans since then that were steady at that level
     align=True,
 )
-_BASELINE = np.dtype(_fields(float, "cuts heaviest peak heaviest_without_air"))
+_BASELINE = np.dtype(_fields(float, "cuts heaviest peak highest heaviest_without_air"))
 
 
 @dataclass(frozen=True)
@@ -309,6 +310,9 @@ def _add_tick(load: Any, baseline: Any, state: Any, air_state: Any, value: float
 @compiled_loop
 def _change_phase(load: Any, baseline: Any, state: Any, air_state: Any) -> None:
     """The tool has entered or left the work. This decides whether a suspected snap or jump is reported."""
+    recent = 0.0  # an entry or an exit is found only when it is past
+    for span in range(_KEPT_SPANS):
+        recent = max(recent, load.span_pairs[span])
     if air_state.phase == CUTTING:
         load.found = 0
         load.spans = 0 if state.has_new_zero else load.spans
@@ -316,11 +320,15 @@ def _change_phase(load: Any, baseline: Any, state: Any, air_state: Any) -> None:
         has_vanished = load.suspected == FALL and load.level_after < state.vanished_share * load.level
         if has_vanished and state.entry_steepness < state.gradual_entry:
             _report(load, SNAP, load.level_after / load.level, state)
+        # A tool that breaks as it enters never cuts steadily, so only its earlier cuts can show it.
+        if not load.found and baseline.cuts >= state.baseline_cuts and 0 < state.factor * baseline.highest < recent:
+            _report(load, OVERLOAD, recent / baseline.highest, state)
         _add_to_baseline(load, baseline)
     elif load.suspected == JUMP and air.has_mean_shifted(air_state, load.mean_before, state.mean, load.level):
         _report(load, JUMP, load.ratio, state)
     load.phase, load.phase_since, load.armed, load.suspected = air_state.phase, air_state.since, _UNARMED, 0
     load.peak = load.pair = load.heaviest = 0.0
+    load.highest = 0.0 if state.has_new_zero else recent
 
 
 @compiled
@@ -328,6 +336,7 @@ def _add_to_baseline(load: Any, baseline: Any) -> None:
     if load.heaviest > 0 and not load.found:
         baseline.cuts += 1
         baseline.heaviest, baseline.peak = max(baseline.heaviest, load.heaviest), max(baseline.peak, load.peak)
+        baseline.highest = max(baseline.highest, load.highest)
         baseline.heaviest_without_air = load.heaviest if load.phase == OPENING else 0.0
 
 
@@ -420,6 +429,7 @@ def _add_to_span(load: Any, baseline: Any, state: Any) -> None:
     load.span_levels[last] += value * value
     load.span_peaks[last] = max(load.span_peaks[last], value)
     load.span_pairs[last] = max(load.span_pairs[last], min(value, load.ticks[(state.tick - 1) % _KEPT_TICKS]))
+    load.highest = max(load.highest, load.span_pairs[last])
     for scale in range(_SCALES):
         load.span_troughs[last, scale] = min(load.span_troughs[last, scale], load.smooth[scale])
     if load.armed:
