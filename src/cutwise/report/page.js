@@ -65,6 +65,7 @@ for (const table of document.querySelectorAll(".table table")) {
   addButton(table.closest(".table"), "Copy table", button => copyTable(table, button));
 }
 Promise.all([...document.querySelectorAll(".figure")].map(draw)).then(() => document.body.classList.add("drawn"));
-if (frameElement) { // in a notebook
-  new ResizeObserver(() => { frameElement.style.height = `${document.documentElement.offsetHeight}px`; }).observe(document.body);
+if (frameElement) { // in a notebook, which would fold a taller frame into a small box
+  const fit = () => { frameElement.style.height = `${Math.min(document.documentElement.offsetHeight, 1400)}px`; };
+  new ResizeObserver(fit).observe(document.body);
 }
