@@ -29,6 +29,7 @@ _SPACED = rf"{_SIGN}\d{{1,3}}(?:{_SPACES}\d{{3}})+(?:[.,]\d+)?"
 _DIGITS = rf"{_UNGROUPED}|{_SIGN}\d{{1,3}}(?:[.,]\d{{3}})+(?:[.,]\d+)?|{_SPACED}"
 _NUMBER = re.compile(rf"{_DIGITS}|{_SIGN}(?i:nan|inf|infinity|\u221e)")
 _WITH_UNIT = rf"^({_DIGITS})\s*([^\d\s.,+-]\S*)$"
+_NUMBER_WITH_UNIT = re.compile(_WITH_UNIT)
 _OTHER_MARK = {".": ",", ",": "."}
 # A number fits a decimal mark if it has that mark, or if it groups its thousands with the other mark.
 _FITS_MARK = {
@@ -123,15 +124,20 @@ def parse_numbers(column: pl.Series) -> tuple[pl.Series, pl.Series]:
     if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null, pl.String):
         values = column.cast(pl.Float64, strict=False)
         if values.null_count() == column.null_count():
-            return values.fill_nan(None) if math.isnan(values.sum()) else values, pl.Series(np.zeros(len(column), bool))
+            return values.fill_nan(None) if math.isnan(values.sum()) else values, _all_false(len(column)).clone()
     text = column.cast(pl.String).str.strip_chars()
     values = text.cast(pl.Float64, strict=False).fill_nan(None)
     return values, values.is_null() & ~text.fill_null("").str.to_lowercase().is_in(EMPTY_WORDS)
 
 
-def _has_words(column: pl.Series) -> bool:
-    """Whether any cell is other than empty or a plain number such as `1234.5`."""
-    return column.cast(pl.Float64, strict=False).null_count() > column.null_count()
+@lru_cache(maxsize=4)
+def _all_false(length: int) -> pl.Series:
+    return pl.Series(np.zeros(length, bool))
+
+
+def columns_with_words(cells: pl.DataFrame) -> list[int]:
+    """The columns of text in which some cell is other than empty or a plain number such as `1234.5`."""
+    return [k for k, own in enumerate(cells) if own.cast(pl.Float64, strict=False).null_count() > own.null_count()]
 
 
 def require_numbers(column: pl.Series, *, source: str, rows: np.ndarray | None = None) -> np.ndarray:
@@ -159,7 +165,7 @@ def are_numbers(cells: Iterable[str]) -> Iterator[bool]:
 
 def has_number_first(cell: str) -> bool:
     """Whether a cell is a number, with or without a unit after it."""
-    return is_number(cell) or ((match := re.fullmatch(_WITH_UNIT, cell[:60])) is not None and is_unit(match[2]))
+    return is_number(cell) or ((match := _NUMBER_WITH_UNIT.fullmatch(cell[:60])) is not None and is_unit(match[2]))
 
 
 def decimal_number(cell: str) -> float | None:
@@ -181,9 +187,15 @@ class NumberStyle:
     given: str | None  # the mark from --decimal, for a file that does not show its own
     mark: str | None = None  # the detected mark
 
-    def normalize(self, cells: pl.DataFrame, locate: Callable[[int], str]) -> pl.DataFrame:
-        """Rewrite the numbers in text cells with a decimal point and no thousands marks. `locate` names a row."""
-        has_marks = any(_has_words(column) and column.str.contains(rf"^({_DIGITS})$").any() for column in cells)
+    def normalize(
+        self, cells: pl.DataFrame, locate: Callable[[int], str], worded: list[int] | None = None
+    ) -> pl.DataFrame:
+        """Rewrite the numbers in text cells with a decimal point and no thousands marks.
+
+        `locate` names a row. `worded` has the `columns_with_words`, if they are known already.
+        """
+        worded = columns_with_words(cells) if worded is None else worded
+        has_marks = any(cells.to_series(k).str.contains(rf"^({_DIGITS})$").any() for k in worded)
         if not has_marks and self.separator != ";" and "," not in (self.mark, self.given):
             return cells
         cell = pl.first()
@@ -217,14 +229,14 @@ class NumberStyle:
 
 
 def with_units_in_headers(
-    cells: pl.DataFrame, headers: list[str]
+    cells: pl.DataFrame, headers: list[str], worded: list[int]
 ) -> tuple[pl.DataFrame, list[str], dict[str, pl.Series]]:
-    """Move the unit of cells such as `2.5 min` to their header.
+    """Move the unit of cells such as `2.5 min` to their header. `worded` has the `columns_with_words`.
 
     Returns the cells, the headers and, by column where needed, the factors that convert its cells to the header's unit.
     """
     headers, factors = list(headers), {}
-    for k in [k for k, own in enumerate(cells) if _has_words(own) and own.str.contains(_WITH_UNIT).any()]:
+    for k in [k for k in worded if cells.to_series(k).str.contains(_WITH_UNIT).any()]:
         column, (name, unit) = cells.to_series(k), split_header(headers[k])
         bare, units = column.str.replace(_WITH_UNIT, "$1"), column.str.extract(_WITH_UNIT, 2)
         spellings = units.drop_nulls().unique(maintain_order=True).to_list()
@@ -287,7 +299,7 @@ def select_rows(table: pl.DataFrame, where: Sequence[str] | str, *, source: str)
     """The rows that are not empty and meet every condition in `where`, and their row numbers from 1."""
     keep = np.zeros(table.height, bool)
     for column in table:
-        keep |= ((text := as_text(column)).is_not_null() & (text != "-")).to_numpy()  # a row of dashes says "no units"
+        keep |= (as_text(column).fill_null("-") != "-").to_numpy()  # a row of dashes says "no units"
         if keep.all():
             break
     if not keep.any():

@@ -40,7 +40,8 @@ _STAMP = re.compile(
     re.MULTILINE,
 )
 _NOT_DATA_START = r"^[-#%=_*~`]\D|^([#%]|EOF)$"
-_TOTALS = r"(?i)^(grand )?(totals?|sum|summe|gesamt|mean|average|avg|mittelwert|std\.? ?dev\.?)\s*:?$"
+_TOTALS = re.compile(r"(?i)(grand )?(totals?|sum|summe|gesamt|mean|average|avg|mittelwert|std\.? ?dev\.?)\s*:?")
+_MOST_TOTALS = 1000  # rows, with the empty ones among them
 _PARAMETER = re.compile(r"(P\d+) - (.+)")
 _PARAMETER_LIST = re.compile(r'# ?([,;\t])"?P\d+ - ')
 
@@ -237,29 +238,31 @@ def split_cells(
 
     # All cells are handled as one column, because a call to polars takes as long as a thousand cells.
     counts = split.list.len().to_numpy().astype(np.int64)
-    starts, stripped = np.cumsum(counts) - counts, split.explode(empty_as_null=False).str.strip_chars()
-    is_empty = stripped == ""
-    cells, absent = stripped.set(is_empty, None).append(pl.Series([None], dtype=pl.String)), len(stripped)
-    cells = cells.rechunk()
-    first = cells.gather(np.where(counts, starts, absent))
+    cells = split.explode(empty_as_null=False).str.strip_chars().append(pl.Series([""])).rechunk()
+    starts, absent, is_empty = np.cumsum(counts) - counts, len(cells) - 1, (cells == "").to_numpy()
+    firsts = np.where(counts, starts, absent)
     # In a table of one column, a blank line is an empty cell.
-    keep = ~((counts <= 1) & first.is_null().to_numpy() & (width > 1))
-    keep[_other_than_data(split, first, layout, keeps_repeats=keeps_repeats)] = False
+    keep = ~((counts <= 1) & is_empty[firsts] & (width > 1))
+    keep[_other_than_data(split, _taken(cells, firsts), layout, keeps_repeats=keeps_repeats)] = False
     if len(long := np.flatnonzero(keep & (counts > width))):
-        filled = np.cumsum(~is_empty.to_numpy())
+        filled = np.cumsum(~is_empty)
         has_extra = filled[starts[long] + counts[long] - 1] > filled[starts[long] + width - 1]
         _refuse_extra_cells(lines[long[has_extra]], layout, source)
     if "'" in text:
         cells = cells.str.replace(f"^'({FORMULA_START})", "$1")
     columns, height = np.arange(width)[:, None], int(keep.sum())
-    cells = cells.gather(np.where(columns < counts[keep], starts[keep] + columns, absent).astype(np.uint32).ravel())
+    places = np.where(columns < counts[keep], starts[keep] + columns, absent).ravel()
+    cells = _taken(cells, places).scatter(np.flatnonzero(is_empty[places]), None)
     return pl.DataFrame([cells.slice(k * height, height).alias(str(k)) for k in range(width)]), lines[keep]
+
+
+def _taken(cells: pl.Series, places: np.ndarray) -> pl.Series:
+    return cells[pl.Series(places.astype(np.uint32))]  # polars converts any other kind of index, slowly
 
 
 def _other_than_data(rows: pl.Series, first: pl.Series, layout: TextLayout, *, keeps_repeats: bool) -> np.ndarray:
     """The indices of the comments, underlines and repeated headers among `rows`, whose first cells are `first`."""
     above, labels = [cells for cells in layout.header.above if any(cells)], list(layout.block_labels)
-    first = first.fill_null("")
     # A cheap test of the first cell selects the few rows that need the full test below.
     is_candidate = first.is_in([*labels, *(cells[0] for cells in above)]) | first.str.contains(_NOT_DATA_START)
     candidates = np.flatnonzero(is_candidate.to_numpy())
@@ -311,14 +314,19 @@ def _split_quoted(lines: list[str], separator: str, first_line: int, source: obj
 
 def without_totals(cells: pl.DataFrame, source: object) -> pl.DataFrame:
     """Drop the rows of totals and means at the end of a table, with a warning."""
-    labels = cells.tail(1000).select(pl.coalesce(pl.all())).to_series()
-    is_total = labels.str.contains(_TOTALS)
-    data = (~is_total).fill_null(False).arg_true()
-    footer = labels[data[-1] + 1 :] if len(data) else labels.clear()
-    if not footer.count():
-        return cells
-    warn(f"{source}: the last rows, starting at '{footer.drop_nulls()[0]}', are totals or means and are left out.")
-    return cells[: -len(footer)]
+    first_total = None
+    for k in reversed(range(cells.height)[-_MOST_TOTALS:]):
+        label = next((cell for cell in cells.row(k) if cell is not None), None)
+        if label is None:
+            continue
+        if _TOTALS.fullmatch(label):
+            first_total = label
+        elif first_total:
+            warn(f"{source}: the last rows, starting at '{first_total}', are totals or means and are left out.")
+            return cells[: k + 1]
+        else:
+            break
+    return cells
 
 
 def ansys_separator(head: list[str]) -> str | None:

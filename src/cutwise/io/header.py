@@ -32,6 +32,7 @@ SAMPLE_ROWS = 400
 RULE = r"^([-=_*~|+: ]{3,}|```\w*)$"  # an underline, or the fence of a pasted block
 COMMENT = r"^[#%]( |$)"
 _COMMENT = re.compile(COMMENT)
+_ESCAPE = re.compile(f"^'(?={FORMULA_START})")
 _MOST_JOINED = 4  # rows of one header
 # First cells that say what their row holds.
 _NAMES_ROW = re.compile(r"(trace|channel|signal|long|tag|variable)?[ _]?names?:?|channel:?", re.IGNORECASE)
@@ -120,6 +121,7 @@ class _Grid:
 
     def __init__(self, rows: Sequence[Row], is_spaced: bool, source: object) -> None:
         self._rows, self._is_spaced, self._source = rows, is_spaced, source
+        self._units_rows: dict[int, int | None] = {}  # the answers of `_units_under`
         self._kinds = kinds = list(map(_kinds, rows))
         first = next((k for k, row in enumerate(kinds[:-1]) if "number" in row), None)
         if first is not None and _is_group_titles(rows[first]) and "number" not in kinds[first + 1]:
@@ -264,9 +266,12 @@ class _Grid:
 
     def _units_under(self, k: int) -> int | None:
         """The index of the next row that is not empty, if it is a row of units."""
-        rows = self._rows
-        below = next((j for j in range(k + 1, len(rows)) if any(rows[j])), None)
-        return below if below and _is_units_row(rows[below], rows[k]) and not self._is_like_data(below) else None
+        if k not in self._units_rows:
+            rows = self._rows
+            below = next((j for j in range(k + 1, len(rows)) if any(rows[j])), None)
+            is_units = below and _is_units_row(rows[below], rows[k]) and not self._is_like_data(below)
+            self._units_rows[k] = below if is_units else None
+        return self._units_rows[k]
 
     def _is_units_under_names(self, k: int) -> bool:
         """Whether a row holds units. `s,N` under a full row does, but `A,V` under a title is the header."""
@@ -287,7 +292,7 @@ class _Grid:
             joined = re.sub(r"\0(?=[\[(/])|(?<=\0/)\0", " ", "\0".join(cells))  # `Fx [N]` and `Fx / N` are one name
             cells = re.sub(r"^[#%]\0", "", joined).split("\0")
         cells[0] = re.sub(r"^[#%] ", "", cells[0])
-        return [re.sub(f"^'(?={FORMULA_START})", "", cell) for cell in cells]
+        return [_ESCAPE.sub("", cell) for cell in cells]
 
 
 def _without_label(row: Row) -> list[str]:

@@ -14,6 +14,7 @@ from cutwise.io.columns import (
     EMPTY_WORDS,
     NumberStyle,
     as_text,
+    columns_with_words,
     find_column,
     has_number_first,
     parse_numbers,
@@ -129,13 +130,14 @@ def _clean(cells: pl.DataFrame, headers: list[str], style: NumberStyle, path: Pa
     if cells.is_empty():
         return cells
     # Work with positions as names, because polars would read a name such as `^a$` or `*` as a pattern.
-    headers, cells = cells.columns, pl.DataFrame([column.alias(str(k)) for k, column in enumerate(cells)])
-    cells, headers, factors = with_units_in_headers(without_totals(cells, path), headers)
-    cells = style.normalize(cells, lambda row: f"{path}, data row {row + 1}")
-    converted = (
-        (parse_numbers(cells[name])[0] * sizes).round_sig_figs(15).cast(pl.String) for name, sizes in factors.items()
-    )
-    return _with_names(cells.with_columns(converted), headers, path)
+    headers, cells.columns = cells.columns, list(map(str, range(cells.width)))
+    cells = without_totals(cells, path)
+    worded = columns_with_words(cells)
+    cells, headers, factors = with_units_in_headers(cells, headers, worded)
+    cells = style.normalize(cells, lambda row: f"{path}, data row {row + 1}", worded)
+    for name, sizes in factors.items():
+        cells = cells.with_columns((parse_numbers(cells[name])[0] * sizes).round_sig_figs(15).cast(pl.String))
+    return _with_names(cells, headers, path)
 
 
 def _with_names(cells: pl.DataFrame, headers: list[str], path: PathLike) -> pl.DataFrame:
@@ -143,8 +145,10 @@ def _with_names(cells: pl.DataFrame, headers: list[str], path: PathLike) -> pl.D
     name, count = Counter(headers).most_common(1)[0] if headers else ("", 0)
     if count > 1:
         raise CutwiseError(f"{path}: {count} columns are named '{name}'. Give each column its own name.")
-    columns = [column.alias(header) for column, header in zip(cells, headers, strict=True)]
-    return pl.DataFrame([column for k, column in enumerate(columns) if column.name != unnamed(k) or column.count()])
+    named = cells.clone()
+    named.columns = headers
+    kept = [k for k, header in enumerate(headers) if header != unnamed(k) or cells.to_series(k).count()]
+    return named if len(kept) == len(headers) else pl.DataFrame([named.to_series(k) for k in kept])
 
 
 def _read_parquet(path: PathLike) -> pl.DataFrame:
@@ -209,10 +213,9 @@ def _join_blocks(cells: pl.DataFrame, header: Header, source: object) -> tuple[p
 def is_repeated_header(cells: pl.DataFrame, header: Header) -> np.ndarray:
     """A mask of the rows that repeat one of the rows above the data."""
     above = [row for row in header.above if any(row)]
-    texts, starts = {_row_words(row) for row in above}, [row[0] for row in above if row[0]]
-    first, found = cells.to_series(), np.zeros(cells.height, bool)
-    candidates = first.is_in(starts).fill_null(len(starts) < len(above)).arg_true()
-    if len(candidates):
+    texts, starts = {_row_words(row) for row in above}, {row[0] or None for row in above}
+    found = np.zeros(cells.height, bool)
+    if candidates := [k for k, first in enumerate(cells.to_series().to_list()) if first in starts]:
         found[candidates] = [_row_words(row) in texts for row in cells[candidates].iter_rows()]
     return found
 

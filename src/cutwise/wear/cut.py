@@ -39,7 +39,7 @@ class Cut(NamedTuple):
     named_features: Mapping[str, Any] = {}
 
 
-@dataclass(frozen=True)
+@dataclass
 class CheckedCuts:
     """Cuts after the sensor checks, with what is remembered of their tool. Each array has a row for each cut."""
 
@@ -70,7 +70,7 @@ class CheckedCuts:
         return cls(*[np.concatenate([getattr(part, name) for part in parts]) for name in cls.__match_args__])
 
 
-@dataclass(frozen=True)
+@dataclass
 class TrainingSet(CheckedCuts):
     """The cuts that the regression is trained on, each tool's together and in order.
 

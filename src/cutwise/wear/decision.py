@@ -13,6 +13,7 @@ OUTSIDE, STEP, NOT_ZEROED, GAP = "outside_training", "step_change", "not_zeroed"
 AGE_UNKNOWN, NO_FRESH_LEVEL, DEAD_CHANNEL = "age_unknown", "no_fresh_level", "dead_channel"
 BREAKAGE, BAD_RECORDING, NO_CUTTING = "breakage", "bad_recording", "no_cutting"
 EARLY_STEP = "early_step"
+_TO_INSPECT = {OUTSIDE, STEP, BREAKAGE}
 
 LIFE_COLUMNS = ("life_left", "life_left_low", "life_left_high")
 DEFAULT_RISK, INSPECTION_RISK = 0.1, 0.05
@@ -32,7 +33,7 @@ def decide(*, is_worn_out: bool, is_untrusted: bool, needs_inspection: bool, war
         return CHANGE
     if is_untrusted or has_no_signals(warnings):
         return UNKNOWN
-    return INSPECT if needs_inspection or not {OUTSIDE, STEP, BREAKAGE}.isdisjoint(warnings) else CONTINUE
+    return INSPECT if needs_inspection or not _TO_INSPECT.isdisjoint(warnings) else CONTINUE
 
 
 class Assessment(NamedTuple):

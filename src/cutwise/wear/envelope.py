@@ -26,7 +26,7 @@ _Limits = tuple[np.ndarray, np.ndarray]  # the lowest and the highest of each co
 
 @dataclass(frozen=True)
 class Envelope:
-    """Ranges are (2, columns): the lowest and the highest. Each method gives a flag for each cut."""
+    """Ranges are (2, columns): the lowest and the highest. A test of many cuts gives a flag for each."""
 
     features: np.ndarray  # as recorded, for showing
     conditions: np.ndarray
@@ -55,21 +55,23 @@ class Envelope:
     def is_flipped(self, cuts: CheckedCuts, inputs: Preprocessor) -> np.ndarray:
         """Whether features that matter, and that kept to one side of 0 in training, are far on the other side."""
         largest, limit, counts = self._signs
-        return (cuts.features * largest < limit) @ (counts * inputs.importance) >= _OF_WEIGHT_IN_A_SIGN
-
-    def is_old(self, cuts: CheckedCuts) -> np.ndarray:
-        return cuts.equivalent_ages > _OLDEST * self.oldest_equivalent
+        return (cuts.features * largest < limit).dot(counts * inputs.importance) >= _OF_WEIGHT_IN_A_SIGN
 
     def sudden_jumps(self, cuts: CheckedCuts, inputs: Preprocessor, covariates: Covariates) -> dict[int, np.ndarray]:
         """For each cut that is a step, by its row: each level's change since the cut before, in least steps."""
         pauses = np.sqrt(np.fmax(cuts.steps / self.usual_step, 1))
         jumps = covariates.jumps / (self.steps.take(cuts.is_running_in, axis=0) * pauses[:, None])
-        is_step = _agree(np.abs(jumps) > 1, inputs) | is_leap(jumps, inputs, _OF_WEIGHT_IN_A_LEAP)
+        if not np.count_nonzero(is_sudden := np.abs(jumps) > 1):
+            return {}
+        is_step = _agree(is_sudden, inputs) | is_leap(jumps, inputs, _OF_WEIGHT_IN_A_LEAP)
         return {cut: np.where(np.isnan(jumps[cut]), 0.0, jumps[cut]) for cut in is_step.nonzero()[0].tolist()}
 
     def starts_worn(self, inputs: Preprocessor, covariates: Covariates) -> np.ndarray:
         """Whether the tool's first cuts look nothing like a fresh tool's."""
         return _wear_index(covariates.fresh, inputs) > self.highest_start
+
+    def is_old(self, equivalent_age: float) -> bool:
+        return equivalent_age > _OLDEST * self.oldest_equivalent
 
     @cached_property
     def _condition_limits(self) -> _Limits:
@@ -92,7 +94,7 @@ class Envelope:
 
 def is_leap(jumps: np.ndarray, inputs: Preprocessor, share: float) -> np.ndarray:
     """Whether levels with this `share` of the weight have moved by several times the least step."""
-    return (np.abs(jumps) > _LEAP) @ inputs.importance >= share
+    return (np.abs(jumps) > _LEAP).dot(inputs.importance) >= share
 
 
 def learn_envelope(
@@ -138,7 +140,8 @@ def _highest_start(tools: Sequence[Covariates], inputs: Preprocessor) -> float:
 def _wear_index(levels: np.ndarray, inputs: Preprocessor) -> np.ndarray:
     """It rises with wear. A missing level counts as the lowest that is usual."""
     signed = inputs.level_scaling(levels) * np.sign(inputs.weights)
-    return np.where(np.isnan(signed), -1.0, signed) @ inputs.importance
+    signed[np.isnan(signed)] = -1.0
+    return signed.dot(inputs.importance)
 
 
 def _range(rows: np.ndarray) -> np.ndarray:

@@ -31,60 +31,94 @@ class Estimate(NamedTuple):
 
 def estimate_cuts(regressor: WearRegressor, cuts: CheckedCuts, warnings: list[list[str]]) -> list[Estimate]:
     """What is wrong with a cut is added to its `warnings`."""
-    inputs, envelope, is_lost = regressor.inputs, regressor.envelope, np.isnan(cuts.features)
-    importance = inputs.importance * (regressor.with_fresh.weight > 0)
-    has_sensors = inputs.has_signals and regressor.with_fresh.weight > 0
-    covariates, lost = inputs(cuts), is_lost @ importance
-    least, most = regressor.with_fresh.rmse, regressor.baseline.rmse
-
-    # Training may not have shown how the signals move when a condition changes within a tool's life.
-    has_changed = np.abs(cuts.conditions - cuts.fresh_conditions) > _NEGLIGIBLE * inputs.conditions.scale
-    has_novel_conditions = envelope.has_novel_conditions(cuts) | [OUTSIDE in own for own in warnings]  # a new category
-    is_unlearned = (has_changed & ~inputs.varies_within_tools).any(axis=1) & has_sensors
-    lacks_fresh = is_unlearned | ((np.isnan(cuts.fresh) & ~is_lost) @ importance > _FRESH_LACKING)
-    wear, errors, widening = np.empty((3, len(cuts)))
-    for model, chosen in ((regressor.with_fresh, ~lacks_fresh), (regressor.without_fresh, lacks_fresh)):
-        if np.count_nonzero(chosen):
-            baseline = regressor.without_sensors(cuts) if model.weight < 1 else 0.0
-            wear[chosen], errors[chosen] = model(inputs, covariates, baseline)[chosen], max(model.rmse, least)
-            widening[chosen] = np.sqrt(1 + is_lost[chosen] @ model.losses)
-
-    holds_up = (widening <= _MOST_WIDENING) | (errors * widening <= _OF_BASELINE * most)
-    is_unusable = regressor.checks.is_unusable(is_lost) & (has_sensors or regressor.checks.is_force.any())
-    is_untrusted = (lost >= _MOST_LOST) | ~holds_up | is_unusable | list(map(has_no_signals, warnings))
-    is_flipped = envelope.is_flipped(cuts, inputs) & has_sensors
-    is_unlike = is_flipped | (envelope.fresh.fails(covariates) & has_sensors & ~has_novel_conditions)
-    starts_worn = envelope.starts_worn(inputs, covariates)
-    ignores_signals = is_untrusted | (has_novel_conditions & has_changed.any(axis=1)) | is_flipped
-    has_fault = (cuts.is_dead | cuts.is_clipped).any(axis=1)
-    is_novel = has_novel_conditions | envelope.has_novel_signals(inputs, covariates) | starts_worn | is_unlike
-    errors *= widening * (1 + _FAULT_WIDENING * has_fault + _LOSS_WIDENING * lost + _NOVELTY_WIDENING * is_novel)
-    if np.count_nonzero(is_doubted := ignores_signals | is_unlike):  # a wrong gain may add wear, but must not hide any
-        by_signals = np.where(ignores_signals, 0, wear)[is_doubted]
-        wear[is_doubted] = np.maximum(by_signals, regressor.without_sensors(cuts[is_doubted]))
-        errors[is_doubted] = max(most, (1 + _LOSS_WIDENING * has_sensors) * least)
-
-    for cut in (has_fault | (lost > _MINOR) | is_untrusted).nonzero()[0].tolist():
-        warnings[cut][:0] = _faults(regressor, cuts, cut, warnings[cut])
-    for code, is_flagged in (
-        (NO_FRESH_LEVEL, lacks_fresh & ~ignores_signals),
-        ("starts_worn", starts_worn),
-        ("check_sensors", is_unlike),
-        (OUTSIDE, is_novel | envelope.is_old(cuts)),
-    ):
-        for cut in is_flagged.nonzero()[0].tolist():
-            warnings[cut].append(code)
-    scales = regressor.life_model.time_scales(cuts.equivalent_ages, covariates.conditions)
-    steps = envelope.sudden_jumps(cuts, inputs, covariates)
-    jumps = [steps[cut] if cut in steps and not is_untrusted[cut] else None for cut in range(len(wear))]
-    flags = is_untrusted, ignores_signals, has_novel_conditions, cuts.is_running_in
-    columns = cuts.equivalent_ages, wear, errors / least, scales, *flags
-    return list(map(Estimate, *[column.tolist() for column in columns], jumps))
+    return list(map(_Estimator(regressor, cuts).estimate, range(len(warnings)), warnings))
 
 
-def _faults(regressor: WearRegressor, cuts: CheckedCuts, cut: int, given: list[str]) -> list[str]:
-    dead, clipped, is_idle = cuts.is_dead[cut], cuts.is_clipped[cut], bool(cuts.is_idle[cut])
-    is_explained = is_idle or NOT_ZEROED in given or has_no_signals(given)
-    is_missing = np.isnan(cuts.features[cut]) & ~dead & ~clipped & (not is_explained)
-    matters = is_missing & (regressor.inputs.importance > _NEGLIGIBLE)
-    return regressor.checks.faults(dead, clipped, matters if matters.any() else is_missing, is_idle)
+class _Estimator:
+    """Tests the signals of many cuts at once, and then weighs up what was found for one cut at a time."""
+
+    def __init__(self, regressor: WearRegressor, cuts: CheckedCuts) -> None:
+        inputs, envelope, is_lost = regressor.inputs, regressor.envelope, np.isnan(cuts.features)
+        self._regressor, self._cuts, self._is_lost = regressor, cuts, is_lost
+        self._covariates = covariates = inputs(cuts)
+        self._has_sensors = inputs.has_signals and regressor.with_fresh.weight > 0
+        # A regression runs only once some cut needs it.
+        self._predictions: dict[bool, tuple[list[float], list[float], float]] = {}
+        self._baseline: np.ndarray | None = None
+        importance = inputs.importance if self._has_sensors else np.zeros_like(inputs.importance)
+        has_changed = np.abs(cuts.conditions - cuts.fresh_conditions) > _NEGLIGIBLE * inputs.conditions.scale
+
+        # Each list has an entry for each cut.
+        self._lost = is_lost.dot(importance).tolist()
+        self._lost_fresh = (np.isnan(cuts.fresh) & ~is_lost).dot(importance).tolist()
+        self._is_unusable = regressor.checks.is_unusable(is_lost).tolist()
+        self._has_fault = (cuts.is_dead | cuts.is_clipped).any(axis=1).tolist()
+        self._has_changed = has_changed.any(axis=1).tolist()
+        # Training may not have shown how the signals move when a condition changes within a tool's life.
+        self._is_unlearned = has_changed.dot(~inputs.varies_within_tools).tolist()
+        self._has_novel_conditions = envelope.has_novel_conditions(cuts).tolist()
+        self._has_novel_signals = envelope.has_novel_signals(inputs, covariates).tolist()
+        self._is_flipped = envelope.is_flipped(cuts, inputs).tolist()
+        self._fails_fresh_check = envelope.fresh.fails(covariates).tolist()
+        self._starts_worn = envelope.starts_worn(inputs, covariates).tolist()
+        self._ages, self._is_running_in = cuts.equivalent_ages.tolist(), cuts.is_running_in.tolist()
+        self._time_scales = regressor.life_model.time_scales(cuts.equivalent_ages, covariates.conditions).tolist()
+        self._jumps = envelope.sudden_jumps(cuts, inputs, covariates)
+
+    def estimate(self, k: int, warnings: list[str]) -> Estimate:
+        """The estimate of the cut in row `k`."""
+        regressor, has_sensors, lost, has_fault = self._regressor, self._has_sensors, self._lost[k], self._has_fault[k]
+        least, most = regressor.with_fresh.rmse, regressor.baseline.rmse
+        lacks_fresh = (self._is_unlearned[k] and has_sensors) or self._lost_fresh[k] > _FRESH_LACKING
+        if lacks_fresh not in self._predictions:
+            self._predictions[lacks_fresh] = self._predicted(lacks_fresh=lacks_fresh)
+        wears, widenings, rmse = self._predictions[lacks_fresh]
+        wear, widening, error = wears[k], widenings[k], rmse * widenings[k]
+
+        holds_up = widening <= _MOST_WIDENING or error <= _OF_BASELINE * most
+        is_unusable = self._is_unusable[k] and (has_sensors or bool(regressor.checks.is_force.any()))
+        is_untrusted = lost >= _MOST_LOST or not holds_up or is_unusable or has_no_signals(warnings)
+        has_novel_conditions = self._has_novel_conditions[k] or OUTSIDE in warnings  # a new category
+        is_flipped = self._is_flipped[k] and has_sensors
+        is_unlike = is_flipped or (self._fails_fresh_check[k] and has_sensors and not has_novel_conditions)
+        ignores_signals = is_untrusted or (has_novel_conditions and self._has_changed[k]) or is_flipped
+        is_novel = has_novel_conditions or self._has_novel_signals[k] or self._starts_worn[k] or is_unlike
+        if ignores_signals or is_unlike:  # a wrong gain may add wear, but must not hide any
+            wear = max(0.0 if ignores_signals else wear, float(self._without_sensors()[k]))
+            error = max(most, (1 + _LOSS_WIDENING * has_sensors) * least)
+        else:
+            error *= 1 + _FAULT_WIDENING * has_fault + _LOSS_WIDENING * lost + _NOVELTY_WIDENING * is_novel
+
+        if has_fault or lost > _MINOR or is_untrusted:
+            warnings[:0] = self._faults(k, warnings)
+        if lacks_fresh and not ignores_signals:
+            warnings.append(NO_FRESH_LEVEL)
+        if self._starts_worn[k]:
+            warnings.append("starts_worn")
+        if is_unlike:
+            warnings.append("check_sensors")
+        if is_novel or regressor.envelope.is_old(self._ages[k]):
+            warnings.append(OUTSIDE)
+        flags = is_untrusted, ignores_signals, has_novel_conditions, self._is_running_in[k]
+        jumps = None if is_untrusted else self._jumps.get(k)
+        return Estimate(self._ages[k], wear, error / least, self._time_scales[k], *flags, jumps)
+
+    def _predicted(self, *, lacks_fresh: bool) -> tuple[list[float], list[float], float]:
+        """By one regression: each cut's wear, the factor by which its lost features widen the error, and that error."""
+        regressor = self._regressor
+        model = regressor.without_fresh if lacks_fresh else regressor.with_fresh
+        wear = model(regressor.inputs, self._covariates, self._without_sensors() if model.weight < 1 else 0.0)
+        widening = np.sqrt(1.0 + self._is_lost.dot(model.losses))
+        return wear.tolist(), widening.tolist(), max(model.rmse, regressor.with_fresh.rmse)
+
+    def _without_sensors(self) -> np.ndarray:
+        if self._baseline is None:
+            self._baseline = self._regressor.without_sensors(self._cuts)
+        return self._baseline
+
+    def _faults(self, k: int, given: list[str]) -> list[str]:
+        dead, clipped, is_idle = self._cuts.is_dead[k], self._cuts.is_clipped[k], bool(self._cuts.is_idle[k])
+        is_explained = is_idle or NOT_ZEROED in given or has_no_signals(given)
+        is_missing = self._is_lost[k] & ~dead & ~clipped & (not is_explained)
+        matters = is_missing & (self._regressor.inputs.importance > _NEGLIGIBLE)
+        return self._regressor.checks.faults(dead, clipped, matters if matters.any() else is_missing, is_idle)

@@ -79,13 +79,11 @@ class _FlankTracker(WearTracker):
         return found and self._completed(found, self._cut)
 
     def _completed(self, found: Assessment, cut: Cut) -> Assessment:
-        wear, clock = found.figures[:3], self._fitted.clock
-        lives, unit = clock.shown(found.figures[3:6], cut.time_header)
-        return found._replace(
-            state=STATES[bisect_right(self._fitted.edges, wear[0])],
-            needs_inspection=found.needs_inspection or cut.age + clock.per_cut > self._safe_age,
-            figures=(*wear, *lives, unit, found.figures[6]),
-        )
+        (wear, low, high, *lives, risk), clock = found.figures, self._fitted.clock
+        lives, unit = clock.shown(lives, cut.time_header)
+        state, figures = STATES[bisect_right(self._fitted.edges, wear)], (wear, low, high, *lives, unit, risk)
+        needs_inspection = found.needs_inspection or cut.age + clock.per_cut > self._safe_age
+        return Assessment(found.warnings, found.is_worn_out, found.is_untrusted, needs_inspection, state, figures)
 
 
 def fit_wear(

@@ -37,8 +37,9 @@ class FreshCheck:
         return is_odd
 
     def scores(self, levels: np.ndarray, conditions: np.ndarray) -> np.ndarray:
-        departures = levels - self.centre - conditions @ self.slopes
-        return np.where(np.isnan(departures), 0, departures) @ self.weights
+        departures = levels - self.centre - conditions.dot(self.slopes)
+        departures[np.isnan(departures)] = 0.0
+        return departures.dot(self.weights)
 
 
 def learn_fresh_check(

@@ -1,6 +1,8 @@
 """What is remembered of one tool's signals: their level while the tool was fresh, and the last two cuts."""
 
 from collections.abc import Sequence
+from math import isnan, nan
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +20,11 @@ class ToolMemory:
 
     def __init__(self, checks: SensorChecks, rate: WearRate, fresh_age: float) -> None:
         self._checks, self._rate, self._fresh_age = checks, rate, fresh_age
-        self._age, self._equivalent_age, self._seen = np.nan, 0.0, 0
-        self._raw = np.full((2, len(checks.channels)), np.nan)
-        self._live = np.full(len(checks.channels), np.nan)
-        self._conditions = np.full(len(rate.exponents), np.nan)
+        self._age, self._equivalent_age, self._seen = nan, 0.0, 0
+        # The last rows of the cuts before.
+        self._raw = np.full((2, len(checks.channels)), nan)
+        self._live = np.full((1, len(checks.channels)), nan)
+        self._conditions = np.full((1, len(rate.exponents)), nan)
         # Each operation, or other set of conditions, that the tool met while fresh has its own level.
         self._fresh_cuts: dict[bytes, list[np.ndarray]] = {}
         self._levels: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
@@ -33,14 +36,11 @@ class ToolMemory:
         is_dead, is_idle = self._checks.dead(features), self._checks.idle(features)
         raw = np.concatenate([self._raw, features])
         is_clipped = self._checks.clipped(features, pinned, (raw[1:-1], raw[:-2]))
-        live = np.where(is_dead | is_clipped | is_idle[:, None], np.nan, features)
+        live = np.where(is_dead | is_clipped | is_idle[:, None], nan, features)
         conditions = _carried(conditions, self._conditions)
-        steps, rates = ages - _before(ages, self._age), self._rate(conditions)
-        added = np.where(np.isnan(steps), ages, steps) * rates
-        added[0] += self._equivalent_age
-        equivalent = np.add.accumulate(added)
-        levels = map(self._fresh_level, equivalent.tolist(), live, conditions)
-        fresh, fresh_conditions = map(np.array, zip(*levels, strict=True))
+        rates = self._rate(conditions)
+        states = map(self._advance, ages.tolist(), rates.tolist(), live, conditions)
+        steps, equivalent, is_running_in, fresh, fresh_conditions = map(np.array, zip(*states, strict=True))
         checked = CheckedCuts(
             ages=ages,
             equivalent_ages=equivalent,
@@ -51,32 +51,32 @@ class ToolMemory:
             fresh=fresh,
             fresh_conditions=fresh_conditions,
             steps=steps,
-            earlier_features=_before(live, self._live),
-            earlier_conditions=_before(conditions, self._conditions),
-            is_running_in=(np.arange(len(cuts)) < _FRESH_CUTS - self._seen) & (equivalent <= self._fresh_age),
+            earlier_features=np.concatenate([self._live, live[:-1]]),
+            earlier_conditions=np.concatenate([self._conditions, conditions[:-1]]),
+            is_running_in=is_running_in,
             is_dead=is_dead,
             is_clipped=is_clipped,
             is_idle=is_idle,
         )
         # Copies, so that a long block is not kept alive by its last row.
-        self._raw, self._live, self._conditions = raw[-2:].copy(), live[-1].copy(), conditions[-1].copy()
-        self._age, self._equivalent_age, self._seen = ages[-1], equivalent[-1], self._seen + len(cuts)
+        self._raw, self._live, self._conditions = raw[-2:].copy(), live[-1:].copy(), conditions[-1:].copy()
         return checked
 
-    def _fresh_level(self, age: float, live: np.ndarray, conditions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        key = conditions.tobytes()
-        has_room = key in self._levels or len(self._levels) < _MOST_FRESH_LEVELS
-        is_wanted = age <= self._fresh_age and has_room and len(self._fresh_cuts.get(key, ())) < _FRESH_CUTS
-        if is_wanted and not np.isnan(live).all():
+    def _advance(self, age: float, rate: float, live: np.ndarray, conditions: np.ndarray) -> tuple[Any, ...]:
+        """A cut's step of time, its equivalent age, whether it is running in, and its fresh level with conditions."""
+        step, self._age = age - self._age, age
+        self._equivalent_age += (age if isnan(step) else step) * rate
+        self._seen += 1
+        key, is_fresh = conditions.tobytes(), self._equivalent_age <= self._fresh_age
+        if is_fresh and self._has_room_for(key) and not np.isnan(live).all():
             self._fresh_cuts.setdefault(key, []).append(live.copy())
             self._levels[key] = column_medians(np.array(self._fresh_cuts[key])), conditions.copy()
-        return self._levels.get(key) or next(iter(self._levels.values()), None) or (live * np.nan, conditions)
+        level = self._levels.get(key) or next(iter(self._levels.values()), None) or (live * nan, conditions)
+        return step, self._equivalent_age, is_fresh and self._seen <= _FRESH_CUTS, *level
 
-
-def _before(rows: np.ndarray, last: np.ndarray | float) -> np.ndarray:
-    before = np.empty_like(rows, float)
-    before[0], before[1:] = last, rows[:-1]
-    return before
+    def _has_room_for(self, key: bytes) -> bool:
+        cuts = self._fresh_cuts.get(key)
+        return len(cuts) < _FRESH_CUTS if cuts else len(self._levels) < _MOST_FRESH_LEVELS
 
 
 def _carried(rows: np.ndarray, last: np.ndarray) -> np.ndarray:
@@ -85,4 +85,4 @@ def _carried(rows: np.ndarray, last: np.ndarray) -> np.ndarray:
     if not np.count_nonzero(is_missing):
         return rows
     sources = np.maximum.accumulate(np.where(is_missing, 0, np.arange(1, len(rows) + 1)[:, None]), axis=0)
-    return np.take_along_axis(np.concatenate([last[None], rows]), sources, axis=0)
+    return np.take_along_axis(np.concatenate([last, rows]), sources, axis=0)

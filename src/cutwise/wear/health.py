@@ -62,9 +62,9 @@ class SensorChecks:
         return (channels[:, None] == channels).astype(np.float32)
 
     @cached_property
-    def _vital(self) -> np.ndarray:
+    def _is_vital(self) -> np.ndarray:
         """The features of forces or, if there are none, all features."""
-        return np.flatnonzero(self.is_force if self.is_force.any() else ~self.is_force)
+        return self.is_force if self.is_force.any() else ~self.is_force
 
     def _count(self, flags: np.ndarray) -> np.ndarray:
         """For each feature, how many of its channel's are flagged."""
@@ -111,7 +111,7 @@ class SensorChecks:
 
     def is_unusable(self, is_lost: np.ndarray) -> np.ndarray:
         """Which cuts have lost every signal, or every force: a broken tool looks the same."""
-        return is_lost.take(self._vital, axis=1).sum(axis=1) == (len(self._vital) or -1)
+        return ~(~is_lost).dot(self._is_vital) if self.channels else np.zeros(len(is_lost), bool)
 
     def faults(self, dead: np.ndarray, clipped: np.ndarray, missing: np.ndarray, is_idle: bool) -> list[str]:
         """The warnings for one cut's flags."""

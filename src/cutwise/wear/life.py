@@ -4,8 +4,9 @@ All its times are equivalent ages.
 """
 
 from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -35,27 +36,40 @@ class LifeModel:
 
     def time_scales(self, ages: np.ndarray, conditions: np.ndarray) -> np.ndarray:
         """How slowly a tool wears, by its standardised conditions and by the time it has taken so far."""
-        stretch = np.exp(conditions @ self.exponents)
+        stretch = np.exp(conditions.dot(self.exponents))
         return stretch * (ages / stretch + _HEAD_START * self.usual) ** _TIME_SCALE_POWER
 
-    def time_left(self, wear: np.ndarray, time_scales: np.ndarray) -> np.ndarray:
-        return np.interp(wear, self.wear, self.left) * time_scales
+    def time_left(self, wear: float, time_scale: float) -> float:
+        return abs(self._time_of(wear)) * time_scale
 
     def grown(self, wear: float, time_scale: float, time: float) -> float:
         """The wear after `time` more. Past the limit, it keeps the rate that it had there."""
-        levels, times = self._curve
-        later = _interpolated(wear, levels, times) + time / time_scale
-        beyond = max(later, 0.0) * levels[1] / -times[-2] + max(wear - levels[-1], 0.0)
-        return _interpolated(later, times, levels) + beyond
+        later = self._time_of(wear) + time / time_scale
+        if later < 0:
+            return self._wear_at(later)
+        return max(wear, float(self.wear[-1])) + later * float(self.wear[1] / self.left[-2])
 
     @cached_property
-    def _curve(self) -> tuple[list[float], list[float]]:
-        """The levels of wear, and the time of each. The limit is at time 0."""
-        return self.wear.tolist(), (-self.left).tolist()
+    def slowest_to(self) -> Callable[[float], float]:
+        """The longest that any training tool took to reach some wear."""
+        return _interpolation(self.wear, self.slowest)
+
+    @cached_property
+    def _time_of(self) -> Callable[[float], float]:
+        """When some wear is reached. The limit is at time 0."""
+        return _interpolation(self.wear, -self.left)
+
+    @cached_property
+    def _wear_at(self) -> Callable[[float], float]:
+        return _interpolation(-self.left, self.wear)
 
 
-def _interpolated(x: float, xs: list[float], ys: list[float]) -> float:
+def _interpolation(xs: np.ndarray, ys: np.ndarray) -> Callable[[float], float]:
     """`np.interp` for one number, in a fifth of its time."""
+    return partial(_interpolated, xs.tolist(), ys.tolist())
+
+
+def _interpolated(xs: list[float], ys: list[float], x: float) -> float:
     k = bisect_right(xs, x)
     if 0 < k < len(xs):
         return ys[k - 1] + (ys[k] - ys[k - 1]) * (x - xs[k - 1]) / (xs[k] - xs[k - 1])

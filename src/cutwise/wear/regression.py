@@ -164,7 +164,7 @@ def _life_band(
     for training, testing in _folds(examples):
         others = fit_life_model(examples[training], curves[training], conditions[training], limit)
         time_scales = others.time_scales(examples.equivalent_ages[testing], conditions[testing])
-        guess = others.time_left(held_out[testing], time_scales)
+        guess = np.array(list(map(others.time_left, held_out[testing], time_scales)))
         errors[testing] = band.transform(guess) - band.transform(left[testing].clip(0))
     # Lives that were only extended count as truth if there are too few others, and then mostly the prior decides.
     is_known, counts = lives.reached >= 2, (left >= 0) & ~np.isnan(errors)

@@ -90,7 +90,7 @@ def _variance(rows: np.ndarray) -> np.ndarray:
     return np.nansum((rows - np.nansum(rows, axis=0) / count.clip(1)) ** 2, axis=0) / (count - 1).clip(1)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Covariates:
     """The arrays have a row for each cut, with NaN where a value is missing."""
 

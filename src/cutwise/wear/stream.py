@@ -99,9 +99,11 @@ class WearStream:
     def push_study(self, study: Study, *, at: Conditions | None = None) -> pl.DataFrame:
         """The rows of `predict`, going on from where each tool stands."""
         rows = self._rows(study, at)
-        columns = {name: [row[name] for row in rows] for name in rows[0]}
-        table = pl.DataFrame(columns, schema_overrides={"state": pl.String, "life_unit": pl.String})
-        return table.with_columns(whole_if_possible(table["tool"]))
+        tools, *others = [
+            pl.Series(name, list(cells), pl.String if name in ("state", "life_unit") else None)
+            for name, cells in zip(rows[0], zip(*map(dict.values, rows), strict=True), strict=True)
+        ]
+        return pl.DataFrame([whole_if_possible(tools), *others])
 
     def prepared(self, study: Study, at: Conditions) -> Study:
         """The study without the columns that the model ignores, with its counter as time, and with `at`."""
@@ -128,11 +130,11 @@ class WearStream:
                 "Give --new-tool or --already-cut MIN (in Python: new_tool or already_cut)."
             )
         study = self.prepared(study, at or {})
-        cuts, rows = self.read(study), {}
-        for name, places in zip(study.tool_names, (own.tolist() for own in study.tool_rows), strict=True):
+        cuts, columns, rows = self.read(study), self._judge.columns, {}
+        for name, places in study.rows_by_tool().items():
             tool = self._tools.get(tool_key(name)) or TrackedTool(self._judge, name, 0.0)
             self._tools[tool_key(name)], earlier = tool, tool.age.cuts
             for count, (k, found) in enumerate(zip(places, tool.update([cuts[k] for k in places]), strict=True), 1):
                 cut = study.cuts[k] if study.cuts else earlier + count
-                rows[k] = {"tool": name, "cut": cut, **found.row(self._judge.columns)}
+                rows[k] = {"tool": name, "cut": cut, **found.row(columns)}
         return [rows[k] for k in range(len(cuts))]

@@ -38,6 +38,7 @@ from cutwise.wear.layouts import by_tool, row_with_one_tool_column, tool_columns
 
 SIMULATED = "simulated"  # a study in which every tool's name starts with this is labelled as simulated
 ONE_TOOL = "tool"  # the name of the tool when none is given
+_FIRST_ROW, _HERE = np.ones(1, int), Path()
 _NUMBER_TYPES = {float, int, np.float64, type(None)}
 
 Cells = pl.Series | list[Any]  # a column of a table, or cells that came one row at a time
@@ -86,13 +87,17 @@ class Study:
 
     @cached_property
     def tool_rows(self) -> list[np.ndarray]:
+        """Each tool's cuts in cutting order, as `rows_by_tool` has them."""
+        return list(map(np.array, self.rows_by_tool().values()))
+
+    def rows_by_tool(self) -> dict[str, list[int]]:
         """Each tool's cuts in cutting order: by number, else by time. A row with neither follows the row above it."""
-        moments = self.times() if np.isnan(self.cut_numbers).any() else self.cut_numbers
+        moments = self.times() if np.count_nonzero(np.isnan(self.cut_numbers)) else self.cut_numbers
         by_tool: dict[str, list[tuple[float, int]]] = {}
         for row, (tool, moment) in enumerate(zip(self.tools, moments.tolist(), strict=True)):
             own = by_tool.setdefault(tool, [])
             own.append((moment if moment == moment else own[-1][0] if own else -np.inf, row))
-        return [np.array([row for _, row in sorted(own)]) for own in by_tool.values()]
+        return {tool: [row for _, row in sorted(own)] for tool, own in by_tool.items()}
 
     @cached_property
     def cut_names(self) -> list[Any]:
@@ -178,9 +183,9 @@ class Study:
     def _parsed(self, headers: Sequence[str], columns: Sequence[Cells]) -> np.ndarray:
         """Cells that are finite numbers already need no parsing."""
         shape = len(columns), len(self)
-        if set(map(type, columns)) == {list} and set(map(type, chain(*columns))) <= _NUMBER_TYPES:
-            values = np.array(columns, np.float64).reshape(shape)
-            if not np.isinf(values).any():
+        if set(map(type, columns)) == {list} and _NUMBER_TYPES.issuperset(map(type, given := list(chain(*columns)))):
+            values = np.array(given, np.float64).reshape(shape)
+            if not np.count_nonzero(np.isinf(values)):
                 return values.T
         series = map(pl.Series, headers, columns)
         parsed = [require_numbers(cells, source=self.source, rows=self.rows) for cells in series]
@@ -203,7 +208,7 @@ def read_study(
     if isinstance(study, str | os.PathLike):
         source, folder, cells = str(study), Path(study).parent, read_cells(study, dialect or Dialect())
     else:
-        source, folder, cells = "the study", Path(), as_polars(study)
+        source, folder, cells = "the study", _HERE, as_polars(study)
     table, rows = select_rows(cells, where, source=source)
     columns = tool_columns(table.columns, tool, source)
     if not (tool or columns) and (found := by_tool(table, rows, wear, wear_unit, source)):
@@ -235,7 +240,7 @@ def study_of_row(row: Mapping[str, Any], tool: str = ONE_TOOL, tool_header: Text
     header = next(iter(headers), None)
     name = _tool_name(header or "tool", row[header] if header else tool)
     columns = {own: [cell] for own, cell in row.items()}
-    return _study(columns, [name], header or "tool", "the row", np.ones(1, int), Path())
+    return _study(columns, [name], header or "tool", "the row", _FIRST_ROW, _HERE)
 
 
 def study_of_recordings(files: Sequence[PathLike | Recording], tool: str = ONE_TOOL) -> Study:
@@ -326,7 +331,7 @@ def _tool_names(column: pl.Series, source: str, rows: np.ndarray) -> list[str]:
 
 @lru_cache(maxsize=1024, typed=True)
 def _tool_name(header: str, cell: Any) -> str:
-    return _tool_names(pl.Series(header, [cell]), "the row", np.ones(1, int))[0]
+    return _tool_names(pl.Series(header, [cell]), "the row", _FIRST_ROW)[0]
 
 
 def _categories(column: pl.Series) -> list[str]:

@@ -22,7 +22,7 @@ from cutwise.wear.regression import WearRegressor
 
 DOUBTFUL_READING, SLOW_WEAR = "doubtful_reading", "slow_wear"
 
-_DIGITS, _RISK_DIGITS = 5, 4
+_WEAR_SCALE, _RISK_SCALE = 1e5, 1e4  # they are rounded to five and to four decimals
 _BLOCK = 1024  # cuts computed at once
 _RECENT_CUTS = 5  # whose conditions are expected to go on
 _GROWTH_ERROR = 0.5  # of the wear that the next cut is expected to add
@@ -43,10 +43,9 @@ class _Belief(NamedTuple):
 
 
 class _Step(NamedTuple):
-    """What the outlook after a cut needs, beside the wear."""
+    """What the assessment after a cut needs, beside the wear."""
 
-    own: Estimate
-    warnings: list[str]  # about the cut's signals and conditions
+    warnings: tuple[str, ...]  # about the cut's signals and conditions
     time: float  # that the cut took
     age: float
     conditions: np.ndarray
@@ -58,6 +57,7 @@ class WearTracker:
     def __init__(self, regressor: WearRegressor, risk: float) -> None:
         self._regressor, self._risk, self._life = regressor, risk, regressor.life_model
         self._memory, self._filter = regressor.memory(), ErrorFilter(regressor.errors)
+        self._usual_deviation = self._filter.deviation_without_readings
         self._early_ends = regressor.early_ends and EarlyEndTracker(regressor.early_ends)
         time_scale = self._life.time_scales(np.zeros(1), np.zeros((1, len(self._life.exponents))))[0]
         self._own = Estimate(0.0, 0.0, 1.0, float(time_scale), ignores_signals=True)  # of the latest cut
@@ -105,52 +105,37 @@ class WearTracker:
         """Assess the tool as it is now, after any reading. None if it has not cut."""
         if self._step is None or self._now is None:
             return None
-        warnings = list(self._step.warnings)
-        return self._assessments([self._step], [warnings], [self._outlook(self._now, self._step, warnings)])[0]
+        return self._assessment(self._now, self._step, list(self._step.warnings))
 
     def _advance(self, cuts: Sequence[Cut]) -> list[Assessment]:
-        regressor, checked, warnings = self._regressor, self._memory.check(cuts), [list(cut.warnings) for cut in cuts]
-        estimates, rows = estimate_cuts(regressor, checked, warnings), []
-        times = np.where(checked.steps > 0, checked.steps, regressor.envelope.usual_step)
-        steps = list(map(_Step, estimates, map(list, warnings), times.tolist(), checked.ages, checked.conditions))
-        for cut, step, codes, rate in zip(cuts, steps, warnings, checked.rates.tolist(), strict=True):
-            self._step = step
+        checked, warnings, rows = self._memory.check(cuts), [list(cut.warnings) for cut in cuts], []
+        estimates, usual_step = estimate_cuts(self._regressor, checked, warnings), self._regressor.envelope.usual_step
+        columns = checked.steps.tolist(), checked.rates.tolist(), checked.conditions
+        for cut, own, codes, time, rate, conditions in zip(cuts, estimates, warnings, *columns, strict=True):
+            self._step = _Step(tuple(codes), time if time > 0 else usual_step, cut.age, conditions)
             self._rates.append(rate)
-            rows.append(self._outlook(self._believed(step.own, codes), step, codes))
+            rows.append(self._assessment(self._believed(own, codes), self._step, codes))
             if not math.isnan(cut.wear):
                 self.measure(cut.wear)
-        return self._assessments(steps, warnings, rows)
+        return rows
 
-    def _outlook(self, now: _Belief, step: _Step, warnings: list[str]) -> tuple[float, ...]:
-        """A row for `_assessments`, which begins with the wear, its bounds and the risk. It may add to `warnings`."""
-        wear, low, high = self._bounds(now)
-        self._add_doubts(step.own, high, warnings)
-        risk = self._risk_after(now, step.time * max(self._rates))
-        spread, mean_rate = now.deviation / self._usual_deviation(wear), sum(self._rates) / len(self._rates)
-        return wear, low, high, risk, spread, mean_rate, step.own.time_scale, step.time
-
-    def _assessments(
-        self, steps: list[_Step], warnings: list[list[str]], rows: list[tuple[float, ...]]
-    ) -> list[Assessment]:
-        estimates, table = [step.own for step in steps], np.array(rows)
-        wears, risks = table[:, :3].round(_DIGITS), table[:, 3:4].round(_RISK_DIGITS)
-        spreads, rates, times, left = table[:, 4], table[:, 5], table[:, 7], self._life.time_left(wears, table[:, 6:7])
-        lives = self._remaining_life(left, times * rates, spreads) / rates[:, None]
+    def _assessment(self, now: _Belief, step: _Step, warnings: list[str]) -> Assessment:
+        own, cautious = self._own, max(self._with_fall(now.wear), self._peak)  # the upper bound and the risk start here
+        low, high = self._lower_bound(now), cautious + INTERVAL_DEVIATIONS * now.deviation
+        self._add_doubts(own, high, warnings)
+        wears = _rounded(now.wear, _WEAR_SCALE), _rounded(low, _WEAR_SCALE), _rounded(high, _WEAR_SCALE)
+        lives = self._remaining_life(wears, step.time, now.deviation / self._usual_deviation(now.wear))
+        risk = _rounded(self._risk_after(now, cautious, step.time * max(self._rates)), _RISK_SCALE)
         if self._early_ends:
-            for k, step in enumerate(steps):
-                lives[k], risk = self._early_ends.combine(step.age, step.conditions, step.time, lives[k], risks[k, 0])
-                risks[k] = round(risk, _RISK_DIGITS)
-        return list(map(self._assessment, estimates, warnings, np.concatenate([wears, lives, risks], 1).tolist()))
-
-    def _assessment(self, own: Estimate, warnings: list[str], figures: list[float]) -> Assessment:
-        risk, limit = figures[-1], self._regressor.limit
-        is_silenced = DOUBTFUL_READING in warnings and own.wear >= _EARLY * limit  # by a low reading
+            shortened, risk = self._early_ends.combine(step.age, step.conditions, step.time, np.array(lives), risk)
+            lives, risk = shortened.tolist(), _rounded(risk, _RISK_SCALE)
+        is_silenced = self._is_reading_doubted and own.wear >= _EARLY * self._regressor.limit  # by a low reading
         return Assessment(
             warnings=tuple(dict.fromkeys(warnings)),
             is_worn_out=risk >= self._risk,
             is_untrusted=own.is_untrusted,
             needs_inspection=risk >= INSPECTION_RISK or is_silenced,
-            figures=tuple(figures),
+            figures=(*wears, *lives, risk),
         )
 
     def _believed(self, own: Estimate, warnings: list[str]) -> _Belief:
@@ -195,9 +180,6 @@ class WearTracker:
         deviation = math.sqrt(last.deviation**2 + unknown * deviation**2)
         return _Belief(own.age, self._life.grown(last.wear, last.time_scale, time), deviation, own.time_scale)
 
-    def _usual_deviation(self, wear: float) -> float:
-        return self._filter.deviation_without_readings(wear)
-
     def _has_leapt(self) -> bool:
         return self._displacement is not None and bool(is_leap(self._displacement, self._regressor.inputs, _LEAP_SHARE))
 
@@ -216,38 +198,42 @@ class WearTracker:
     def _with_fall(self, wear: float) -> float:
         return (math.sqrt(max(wear, 0)) + self._sudden_fall) ** 2 if self._sudden_fall > 0 else wear
 
-    def _cautious_wear(self, now: _Belief) -> float:
-        """The wear that the upper bound and the risk start from."""
-        return max(self._with_fall(now.wear), self._peak)
-
-    def _bounds(self, now: _Belief) -> tuple[float, float, float]:
-        """The wear, and its lower and upper bound. The wear is never clearly less than was measured earlier."""
-        half_width, reading = INTERVAL_DEVIATIONS * now.deviation, self._reading
-        least = max(reading.wear - INTERVAL_DEVIATIONS * reading.deviation, 0) if reading else 0.0
-        return now.wear, max(now.wear - half_width, least), self._cautious_wear(now) + half_width
+    def _lower_bound(self, now: _Belief) -> float:
+        """The wear is never clearly less than was measured earlier."""
+        reading = self._reading
+        least = max(reading.wear - INTERVAL_DEVIATIONS * reading.deviation, 0.0) if reading else 0.0
+        return max(now.wear - INTERVAL_DEVIATIONS * now.deviation, least)
 
     def _add_doubts(self, own: Estimate, high: float, warnings: list[str]) -> None:
         if self._is_reading_doubted:
             warnings.append(DOUBTFUL_READING)
         if high > self._regressor.envelope.most_wear:  # the estimate itself lags where training ends
             warnings.append(OUTSIDE)
-        is_vouched_for = self._reading and own.age - self._reading.age < _FADING_LIVES * self._life.usual
-        if own.age > self._life.usual and not is_vouched_for:
-            slowest = np.interp(high, self._life.wear, self._life.slowest)
-            warnings += [SLOW_WEAR, OUTSIDE] * bool(own.age > _SLOWEST_FACTOR * slowest)
+        life = self._life
+        is_vouched_for = self._reading and own.age - self._reading.age < _FADING_LIVES * life.usual
+        if own.age > life.usual and not is_vouched_for and own.age > _SLOWEST_FACTOR * life.slowest_to(high):
+            warnings += SLOW_WEAR, OUTSIDE
 
-    def _risk_after(self, now: _Belief, time: float) -> float:
-        """The chance that the wear is past the limit after this much more equivalent time."""
-        wear = self._cautious_wear(now)
+    def _risk_after(self, now: _Belief, wear: float, time: float) -> float:
+        """The chance that this wear is past the limit after this much more equivalent time."""
         growth, own = self._life.grown(wear, now.time_scale, time) - wear, self._own
         later = self._filter.predict(own.wear + growth, later_by=time)[1] * own.widening
         deviation = max(later, math.hypot(now.deviation, _GROWTH_ERROR * growth))
         return math.erfc((self._regressor.limit - wear - growth) / (deviation * math.sqrt(2))) / 2
 
-    def _remaining_life(self, left: np.ndarray, steps: np.ndarray, spreads: np.ndarray) -> np.ndarray:
-        """(cuts, 3): the estimate and its bounds, which agree with the time `left` at the bounds on wear."""
-        band = self._regressor.life_band
-        middle, half_width = band.transform(left[:, 0]), band.half_width * np.sqrt(spreads)
-        low = np.minimum(np.maximum(band.inverse(middle - half_width), steps), left[:, 2])
-        high = np.where(left[:, 1] > 0, band.inverse(middle + half_width), 0)
-        return np.array([left[:, 0], low, np.maximum(high, left[:, 0])]).T
+    def _remaining_life(self, wears: tuple[float, float, float], step: float, spread: float) -> list[float]:
+        """The estimate and its bounds, which agree with the time left at the bounds on wear.
+
+        `step` is the time of a cut, and `spread` is the wear's deviation as a multiple of the usual one.
+        """
+        band, rate, scale = self._regressor.life_band, sum(self._rates) / len(self._rates), self._own.time_scale
+        left, longest, shortest = [self._life.time_left(wear, scale) for wear in wears]
+        middle, half_width = math.sqrt(left + band.shift), band.half_width * math.sqrt(spread)
+        low = min(max(max(middle - half_width, 0.0) ** 2 - band.shift, step * rate), shortest)
+        high = max((middle + half_width) ** 2 - band.shift, left) if longest > 0 else left
+        return [left / rate, low / rate, high / rate]
+
+
+def _rounded(value: float, scale: float) -> float:
+    """To the nearest `1 / scale`, in a quarter of the time that `round` takes."""
+    return (value * scale - math.remainder(value * scale, 1.0)) / scale
