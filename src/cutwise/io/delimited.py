@@ -25,7 +25,7 @@ from cutwise.io.paths import PathLike, open_input
 from cutwise.io.timebase import TIME_OF_DAY
 
 CHUNK_BYTES = 2**23
-_HEAD_LINES = 2500
+_SHORT_BYTES, _HEAD_LINES = 2**20, 2500
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the strictest is first, because nearly any bytes are valid in the last
 _NOT_ASCII = bytes(range(128, 256))
 
@@ -49,11 +49,14 @@ _PARAMETER_LIST = re.compile(r'# ?([,;\t])"?P\d+ - ')
 class TextFile:
     """A text file: its first lines in `head`, and all its lines in chunks of bounded size."""
 
+    _content: bytes | None = None  # of a short file, which is read only once
+
     def __init__(self, path: PathLike, encoding: str | None, *, head_bytes: int = 2**18) -> None:
         self.path = path
         with open_input(path) as file:
-            head = file.read(head_bytes)
-            is_whole = not file.read(1)
+            start = file.read(max(head_bytes, _SHORT_BYTES) + 1)
+        self._content = start if len(start) <= _SHORT_BYTES else None
+        head, is_whole = start[:head_bytes], len(start) <= head_bytes
         head = head if is_whole else head.rstrip(_NOT_ASCII)  # the head may end inside a character
         self._encoding = encoding or detect_encoding(head, path)
         text = head.decode(self._encoding, "replace").removeprefix("\ufeff")
@@ -67,13 +70,17 @@ class TextFile:
         if not is_whole and len(self.head) > 1:
             self.head.pop()
 
+    @property
+    def is_short(self) -> bool:
+        return self._content is not None
+
     def text(self, skip: int = 0) -> str:
         """The whole text after the first `skip` lines."""
         return self.decode(b"".join(self.chunks(skip)))
 
     def chunks(self, skip: int) -> Iterator[bytes]:
         """The text after the first `skip` lines, as UTF-8. Every chunk but the last ends at the end of a line."""
-        with open_input(self.path) as file:
+        with open_input(self.path) if self._content is None else io.BytesIO(self._content) as file:
             if self._is_plain:
                 file.seek(len(BOM_UTF8) if file.read(len(BOM_UTF8)) == BOM_UTF8 else 0)
                 yield from self._chunks(file, skip)

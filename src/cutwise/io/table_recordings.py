@@ -107,7 +107,13 @@ class TextParser:
         self._width = max(map(str.count, lines, repeat(layout.separator)), default=0) + 1
         text, self._header_width = layout.separate_stamps("\n".join(lines).replace("\0", "")), layout.header.width
         self._text_columns: set[str] = set()
-        if (sample := self._parse_with_polars(f"{text}\n".encode())) is None:
+        # Starting polars' parser takes as long as parsing 5000 lines, so a short file of numbers is parsed only once.
+        self._whole_text = (
+            b"".join(file.chunks(layout.first_line)) if file.is_short and all(layout.header.is_numeric) else b""
+        )
+        self._whole = self._parse_with_polars(self._whole_text)
+        sample = self._parse_with_polars(f"{text}\n".encode()) if self._whole is None else self._whole.head(len(lines))
+        if sample is None:
             sample, _ = split_cells(text, layout, layout.first_line, file.path)
             self._text_columns = {column.name for column in sample if column.count()}
             with suppress(CutwiseError):  # later rows may show the decimal mark
@@ -153,7 +159,7 @@ class TextParser:
         """The chosen columns' cells, their chunk without its samples, and a function that names a row's line."""
         path, lines = self._file.path, None
         text = self._layout.separate_stamps(self._file.decode(text)).encode() if self._layout.has_stamps else text
-        if (table := self._parse_with_polars(text)) is not None:
+        if (table := self._whole if text == self._whole_text else self._parse_with_polars(text)) is not None:
             count = table.height
         else:
             (table, lines), count = split_cells(self._file.decode(text), self._layout, line, path), text.count(b"\n")
@@ -188,12 +194,12 @@ class TextParser:
             )
         except pl.exceptions.PolarsError:
             return None
-        has_new_text = any(
-            column.dtype == pl.String and column.count() and column.name not in self._text_columns for column in table
-        )
-        is_shifted = layout.separator == SPACES and any(column.has_nulls() for column in table)
+        columns = table.get_columns()
+        texts = (column for k, column in enumerate(columns) if not is_number[k])
+        has_new_text = any(column.count() and column.name not in self._text_columns for column in texts)
+        is_shifted = layout.separator == SPACES and any(column.has_nulls() for column in columns)
         # polars reads a blank line as a row of empty cells, which would count as a missing sample.
-        has_blanks = all(column.has_nulls() for column in table) and (
+        has_blanks = all(column.has_nulls() for column in columns) and (
             b"\n\n" in text or b"\n\r" in text or text[0] in b"\r\n"
         )
         return None if has_new_text or is_shifted or has_blanks else table

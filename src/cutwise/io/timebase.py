@@ -116,8 +116,9 @@ def _is_time_unit(unit: str | None) -> bool:
     return unit_factor(unit, "s") is not None
 
 
-def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+@lru_cache(maxsize=4096)
+def _words(name: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
 
 
 def _epoch_unit(values: np.ndarray) -> str | None:
@@ -204,20 +205,20 @@ def find_time_step(times: np.ndarray) -> TimeStep | None:
     steps = steps[~np.isnan(steps)] if np.isnan(steps.sum()) else steps
     if len(steps) and steps.min() < 0:
         _unwrap_midnight(steps)
-    if not len(rises := steps[:20_000][steps[:20_000] > 0]):
+    if not len(rises := np.sort(steps[:20_000][steps[:20_000] > 0])):
         return None
-    tick = float(np.median(rises))
+    tick = float(rises[(len(rises) - 1) // 2] + rises[len(rises) // 2]) / 2  # `np.median` takes four times as long
     # Times that were rounded or taken by software have many irregular steps, but stay close to an even grid.
-    has_jitter = np.mean(steps > 1.5 * tick) > 0.02 or np.sum(np.abs(steps) < 0.5 * tick) > 2
+    has_jitter = np.count_nonzero(steps > 1.5 * tick) / len(steps) > 0.02 or np.count_nonzero(abs(steps) < tick / 2) > 2
     ranges = [_JITTERED_STEPS, _EVEN_STEPS] if has_jitter and len(steps) >= _FEWEST_FOR_JITTER else [_EVEN_STEPS]
     for shortest, longest in ranges:
         usual = steps[(steps > shortest * tick) & (steps < longest * tick)]
-        if len(usual) >= (1 - _MOST_BREAKS) * len(steps) and usual.min() > -0.9 * tick and usual.sum() > 0:
+        if len(usual) >= (1 - _MOST_BREAKS) * len(steps) and usual.min() > -0.9 * tick and (span := usual.sum()) > 0:
             # If many samples share a time stamp, only the span from the first tick to the last shows the step.
             whole = usual
             if has_jitter and 1 < len(ticks := np.flatnonzero(usual > 0)) < len(usual) / 2:
                 whole = usual[ticks[0] + 1 : ticks[-1] + 1]
-            step = _round_within(float(whole.mean()), 2 * np.spacing(abs(times[0]) + usual.sum()) / len(whole))
+            step = _round_within(float(whole.mean()), 2 * np.spacing(abs(times[0]) + span) / len(whole))
             deviation = float(np.ptp(np.cumsum(usual - step)))
             if deviation <= 2.5 * tick + (shortest > 0) * _CLOCK_DRIFT * step * len(usual):
                 return TimeStep(step, deviation / (step * len(usual)), shortest * tick, longest * tick, 2.5 * tick)

@@ -10,7 +10,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -222,10 +222,15 @@ class AirDetector:
 
 def force_weights(channels: Sequence[str], units: Sequence[str | None]) -> np.ndarray:
     """Weights that put the squares of the forces, or else of the torques, into one unit. Other channels get 0."""
+    return _force_sizes(tuple(channels), tuple(units)) ** 2
+
+
+@lru_cache(maxsize=64)  # each recording of a study asks several times
+def _force_sizes(channels: tuple[str, ...], units: tuple[str | None, ...]) -> np.ndarray:
     named = [float(bool(_FORCE_NAME.search(name.rpartition("/")[2]))) for name in channels]
     for sizes in ([unit_factor(unit, "N") for unit in units], named, [unit_factor(unit, "Nm") for unit in units]):
         if any(sizes):
-            return np.array([size or 0.0 for size in sizes]) ** 2
+            return np.array([size or 0.0 for size in sizes])
     return np.zeros(len(channels))
 
 

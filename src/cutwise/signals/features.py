@@ -310,6 +310,11 @@ def column_medians(rows: np.ndarray) -> np.ndarray:
     return (ordered[(present - 1) // 2, columns] + ordered[present // 2, columns]) / 2
 
 
+def zero_if_missing(values: np.ndarray) -> np.ndarray:
+    """With 0 for NaN. On a few values, `np.nan_to_num` takes ten times as long."""
+    return np.where(np.isnan(values), 0.0, values)
+
+
 @compiled
 def _time_features(samples: np.ndarray, starts: np.ndarray, centred: np.ndarray, out: np.ndarray) -> None:
     """Write the time-domain features into `out`, and each window minus its mean into `centred`."""

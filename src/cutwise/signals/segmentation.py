@@ -8,14 +8,13 @@ from copy import copy
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from cutwise.io.recording_file import Block
 from cutwise.io.recordings import RecordingInfo
 from cutwise.runtime.compiled import compiled, read_only
 from cutwise.signals import air
 from cutwise.signals.air import SPAN, AirDetector, QuietPart, Zero
-from cutwise.signals.features import column_medians
+from cutwise.signals.features import column_medians, zero_if_missing
 
 
 @dataclass(frozen=True)
@@ -186,7 +185,7 @@ class Segmenter:
             part = slice(at + SPAN - count * SPAN - frames.first, at + SPAN - frames.first)
             means = frames.means[part].reshape(count, SPAN, -1).mean(axis=1)
             lag = count // 2  # medians, because a knock or the end of a ramp may lie among the spans
-            drift = np.nan_to_num(column_medians(means[lag:] - means[:-lag])) / (lag * SPAN * frames.size)
+            drift = zero_if_missing(column_medians(means[lag:] - means[:-lag])) / (lag * SPAN * frames.size)
             noise = column_medians(frames.variances[part].reshape(count, SPAN, -1).mean(axis=1))
         middle = (at + SPAN / 2) * frames.size
         return QuietPart(middle, span[air.MEAN], drift, noise, max(1, count) * SPAN * frames.size)
@@ -223,7 +222,7 @@ class Segmenter:
         """
         if len(powers) < SPAN:
             return 0, 0 if is_over else None
-        levels = sliding_window_view(powers, SPAN).mean(axis=1)
+        levels = np.convolve(powers, np.ones(SPAN), "valid") / SPAN
         last = len(levels) if is_over else len(levels) - self.look_ahead + 1
         frame = _first_steady(levels, first, last, self.look_ahead, self.steady_share**2, least, self.longest_ramp)
         if frame >= last:
@@ -243,7 +242,7 @@ class Segmenter:
             return None
         first, last = sides[0], sides[-1]
         if len(sides) == 2:
-            self._drift = np.nan_to_num((last.level - first.level) / (last.sample - first.sample))
+            self._drift = zero_if_missing((last.level - first.level) / (last.sample - first.sample))
         self._last_air, from_last = last, last.level + (first.sample - last.sample) * self._drift
         return Zero(first.sample, np.where(np.isnan(first.level), from_last, first.level), self._drift)
 
@@ -282,7 +281,7 @@ class _Frames:
     def powers(self, first: int, end: int, level: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Each frame's weighted mean square about `level`."""
         part = slice(first - self.first, end - self.first)
-        return np.nansum(((self.means[part] - level) ** 2 + self.variances[part]) * weights, axis=1)
+        return zero_if_missing(((self.means[part] - level) ** 2 + self.variances[part]) * weights).sum(axis=1)
 
 
 @compiled

@@ -30,7 +30,8 @@ from cutwise.wear.ready_features import (
 )
 from cutwise.wear.regression_inputs import wear_correlations
 from cutwise.wear.roles import chosen_roles, screened
-from cutwise.wear.sensors import Sensors, exported_headers, is_exported, learn_sensors
+from cutwise.wear.sensor_fitting import learn_sensors
+from cutwise.wear.sensors import Sensors, exported_headers, is_exported
 from cutwise.wear.study import Study, is_simulated
 
 PAPER_ROWS = 400  # the size of the wear paper's training set

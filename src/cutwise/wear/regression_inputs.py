@@ -1,7 +1,7 @@
 """What the Gaussian processes are given of a cut: its standardised rises, levels, age and conditions.
 
 A level is a feature's logarithm, less the effect of the conditions. A rise is a level less its tool's fresh level.
-Each feature is weighted by how closely it follows wear within a tool.
+Each feature is weighted by how closely it follows wear within a tool. A missing standardised value is 0, the mean.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from cutwise.learn.scaling import Scaling, fit_scaling
-from cutwise.signals.features import column_medians
+from cutwise.signals.features import column_medians, zero_if_missing
 from cutwise.wear.cut import CheckedCuts, TrainingSet
 
 _WEIGHT_POWER = 8
@@ -135,7 +135,7 @@ class Preprocessor:
         return bool(self.weights.any())
 
     def standard_conditions(self, conditions: np.ndarray) -> np.ndarray:
-        return _clipped(_present(self.conditions(conditions)), self.condition_range[0], self.condition_range[1])
+        return _clipped(zero_if_missing(self.conditions(conditions)), self.condition_range[0], self.condition_range[1])
 
     def __call__(self, cuts: CheckedCuts) -> Covariates:
         features = np.array([cuts.features, cuts.fresh, cuts.earlier_features]).take(self.used, axis=2)
@@ -168,7 +168,7 @@ class InputMap:
         is_missing, rises = np.isnan(signals), np.s_[..., : len(weights)]
         if np.count_nonzero(is_missing):
             present = 1 - (is_missing * self.loadings)[rises] @ weights
-            index = _present(signals[rises]) @ weights / np.maximum(present, 0.1)
+            index = zero_if_missing(signals[rises]) @ weights / np.maximum(present, 0.1)
             signals = np.where(is_missing, index * self.loadings, signals)
         else:
             index = signals[rises] @ weights
@@ -177,11 +177,11 @@ class InputMap:
 
 def fit_preprocessor(examples: TrainingSet, used: np.ndarray, wear: np.ndarray) -> Preprocessor:
     scaling, features = _standardising(examples.conditions), examples.features[:, used]
-    conditions, longest = _present(scaling(examples.conditions)), float(examples.equivalent_ages.max())
+    conditions, longest = zero_if_missing(scaling(examples.conditions)), float(examples.equivalent_ages.max())
     level_map = _learn_levels(examples, features, conditions, wear)
     levels = level_map(features, conditions)
     correlations = wear_correlations(levels, wear, examples.tool_starts)
-    fresh = level_map(examples.fresh[:, used], _present(scaling(examples.fresh_conditions)))
+    fresh = level_map(examples.fresh[:, used], zero_if_missing(scaling(examples.fresh_conditions)))
     return Preprocessor(
         used=used,
         conditions=scaling,
@@ -189,7 +189,7 @@ def fit_preprocessor(examples: TrainingSet, used: np.ndarray, wear: np.ndarray) 
         varies_within_tools=np.count_nonzero(_within_tools(conditions, examples.tool_starts), axis=0) > 0,
         levels=level_map,
         level_scaling=_standardising(levels),
-        usual_fresh=_present(column_medians(fresh)),
+        usual_fresh=zero_if_missing(column_medians(fresh)),
         correlations=correlations,
         weights=_feature_weights(correlations, examples),
         longest=longest,
@@ -200,7 +200,7 @@ def fit_preprocessor(examples: TrainingSet, used: np.ndarray, wear: np.ndarray) 
 
 def fit_input_map(inputs: Preprocessor, covariates: Covariates, shares: np.ndarray) -> InputMap:
     view = InputMap(shares, _standardising(_rises(shares, inputs, covariates)), np.empty(0))
-    signals = _present(_signals(view, inputs, covariates))
+    signals = zero_if_missing(_signals(view, inputs, covariates))
     index = signals[:, : len(shares)] @ inputs.signed_importance
     return replace(view, loadings=index @ signals / (index @ index or 1.0))
 
@@ -240,11 +240,6 @@ def _standardising(rows: np.ndarray) -> Scaling:
     is_missing = np.isnan(rows)
     means = np.where(is_missing, 0, rows).sum(axis=0) / np.maximum(len(rows) - is_missing.sum(axis=0), 1)
     return fit_scaling(np.where(is_missing, means, rows), "standard")
-
-
-def _present(values: np.ndarray) -> np.ndarray:
-    """A missing standardised value is the mean."""
-    return np.where(np.isnan(values), 0.0, values)
 
 
 def _within_tools(values: np.ndarray, starts: np.ndarray) -> np.ndarray:

@@ -19,7 +19,6 @@ from cutwise.io.columns import as_text
 from cutwise.io.formats import Dialect
 from cutwise.io.paths import AnchoredPath
 from cutwise.io.recordings import (
-    AUTO,
     NONE,
     Reading,
     Recording,
@@ -27,16 +26,12 @@ from cutwise.io.recordings import (
     Signals,
     anchored,
     as_samples,
-    channel_gains,
-    choose_channels,
-    unit_after_scaling,
 )
-from cutwise.io.timebase import GIVEN, same_rate
+from cutwise.io.timebase import same_rate
 from cutwise.runtime import progress
 from cutwise.runtime.parallel import parallel_map
-from cutwise.signals.air import force_weights, has_idle_level, is_idling
-from cutwise.signals.features import FEATURES, PAPER_FEATURES, Windowing, column_medians, feature_named
-from cutwise.signals.further_features import FurtherFeatures
+from cutwise.signals.air import force_weights
+from cutwise.signals.features import FEATURES, Windowing, column_medians, feature_named, zero_if_missing
 from cutwise.signals.passes import DamagedRecording, Pass, RecordingMeter, joined
 from cutwise.units import join_header, split_header, unit_factor
 from cutwise.wear.cut import Cut, Row
@@ -49,14 +44,11 @@ WEAR_FEATURES = ("mean", "rms", "variance", "peak_to_peak", "skewness", "kurtosi
 
 # The cells that say how a cut was measured.
 CUTTING, ZEROED = "cutting [s]", "zeroed"
-_WINDOWING = ("sampling [Hz]", "window [s]", "hop [s]", "whole")
-_SPINDLE = "orders of [rpm]"
-_METHOD = (*_WINDOWING, ZEROED, CUTTING)
+WINDOWING = ("sampling [Hz]", "window [s]", "hop [s]", "whole")
+SPINDLE = "orders of [rpm]"
+_METHOD = (*WINDOWING, ZEROED, CUTTING)
 _FROM_TRAINING = "as in training"
 _FEWEST_SAMPLES = 4  # with fewer, a file that gives no rate is damaged too
-_IDLING = 0.8  # of the lightest training cuts; a recording with no entry or exit that is weaker holds only air
-_WANDERING = 0.5  # an idle level is zeroed if that leaves less than this share of the scatter between cuts
-_USUAL_EVENT = 0.05  # of the training cuts; a sudden change that is this common belongs to the tool path
 
 
 @dataclass(frozen=True)
@@ -105,7 +97,7 @@ class CutFile:
         return False
 
 
-class _Measured(NamedTuple):
+class MeasuredRecording(NamedTuple):
     """What one recording gave."""
 
     raw: Cut
@@ -113,7 +105,7 @@ class _Measured(NamedTuple):
     events: Collection[int] = ()  # the kinds of sudden change in its load
 
     @classmethod
-    def of(cls, cut: Cut) -> "_Measured":
+    def of(cls, cut: Cut) -> "MeasuredRecording":
         return cls(cut, cut)
 
 
@@ -169,9 +161,9 @@ class Sensors:
         """The features of each of a study's cuts. Options in `reading` replace the stored ones."""
         if is_exported(study) and not self.keeps_windows:
             return self._cuts_of_export(study)
-        return list(map(self._cut, self._measure(study, reading, jobs=jobs)))
+        return list(map(self.cut_of_measured, self.measure(study, reading, jobs=jobs)))
 
-    def _measure(self, study: Study, given: Reading, *, jobs: int | None) -> list[_Measured]:
+    def measure(self, study: Study, given: Reading, *, jobs: int | None) -> list[MeasuredRecording]:
         """Each recording is read once, on any core or worker, and comes from the cache while it stays the same."""
         reading = self.reading_for(given)
         files = [cut_file(study, cut, reading) for cut in range(len(study))]
@@ -214,7 +206,7 @@ class Sensors:
             raise CutwiseError(faults[0] + others)
         if any(not isinstance(entry, str) and entry[0][0] == _FROM_TRAINING for entry in entries):
             progress.note(f"Recordings that state no rate were read at {self.rate:g} Hz, the rate given for training.")
-        return [_Measured.of(self.damaged(own)) if isinstance(own, str) else _of_entry(own) for own in entries]
+        return [MeasuredRecording.of(self.damaged(own)) if isinstance(own, str) else _of_entry(own) for own in entries]
 
     def is_damage(self, failure: CutwiseError, file: CutFile) -> bool:
         """Whether a file failed because it is damaged. One with other channels, units or rate is a mistake instead."""
@@ -279,8 +271,12 @@ class Sensors:
 
     def cut_of(self, passes: Sequence[Pass], events: Collection[int] = ()) -> Cut:
         """All the passes of a recording are one cut. `events` are the kinds of sudden change that it had."""
-        raw, zeroed = (self._cut_of_passes(passes, zero=zero) for zero in (False, True))
-        return self._cut(_Measured(raw, zeroed, events))
+        own = self._cut_of_passes(passes, zero=self.is_zeroed)
+        needs_both = self.idle_level or (self.is_zeroed and not self._is_zeroed.all())
+        other = self._cut_of_passes(passes, zero=not self.is_zeroed) if needs_both else own
+        return self.cut_of_measured(
+            MeasuredRecording(other, own, events) if self.is_zeroed else MeasuredRecording(own, other, events)
+        )
 
     @property
     def zeroed_channels(self) -> list[str]:
@@ -291,9 +287,9 @@ class Sensors:
         """For each channel."""
         return np.array([self.is_zeroed and not channel.keeps_level for channel in self.channels])
 
-    def _cut(self, measured: _Measured) -> Cut:
+    def cut_of_measured(self, measured: MeasuredRecording) -> Cut:
         """The cut with each channel raw or zeroed, as in training."""
-        if self._is_air(measured):
+        if self.is_air(measured):
             return self._without_features(NO_CUTTING)._replace(seconds=measured.raw.seconds)
         cut, is_zeroed = measured.raw, np.repeat(self._is_zeroed, len(self.features))
         if self.is_zeroed:
@@ -302,7 +298,7 @@ class Sensors:
         has_broken = any(kind not in self.usual_events for kind in measured.events)
         return cut._replace(warnings=(*cut.warnings, BREAKAGE)) if has_broken else cut
 
-    def _is_air(self, measured: _Measured) -> bool:
+    def is_air(self, measured: MeasuredRecording) -> bool:
         """An idling machine is not far under a light cut, so this also asks whether an entry or an exit was seen."""
         if not self.idle_level or NOT_ZEROED not in measured.zeroed.warnings:
             return False
@@ -321,7 +317,7 @@ class Sensors:
             rows = column_medians(features.reshape(len(features), -1))[None]
         return Cut(
             features=column_medians(rows),
-            pinned=np.repeat(np.nan_to_num(windows["pinned"]).mean(axis=0), len(self.features)),
+            pinned=np.repeat(zero_if_missing(windows["pinned"]).mean(axis=0), len(self.features)),
             windows=rows,
             warnings=(NOT_ZEROED,) * lacks_zero + (GAP,) * (not is_whole.all()),
             is_trusted=bool(is_whole.mean() >= 0.5) and not lacks_zero,
@@ -355,8 +351,8 @@ class Sensors:
     @property
     def _windowing_cells(self) -> Row:
         window, hop, whole = self.windowing.window, self.windowing.hop, self.windowing.whole
-        cells = dict(zip(_WINDOWING, (self.rate, window, hop or window, int(whole)), strict=True))
-        return cells | ({_SPINDLE: spindle} if (spindle := self.windowing.further.spindle) else {})
+        cells = dict(zip(WINDOWING, (self.rate, window, hop or window, int(whole)), strict=True))
+        return cells | ({SPINDLE: spindle} if (spindle := self.windowing.further.spindle) else {})
 
     def _cuts_of_export(self, study: Study) -> list[Cut]:
         if lacking := [
@@ -372,7 +368,7 @@ class Sensors:
                     )
         notes = as_text(study.column("warning")).to_list() if "warning" in study.others else [None] * len(study)
         has_gap = [GAP in (note or "").split() for note in notes]
-        zeroed = _zeroed_in_export(study, [channel.name for channel in self.channels])
+        zeroed = zeroed_in_export(study, [channel.name for channel in self.channels])
         columns = study.matrix(self.cell_headers), zeroed, study.numbers(CUTTING), has_gap
         return list(map(self._cut_of_values, *columns))
 
@@ -385,8 +381,12 @@ class Sensors:
 
     def _comparable(self, features: np.ndarray, lacks_zero: np.ndarray | bool) -> np.ndarray:
         """A level that is not zeroed as the model's were cannot be compared with them, so it counts as missing."""
-        is_level = np.array([feature_named(name).depends_on_zero for name in self.features])
-        return np.where(is_level & lacks_zero, np.nan, features)
+        return np.where(self._is_level & lacks_zero, np.nan, features)
+
+    @cached_property
+    def _is_level(self) -> np.ndarray:
+        """For each of a channel's features."""
+        return np.array([feature_named(name).depends_on_zero for name in self.features])
 
     @contextmanager
     def _opened(self, file: CutFile, given: Reading) -> Iterator[RecordingStream]:
@@ -395,113 +395,13 @@ class Sensors:
             yield self.conformed(stream, given).trimmed(part.start, part.stop)
 
 
-def learn_sensors(
-    study: Study, reading: Reading, windowing: Windowing, *, keeps_windows: bool, jobs: int | None
-) -> tuple[Sensors, list[Cut]]:
-    """The channels, units and rate of the study's first sound recording, which all others must have; and each cut."""
-    if is_exported(study):
-        sensors = _sensors_of_export(study, windowing.further)
-        return sensors, sensors.cuts_of(study, reading, jobs=jobs)
-    # The sensors hold the scale, and apply it only to files in the first one's unit.
-    unscaled = replace(reading, scale={})
-    files = (cut_file(study, cut, unscaled) for cut in range(len(study) // 2 + 1))
-    sound = next((file for file in files if file.is_recording(windowing, None)), cut_file(study, 0, unscaled))
-    with collecting_warnings(), sound.open() as first:
-        gains = channel_gains(first.file, first.tracks, reading.scale, first.source)
-    if not reading.channels:  # from now on they are asked for by name, so only this choice can say what it leaves out
-        choose_channels(first.file, (), first.source, with_metadata=False)
-    channels = tuple(
-        Channel(name, unit_after_scaling(unit) if gain else unit, unit, gain or 1.0)
-        for name, unit, gain in zip(first.channels, first.units, gains, strict=True)
-    )
-    dialect = replace(reading.dialect, sheet=None)  # the sheet was the study's
-    kept = Reading(names=reading.names, start=reading.start, stop=reading.stop, dialect=dialect)
-    features = *(PAPER_FEATURES if keeps_windows else WEAR_FEATURES), *windowing.further.names
-    is_rate_given = first.rate_origin == GIVEN
-    sensors = Sensors(channels, first.known_rate(), is_rate_given, False, windowing, kept, keeps_windows, features)
-    measured = sensors._measure(study, unscaled, jobs=jobs)
-    sensors = replace(sensors, idle_level=_idle_level(sensors, measured))
-    measured = _screened(sensors, study, measured)
-    sensors = replace(sensors, usual_events=_usual_events(measured, study.tool_numbers))
-    if reading.zero == AUTO:
-        sensors = _with_zeroing(sensors, study, measured)
-    cuts = list(map(sensors._cut, measured))
-    usual = float(np.nanmedian([cut.seconds for cut in cuts]))
-    return sensors, [cut._replace(seconds=usual) if np.isnan(cut.seconds) else cut for cut in cuts]
-
-
-def _of_entry(entry: CacheEntry) -> _Measured:
+def _of_entry(entry: CacheEntry) -> MeasuredRecording:
     (_, facts, events), arrays = entry
     raw, zeroed = (
         Cut(column_medians(windows), pinned, windows, tuple(warnings), *rest)
         for pinned, windows, (warnings, *rest) in zip(arrays[::2], arrays[1::2], facts, strict=True)
     )
-    return _Measured(raw, zeroed, events)
-
-
-def _idle_level(sensors: Sensors, measured: Sequence[_Measured]) -> tuple[float, ...]:
-    """Empty if there are forces, which show air by themselves, or if most recordings have no entry and no exit."""
-    cuts = [own.raw.features for own in measured if {NOT_ZEROED, BAD_RECORDING}.isdisjoint(own.zeroed.warnings)]
-    names, units = [own.name for own in sensors.channels], [own.unit for own in sensors.channels]
-    if 2 * len(cuts) <= len(measured) or not is_idling(names, units):
-        return ()
-    shares = [{"rms": _IDLING, "variance": _IDLING**2}.get(name, 0) for name in sensors.features] * len(names)
-    light = np.nan_to_num(np.sort(cuts, axis=0)[len(cuts) // 20])  # the very lightest may be damaged
-    return tuple((shares * light).tolist())
-
-
-def _screened(sensors: Sensors, study: Study, measured: list[_Measured]) -> list[_Measured]:
-    """Without the signals of those recordings that only the rest of the study shows to be damaged."""
-    cuts, screened = [own.raw for own in measured], list(measured)
-    checks, features = sensors.learn_checks(cuts, study.tool_numbers), np.array([cut.features for cut in cuts])
-    faults = np.select(
-        [
-            (checks.dead(features) | np.isnan(features)).all(axis=1),
-            checks.wild(features).any(axis=1),
-            checks.idle(features) | list(map(sensors._is_air, measured)),
-        ],
-        [
-            "every channel is dead or full of gaps",
-            "its signals are over a thousand times those of the other recordings",
-            "its signals are weaker than those of the other recordings, so it seems to hold only air",
-        ],
-        "",
-    )
-    for k in np.flatnonzero(faults).tolist() if 2 * np.count_nonzero(faults) <= len(cuts) else ():
-        if study.files and BAD_RECORDING not in cuts[k].warnings:
-            screened[k] = _Measured.of(sensors.damaged(f"{study.files[k]}: {faults[k]}. Replace it with a good copy."))
-    return screened
-
-
-def _usual_events(measured: Sequence[_Measured], tools: np.ndarray) -> tuple[int, ...]:
-    """A tool breaks once. So a kind of event is usual if it comes again in many of the same tools' other cuts."""
-    kinds = sorted({kind for own in measured for kind in own.events})
-    repeats = [(np.bincount(tools, [kind in own.events for own in measured]) - 1).clip(0).sum() for kind in kinds]
-    return tuple(kind for kind, count in zip(kinds, repeats, strict=True) if count >= max(2, _USUAL_EVENT * len(tools)))
-
-
-def _with_zeroing(sensors: Sensors, study: Study, measured: Sequence[_Measured]) -> Sensors:
-    """Zero the channels that may have an amplifier's offset, and those idle levels that wander from cut to cut."""
-    is_rms = np.tile(sensors.features, len(sensors.channels)) == "rms"
-    levels = np.array([[own.raw.features[is_rms], own.zeroed.features[is_rms]] for own in measured])
-    # Second differences along a tool's life take out the rise that wear causes.
-    bends = np.abs(np.concatenate([np.diff(levels[rows], 2, axis=0) for rows in study.tool_rows]))
-    raw, zeroed = np.where(np.isnan(bends).any(axis=1, keepdims=True), 0, bends).sum(axis=0)
-    forces = force_weights([own.name for own in sensors.channels], [own.unit for own in sensors.channels])
-    channels = tuple(
-        replace(own, keeps_level=not (force or wanders) and has_idle_level(own.name, own.unit))
-        for own, force, wanders in zip(sensors.channels, forces, zeroed < _WANDERING * raw, strict=True)
-    )
-    if all(channel.keeps_level for channel in channels):
-        return sensors
-    has_air = [NOT_ZEROED not in own.zeroed.warnings for own in measured if BAD_RECORDING not in own.raw.warnings]
-    is_zeroed = 2 * sum(has_air) > len(has_air)
-    if any(has_air) and not all(has_air):
-        outcome = "The mean and RMS of the others are not used." if is_zeroed else "So none is zeroed."
-        progress.note(
-            f"Only {sum(has_air)} of the {len(has_air)} recordings have air to take a zero level from. {outcome}"
-        )
-    return replace(sensors, channels=channels, is_zeroed=True) if is_zeroed else sensors
+    return MeasuredRecording(raw, zeroed, events)
 
 
 def unscaled_sensors(
@@ -534,26 +434,10 @@ def exported_headers(headers: Collection[str]) -> list[str]:
     """Those of an exported study's headers that `Sensors.cells_of` writes."""
     names = [split_header(header)[0] for header in headers]
     channels = tuple(name.removesuffix("rms") for name in names if name.endswith(".rms"))
-    return [*_METHOD, _SPINDLE, *(header for header in headers if header.startswith(channels))]
+    return [*_METHOD, SPINDLE, *(header for header in headers if header.startswith(channels))]
 
 
-def _sensors_of_export(study: Study, given: FurtherFeatures) -> Sensors:
-    """The first cut gives the rate and the windows. Most of the cuts decide whether the model is zeroed."""
-    rate, window, hop, whole = study.matrix(_WINDOWING)[0].tolist()
-    parts = [split_header(header) for header in study.headers]
-    units = {name.removesuffix(".rms"): unit for name, unit in parts if name.endswith(".rms")}
-    if not units or not rate > 0:
-        raise CutwiseError(f"{study.source}: it has lost columns or cells since it was exported. Export it again.")
-    first = f"{next(iter(units))}."
-    features = [name.removeprefix(first) for name, _ in parts if name.startswith(first)]
-    spindle = float(study.numbers(_SPINDLE)[0]) if _SPINDLE in study.others else None
-    further = given if given.names else FurtherFeatures.named(features, spindle)
-    windowing = Windowing(window, None if hop == window else hop, bool(whole), further)
-    is_zeroed = np.nanmean(_zeroed_in_export(study, list(units)), axis=0) > 0.5
-    return unscaled_sensors(units, rate, windowing, zeroed=list(compress(units, is_zeroed)))
-
-
-def _zeroed_in_export(study: Study, channels: Sequence[str]) -> np.ndarray:
+def zeroed_in_export(study: Study, channels: Sequence[str]) -> np.ndarray:
     """1 or 0, of shape (cuts, channels). A channel has its own cell only where it differs from the others."""
     headers = [own if (own := f"{name}.{ZEROED}") in study.headers else ZEROED for name in channels]
     zeroed = study.matrix(headers)
