@@ -99,15 +99,17 @@ def test_any_text_converts_both_ways_or_neither(first, second):
     assert (there is None and back is None) or there * back == pytest.approx(1)
 
 
-def test_pint_is_loaded_only_for_a_size():
+def test_pint_is_loaded_only_for_a_less_common_size():
     script = """
 import sys
 from cutwise.units import unit_factor, is_unit
 is_unit("sfm"), unit_factor("N", "s"), unit_factor("m/s2", "N"), unit_factor("counts", "V")
 unit_factor("Volts", "V"), unit_factor("ms", "s"), unit_factor("min", "s"), unit_factor("h", "s")
-print("pint" in sys.modules, unit_factor("in", "mm"), "pint" in sys.modules)
+print(unit_factor("in", "mm"), unit_factor("sfm", "m/min"), unit_factor("Hz", "rpm"))
+print("pint" in sys.modules, unit_factor("kgf", "N"), "pint" in sys.modules)
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["False", "25.4", "True"]
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert printed == ["25.4", "0.3048", "60.0", "False", "9.80665", "True"]
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 pint gives the size of each unit. This module decides which unit a spelling means, because pint reads `Nm` as a yarn
 count, `mil` as an angle and `a` as a year. The user's text is therefore never passed to pint, and pint is imported
-only when the size of a unit is needed.
+only when the size of a less common unit is needed.
 """
 
 import math
@@ -106,7 +106,12 @@ _LIKELY_NAME = re.compile(r"(?i:[jlrtuz]|tooth|rev|day|(?![mc]m)[a-z]+-?\d)|Ft")
 
 _Powers = Counter[str]  # the exponent of each unit, by pint's name, and the exponent of ten
 _TEN = "10"
-_PLAIN_SIZES = {_TEN: 10, "second": 1, "minute": 60, "hour": 3600}  # a tool's age should not wait for pint
+# In pint's root units. Times, lengths and speeds are converted so often that they should not wait for pint.
+_INCH = Fraction("0.0254")
+_PLAIN_SIZES: dict[str, Fraction | float] = {
+    _TEN: 10, "second": 1, "minute": 60, "hour": 3600, "meter": 1, "inch": _INCH, "thou": _INCH / 1000,
+    "foot": 12 * _INCH, "turn": math.tau, "revolutions_per_second": math.tau,
+}  # fmt: skip
 
 
 @lru_cache(maxsize=16_384)

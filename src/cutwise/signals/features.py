@@ -27,7 +27,7 @@ PAPER_FEATURES = (
 )  # fmt: skip
 
 _MIN_SAMPLES = 4  # a shorter window has only one line in its spectrum
-_BATCH_SAMPLES = 2**15  # so many stay in the processor's cache through the moments, the FFT and the spectral sums
+_BATCH_SAMPLES = 2**17  # so many stay in the processor's cache, and are enough to repay the planning of their FFT
 _ONE_LINE = 1e-10  # a spectrum narrower than this share of the band is one line, and its width is rounding error
 
 
