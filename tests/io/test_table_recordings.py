@@ -229,3 +229,12 @@ def test_times_and_counters_in_other_formats(tmp_path):
     for path in tmp_path.iterdir():
         recording = read_recording(path)
         assert (described(recording), recording.rate) == ("a, b", 100), path
+
+
+@pytest.mark.parametrize("short_bytes", [0, 2**20])
+@pytest.mark.parametrize("last", ["", "\n", "# end\n"])
+def test_a_file_gives_its_samples_whether_it_is_parsed_at_once_or_in_parts(tmp_path, monkeypatch, short_bytes, last):
+    monkeypatch.setattr("cutwise.io.delimited._SHORT_BYTES", short_bytes)
+    (tmp_path / "cut.csv").write_text("time [s],Fx [N],Fy [N]\n" + "".join(lines_of("{t},{a},{b}\n")) + last)
+    recording = read_recording(tmp_path / "cut.csv")
+    assert recording.rate == 100 and np.array_equal(recording.samples, SAMPLES)

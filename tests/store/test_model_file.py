@@ -181,7 +181,8 @@ def test_a_model_keeps_its_own_features_when_new_models_get_others(tmp_path, mon
     old = saved_and_loaded(load(FORMAT_1 / f"{name}.cutwise"), tmp_path)
     expected = old.predict(FORMAT_1 / "study.csv")
     monkeypatch.setattr("cutwise.wear.sensors.WEAR_FEATURES", ("rms", "variance"))
-    monkeypatch.setattr("cutwise.wear.sensors.PAPER_FEATURES", ("rms", "variance"))
+    monkeypatch.setattr("cutwise.wear.sensor_fitting.WEAR_FEATURES", ("rms", "variance"))
+    monkeypatch.setattr("cutwise.wear.sensor_fitting.PAPER_FEATURES", ("rms", "variance"))
     assert load(tmp_path / "model.cutwise").predict(FORMAT_1 / "study.csv").equals(expected)
 
 
