@@ -27,7 +27,7 @@ PAPER_FEATURES = (
 )  # fmt: skip
 
 _MIN_SAMPLES = 4  # a shorter window has only one line in its spectrum
-_BATCH_SAMPLES = 2**15  # so many stay in the processor's cache through the moments, the FFT and the spectral sums
+_BATCH_SAMPLES = 2**17  # so many stay in the processor's cache, and are enough to repay the planning of their FFT
 _ONE_LINE = 1e-10  # a spectrum narrower than this share of the band is one line, and its width is rounding error
 
 
@@ -308,6 +308,11 @@ def column_medians(rows: np.ndarray) -> np.ndarray:
         return (ordered[(len(rows) - 1) // 2] + ordered[len(rows) // 2]) / 2
     columns, present = np.arange(rows.shape[1]), (~np.isnan(rows)).sum(axis=0)
     return (ordered[(present - 1) // 2, columns] + ordered[present // 2, columns]) / 2
+
+
+def zero_if_missing(values: np.ndarray) -> np.ndarray:
+    """With 0 for NaN. On a few values, `np.nan_to_num` takes ten times as long."""
+    return np.where(np.isnan(values), 0.0, values)
 
 
 @compiled
