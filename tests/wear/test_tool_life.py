@@ -10,7 +10,7 @@ from scipy import optimize, stats
 import cutwise
 from cutwise import CutwiseError, WearModel
 
-WEAR, CUT = pl.col("wear [mm]"), pl.col("cut")
+WEAR, CUT, LIFE, END = pl.col("wear [mm]"), pl.col("cut"), pl.col("time [min]"), pl.col("end")
 IS_LAST = CUT.max().over("tool") == CUT
 TRUTH = stats.weibull_min(4, scale=66)
 
@@ -116,6 +116,7 @@ def test_ends_as_people_write_them():
         (lambda table: table.with_columns(end=pl.lit("lost")), {}, "'lost' is not an end"),
         (lambda table: table.with_columns(tool=1).sort("time [min]"), {}, "but it has later cuts"),
         (lambda table: table.with_columns(end=pl.lit(None, pl.String)), {}, "'end' is empty"),
+        (lambda table: table.with_columns(end=END == "worn").cast({"end": int}), {}, "'end' holds numbers"),
         (lambda table: table.drop("time [min]"), {}, "how long each tool was used"),
         (lambda table: table.with_columns(pl.col("time [min]") * (pl.col("end") == "early")), {}, "an age of 0"),
         (lambda table: table, {"change_cost": 5}, "Give both"),
@@ -199,3 +200,46 @@ def test_real_lists(data):
     assert drills.predict(new)["life_left"][0] == pytest.approx(468.2, rel=0.03)  # lifelines' Weibull median
     mills = WearModel().fit(data / "life/end_mills.csv").validation_
     assert mills.mean_error < mills.baseline_mean_error
+
+
+@pytest.mark.parametrize(
+    "as_kept",
+    [
+        lambda table: table.drop("tool"),
+        lambda table: table.with_columns(tool=pl.lit("T5")),
+        lambda table: table.with_columns(pl.when((END == "worn") | (pl.col("tool") < 30)).then(END), tool=pl.lit("T5")),
+        lambda table: table.with_columns(Date=pl.format("{}.01.2026", "tool"), comment=pl.lit("bad batch")),
+        lambda table: table.rename({"time [min]": "Life [min]"}),
+        lambda table: table.select(
+            pl.format("{}{}", END.replace({"early": "> ", "worn": ""}), LIFE).alias("life [min]")
+        ),
+    ],
+)
+def test_a_list_as_a_shop_keeps_it_gives_the_same_lives(as_kept):
+    new = pl.DataFrame({"tool": ["T5"], "time [min]": [30.0]})
+    assert_frame_equal(WearModel().fit(as_kept(changes())).predict(new), WearModel().fit(changes()).predict(new))
+
+
+def test_each_tool_in_a_list_of_edges_has_a_life_of_its_own():
+    lists = {"T1": changes(habit=(200, 200)), "T5": changes(seed=1, habit=(200, 200)).with_columns(LIFE * 3)}
+    table = pl.concat(own.with_columns(tool=pl.lit(name)) for name, own in lists.items())
+    lives = WearModel().fit(table).predict(pl.DataFrame({"tool": ["t1", "T5"], "time [min]": 0.0}))["life_left"]
+    assert lives.to_list() == pytest.approx([TRUTH.median(), 3 * TRUTH.median()], rel=0.1)
+
+
+def test_shuffled_cuts_with_a_repeated_end_are_no_list_of_edges():
+    study = ended(wear_study(4)).select("tool", "cut", END.backward_fill()).sample(fraction=1, shuffle=True, seed=0)
+    assert WearModel().fit(study).fitted_.origin.tools == 4
+
+
+@pytest.mark.parametrize("names", [pl.col("tool"), pl.lit("T5")])
+def test_a_part_of_a_list_is_as_a_list_of_its_own(names):
+    table = changes().select(names.alias("tool"), LIFE.round().alias("parts"), END)
+    both = pl.concat(
+        [table.with_columns(steel=pl.lit("C45")), table[:5].with_columns(tool=pl.lit("T9"), steel=pl.lit("H13"))],
+        how="vertical_relaxed",
+    )
+    new, model = pl.DataFrame({"tool": ["new"], "parts": [30]}), WearModel()
+    assert_frame_equal(
+        model.fit(model.read_study(both, ["steel=C45"])).predict(new), WearModel().fit(table).predict(new)
+    )

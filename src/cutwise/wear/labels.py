@@ -85,6 +85,8 @@ def _measurements(
         return _named_states(study, state, states)
     if states:
         raise CutwiseError(f"{source}: --states orders the names in a 'state' column, and there is none. Leave it out.")
+    if not found and find_column(headers, "end", source=source):
+        raise CutwiseError(f"{source}: column 'end' holds numbers. Write 'worn', 'broken' or 'early' in it.")
     if not found:
         raise CutwiseError(
             f"{source}: there is no 'wear [mm]', 'end' or 'state' column among: {listing(headers)}. "

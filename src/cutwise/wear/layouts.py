@@ -62,10 +62,19 @@ def by_tool(
         return None
     if "block" in table.columns:
         found: Table | None = table.rename({"block": "tool"}), rows
+    elif _is_list_of_tools(table, source):
+        return table.with_columns(tool=pl.Series(rows)), rows
     else:
         parts = _side_by_side(table) or _columns_of_wear(table, wear, wear_unit, source)
         found = _stacked(parts, rows, source) if len(parts) > 1 else None
     return found and (_with_settings(found[0], source), found[1])
+
+
+def _is_list_of_tools(table: pl.DataFrame, source: str) -> bool:
+    """Whether most rows have an end or a life, and none has wear."""
+    header = find_column(table.columns, "end", "life", "tool life", source=source)
+    has_wear = find_column(table.columns, "wear", "VB", source=source)
+    return bool(header and not has_wear and as_text(table[header]).count() > max(1, table.height / 2))
 
 
 def _is_identifier(header: str) -> bool:

@@ -33,6 +33,7 @@ from cutwise.wear.roles import chosen_roles, screened
 from cutwise.wear.sensor_fitting import learn_sensors
 from cutwise.wear.sensors import Sensors, exported_headers, is_exported
 from cutwise.wear.study import Study, is_simulated
+from cutwise.wear.tool_lists import with_tool_types
 
 PAPER_ROWS = 400  # the size of the wear paper's training set
 MOST_CUTS = 1000  # that train a classifier
@@ -237,7 +238,7 @@ def completed(
 ) -> list[Cut]:
     """The cuts with what their study's rows say of them: conditions, number and time; and with the `wear` in mm."""
     fix = "The model needs this condition. Add the column, or give its value with --at."
-    values, is_unseen = conditions.values(study, fix)
+    values, is_unseen = conditions.values(with_tool_types(study, conditions), fix)
     has_recordings = any(cut.seconds >= 0 for cut in cuts)
     times = clock.times_in(study, has_recordings=has_recordings) if clock else study.cut_numbers * np.nan
     rows = zip(cuts, is_unseen, values, study.cut_numbers.tolist(), times.tolist(), wear, strict=True)

@@ -28,6 +28,7 @@ from cutwise.wear.replacement import Costs
 from cutwise.wear.stream import WearStream
 from cutwise.wear.study import Study, is_study, read_study, study_of_recordings
 from cutwise.wear.tool_life import FittedLife, fit_life
+from cutwise.wear.tool_lists import as_tool_list
 from cutwise.wear.validation import HeldOutTool, WearValidation
 
 METHODS = ("auto", "paper")
@@ -179,6 +180,7 @@ class WearModel(Reported):
         study = study.without(
             [require_column(study.headers, name, source=study.source, fix=fix) for name in as_tuple(self.ignore)]
         )
+        study = study if self.wear or self.states else as_tool_list(study, self.end)
         states = () if self.states is None else as_tuple(self.states)
         wear, limit = as_tuple(self.wear), self.limit or edges[-1]
         labels = read_labels(
