@@ -82,10 +82,6 @@ class SqrtInterval:
     def transform(self, values: np.ndarray | float) -> np.ndarray:
         return np.sqrt(values + self.shift)
 
-    def inverse(self, roots: np.ndarray | float) -> np.ndarray:
-        """Undo the transform. The result is never negative."""
-        return np.maximum(np.maximum(roots, 0) ** 2 - self.shift, 0)
-
     def fit(self, errors: list[np.ndarray], *, prior: float, prior_groups: float) -> "SqrtInterval":
         """Set the half-width from each held-out group's `errors`, taken after the transform."""
         errors = [group for group in errors if len(group)]
