@@ -106,6 +106,35 @@ def accuracy():
     print_row("geometric mean", *(f"{geometric_mean(values):.3f}" for values in columns.values()))
 
 
+def best_settings():
+    """Five fits, each with its own seed and order of the rows.
+
+    A loss is how much worse one fit predicts another's best setting to be, over the range of the output.
+    """
+    print_header(
+        "five seeds, in %",
+        "predictions' deviation over the output's",
+        "goal",
+        "largest move in a range",
+        "largest loss",
+    )
+    deviations, moves, losses = [], [], []
+    for name, X, y in tasks():
+        orders = [np.random.default_rng(seed).permutation(len(y)) for seed in range(5)]
+        models = [cutwise.ResponseModel(n_jobs=1, random_state=k).fit(X[own], y[own]) for k, own in enumerate(orders)]
+        new = np.random.default_rng(0).uniform(X.min(axis=0), X.max(axis=0), (300, X.shape[1]))
+        deviations.append(
+            100 * np.var([model.predict(new) for model in models], axis=0, ddof=1).mean() ** 0.5 / y.std()
+        )
+        for goal in ("minimize", "maximize"):
+            found = np.vstack([model.optimize(**{goal: "y"}, seed=k).settings for k, model in enumerate(models)])
+            moves.append(100 * np.max(np.ptp(found, axis=0) / np.ptp(X, axis=0)))
+            losses.append(100 * max(np.ptp(model.predict(found)) for model in models) / np.ptp(y))
+            print_row(name, f"{deviations[-1]:.1f}", goal, f"{moves[-1]:.1f}", f"{losses[-1]:.1f}")
+    steady = f"{np.sum(np.array(moves) <= 2)} of {len(moves)} within 2"
+    print_row("all", f"{geometric_mean(deviations):.1f}", "", steady, f"{max(losses):.1f}")
+
+
 def speed():
     print_header("fit with intervals, 27 rows of 5 inputs", "cutwise [s]", "SMT [s]", "times as fast")
     name, X, y = next(tasks())
@@ -119,4 +148,5 @@ def speed():
 
 def main():
     accuracy()
+    best_settings()
     speed()

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import numba
 import numpy as np
 import pytest
 from hypothesis import given
@@ -13,12 +12,10 @@ from sklearn.preprocessing import scale
 from cutwise.learn import gp_sampling
 from cutwise.learn.gp_chain import NOISE, SHARED, TARGET_POWER, LikelihoodData, log_likelihood, make_workspace
 from cutwise.learn.gp_sampling import DEFAULT_HYPERPRIORS, Hyperpriors, SampledGaussianProcess, sample_gaussian_process
-from cutwise.runtime import jit  # noqa: F401  (importing it lets numba call the compiled loops)
+from cutwise.learn.herding import herd
+from cutwise.runtime.jit import make_dispatcher
 
-
-@numba.njit
-def compiled_log_likelihood(data, draw, work):  # only compiled code can call a compiled loop
-    return log_likelihood(data, draw, work)
+compiled_log_likelihood = make_dispatcher(log_likelihood.__wrapped__)  # Python cannot call a compiled loop
 
 
 def plain_covariance(rows, draw):
@@ -89,6 +86,33 @@ def test_the_sampler_draws_from_the_posterior_that_quadrature_gives():
         for power in (1e-8, 0.25, 0.5, 0.75, 1 - 1e-8, 3):
             sampled = np.mean((np.log(draws[:, NOISE]) < log_noise) & (draws[:, TARGET_POWER] < power))
             assert sampled == pytest.approx(posterior[log_noises < log_noise][:, powers < power].sum(), abs=0.015)
+
+
+def test_herded_rows_have_a_closer_mean_than_random_ones():
+    features = np.random.default_rng(0).normal(size=(128, 4))
+    chosen = herd(features, np.split(np.arange(128), 32))
+    assert (chosen // 4).tolist() == list(range(32))
+    assert np.abs(scale(features)[chosen].mean(axis=0)).max() < 0.04  # random rows are off by 0.15
+
+
+def test_the_sampler_shares_scatter_between_noise_and_detail_as_quadrature_does():
+    random = np.random.default_rng(1)
+    x, y = np.linspace(-1, 1, 12)[:, None], random.normal(size=12)
+    fixed = {"linear": (-1.0, 0), "quadratic": (-1.0, 0), "squares": (-1.0, 0), "inverse_length": (4.0, 0)}
+    hyperpriors = Hyperpriors(**fixed, inverse_length_per_input=0, relevance=0, relevance_coupling=0)
+    draws = np.vstack([sample_gaussian_process(x, y, np.arange(1), hyperpriors, seed=k).draws for k in range(100)])
+
+    logs, trend = np.arange(-14, 4, 0.25) + 0.125, np.exp(-1)
+    posterior = np.outer(stats.norm.pdf(logs, *hyperpriors.noise), stats.norm.pdf(logs, *hyperpriors.rbf))
+    for place in np.ndindex(posterior.shape):
+        noise, rbf = np.exp(logs[list(place)])
+        covariance = plain_covariance(scale(x), np.array([1, noise, 0, trend, trend, rbf, trend, 1, 1, np.exp(4)]))
+        lower = np.linalg.cholesky(covariance + noise * np.eye(12))
+        posterior[place] *= np.exp(-np.sum(np.linalg.solve(lower, (y - y.mean()) / y.std()) ** 2) / 2)
+        posterior[place] /= lower.diagonal().prod()
+    for log_noise in (-6, -3, -1):
+        expected = posterior[logs < log_noise].sum() / posterior.sum()
+        assert np.mean(np.log(draws[:, NOISE]) < log_noise) == pytest.approx(expected, abs=0.03)
 
 
 def test_one_draw_predicts_as_its_gaussian_process():

@@ -30,6 +30,9 @@ TARGET_POWER, NOISE, LACK_OF_FIT, LINEAR, QUADRATIC, RBF, SQUARES, SHARED = rang
 CONSTANT_VARIANCE = 1.0
 _LEAST_POWER = 1e-9  # a Box-Cox power this small gives the logarithm
 _LEAST_NOISE = 1e-10  # relative to the largest variance, so that the covariance can be factorised
+_FIRST_COUNTED = 12  # the sweep from which the mean and the variance of the chain are kept
+_CROSSING, _WIDENING = -0.5, 1.25  # the correlation of a crossing step's ends, and a factor on its standard deviation
+_TRADE_SCALE = 4.0  # of a step in the log of the ratio
 
 
 def kernel(constant: Any, dot: Any, rbf: Any, squares: Any, linear: Any, quadratic: Any, rbf_variance: Any) -> Any:
@@ -58,8 +61,9 @@ class Chain(NamedTuple):
     directions: np.ndarray  # (directions, hyperparameters)
     z: np.ndarray  # the position along each direction; its prior is standard normal
     proposal_scales: np.ndarray  # for each direction
-    proposals: np.ndarray  # (sweeps, directions), standard normal
-    acceptance_draws: np.ndarray  # (sweeps, directions), each -log(u) for a uniform u
+    traded: np.ndarray  # for two variances that may stand in for each other: the direction and the place of each
+    proposals: np.ndarray  # (sweeps, directions + trades), standard normal
+    acceptance_draws: np.ndarray  # (sweeps, directions + trades), each -log(u) for a uniform u
     slice_draws: np.ndarray  # (sweeps, slice steps, censored rows, 2), uniform
     draws: np.ndarray  # (sweeps, hyperparameters)
     states: np.ndarray  # (sweeps, directions + censored rows): `z`, then the excesses
@@ -90,29 +94,57 @@ def make_workspace(data: LikelihoodData) -> LikelihoodWorkspace:
 
 @compiled
 def run_chain(
-    chain: Chain, position: np.ndarray, warm_up: int, data: LikelihoodData, work: LikelihoodWorkspace
+    chain: Chain,
+    position: np.ndarray,
+    warm_up: int,
+    first_crossing: int,
+    data: LikelihoodData,
+    work: LikelihoodWorkspace,
 ) -> None:
-    """Take Metropolis steps along one direction at a time, from the unconstrained `position` that `chain.z` gives.
+    """Take Metropolis-Hastings steps along one direction at a time, from the `position` that `chain.z` gives.
 
-    The data decides only whether a step is accepted, so rounding in the data (another unit) does not move the draws.
+    From the sweep `first_crossing` on, two steps in three tend to cross the mean so far, so that their errors cancel.
+    The others are a random walk. A sweep ends with its trades. The data decides only whether a step is accepted, so
+    rounding in the data (another unit) does not move the draws.
     """
     proposed, z, scales = np.empty(len(position)), chain.z, chain.proposal_scales
+    means, variances = np.zeros(len(z)), np.ones(len(z))
     _constrain(position, chain.draws[0])
     current = log_likelihood(data, chain.draws[0], work)
     for sweep in range(len(chain.draws)):
         draw = chain.draws[sweep]
         for k in range(len(z)):
-            step = scales[k] * chain.proposals[sweep, k]
+            normal, crosses = chain.proposals[sweep, k], sweep >= first_crossing and (sweep + k) % 3 > 0
+            step, log_ratio = scales[k] * normal, 0.0
+            if crosses:
+                deviation = _WIDENING * math.sqrt(variances[k])
+                old = (z[k] - means[k]) / deviation
+                new = _CROSSING * old + math.sqrt(1 - _CROSSING**2) * normal
+                step, log_ratio = (new - old) * deviation, (new**2 - old**2) / 2
             for place in range(len(position)):
                 proposed[place] = position[place] + step * chain.directions[k, place]
             _constrain(proposed, draw)
-            likelihood, log_prior_ratio = log_likelihood(data, draw, work), -step * (z[k] + step / 2)
-            is_accepted = likelihood - current + log_prior_ratio > -chain.acceptance_draws[sweep, k]
+            likelihood = log_likelihood(data, draw, work)
+            log_ratio -= step * (z[k] + step / 2)
+            is_accepted = likelihood - current + log_ratio > -chain.acceptance_draws[sweep, k]
             if is_accepted:
                 position, proposed, current = proposed, position, likelihood
                 z[k] += step
-            if sweep < warm_up:
+            if sweep < warm_up and not crosses:
                 scales[k] = min(scales[k] * 1.15, 3.0) if is_accepted else scales[k] / 1.1
+            if sweep >= _FIRST_COUNTED:
+                count, gap = sweep - _FIRST_COUNTED + 1, z[k] - means[k]
+                means[k] += gap / count
+                variances[k] += (gap * (z[k] - means[k]) - variances[k]) / (count + 1)
+        for k in range(len(z), chain.proposals.shape[1]):
+            log_ratio = _trade_variance(chain, position, chain.proposals[sweep, k], proposed)
+            _constrain(proposed, draw)
+            likelihood = log_likelihood(data, draw, work)
+            if likelihood - current + log_ratio > -chain.acceptance_draws[sweep, k]:
+                for pair in range(2):
+                    direction, place = chain.traded[pair, 0], chain.traded[pair, 1]
+                    z[direction] += (proposed[place] - position[place]) / chain.directions[direction, place]
+                position, proposed, current = proposed, position, likelihood
         _constrain(position, draw)
         if chain.slice_draws.shape[2] and current > -np.inf:
             log_likelihood(data, draw, work)  # the last proposal may have left its own factorisation
@@ -127,6 +159,26 @@ def run_chain(
                 state[place] = work.excesses[row]
                 place += 1
         chain.likelihoods[sweep] = current
+
+
+@compiled_loop
+def _trade_variance(chain: Chain, position: np.ndarray, normal: float, proposed: np.ndarray) -> float:
+    """Propose another ratio of two variances, with the same sum. Return the log of the ratio of the priors.
+
+    Scatter may be either noise or fine detail, and steps in one variance seldom get from one to the other.
+    """
+    first, second = chain.traded[0, 1], chain.traded[1, 1]
+    old = position[first] - position[second]
+    new, log_ratio = old + _TRADE_SCALE * normal, 0.0
+    for place in range(len(position)):
+        proposed[place] = position[place]
+    proposed[second] += math.log((1 + math.exp(old)) / (1 + math.exp(new)))
+    proposed[first] = proposed[second] + new
+    for k in range(2):
+        direction, place = chain.traded[k, 0], chain.traded[k, 1]
+        step = (proposed[place] - position[place]) / chain.directions[direction, place]
+        log_ratio -= step * (chain.z[direction] + step / 2)
+    return log_ratio
 
 
 @compiled_loop

@@ -6,6 +6,7 @@ share a lack of fit.
 
 A line, a quadratic and a power law are special cases, which a chain under broad priors seldom reaches. So each has
 priors and a chain of its own, and the draws are shared among the chains by their marginal likelihoods.
+Few draws are kept, so that predictions are fast. They are those that together predict most nearly as all of them do.
 
 References
 ----------
@@ -27,6 +28,7 @@ from cutwise.learn.gp_chain import (
     LACK_OF_FIT,
     LINEAR,
     NOISE,
+    RBF,
     SHARED,
     SQUARES,
     TARGET_POWER,
@@ -37,18 +39,21 @@ from cutwise.learn.gp_chain import (
     run_chain,
 )
 from cutwise.learn.gp_draws import predict_draws
+from cutwise.learn.herding import herd
 from cutwise.learn.scaling import BoxCox, log_where
 from cutwise.learn.validation import COVERAGE
 from cutwise.runtime.compiled import read_only
 
 MOST_CENSORED_SETTINGS = 1000  # settings of a table that has censored targets
 _SPREAD_OF_CENSORED = 2.2  # censoring a share p of a normal sample lowers its log variance by about this times p
-_SLICE_STEPS, _IMPUTING_SWEEPS = 3, 6
+_SLICE_STEPS, _IMPUTING_SWEEPS, _TRADES = 3, 6, 2
+_FIRST_CROSSING = 32  # sweeps
 # The chain starts on a subset of a large table, and continues on larger subsets. Work is counted in multiplications.
 _FIRST_SUBSET, _FEWEST_SWEEPS, _WORK = 120, 64, 1.5e9
 _LATER_SUBSETS, _FEWEST_LATER_SWEEPS, _MOST_LATER_SWEEPS, _LATER_WORK = (240, 480), 8, 32, 2e10
 _RESUMED_SWEEPS, _RESUMED_WORK = (8, 64), 1.5e7
 _FEWEST_DRAWS, _MOST_DRAWS, _KEPT_VALUES = 4, 32, 2e6
+_MOST_CANDIDATES, _CANDIDATE_VALUES, _PROBES = 128, 3e5, 64  # to choose the kept draws
 _MOST_EXACT = 1000  # settings; with more, the posterior is sparse
 _QUANTILES = 480  # the number of values that represent the predictive distribution
 _ABSENT = (-np.inf, 0)  # as the prior of a variance, this leaves its term out
@@ -96,7 +101,7 @@ _LINE = replace(
     inverse_length_per_input=0,
     relevance=0,
     relevance_coupling=0,
-    sweeps=128,
+    sweeps=96,
     plan_log_odds=2.5,
     log_odds=-3.0,  # measurements seldom follow an equation exactly
 )
@@ -277,13 +282,36 @@ def sample_gaussian_process(
     )
     evidences += [priors.log_odds + is_plan * priors.plan_log_odds for priors in alternatives]
     shares = np.cumsum(np.exp(evidences - evidences.max()))
-    counts = np.diff(np.rint(kept * shares / shares[-1]).astype(int), prepend=0)
+    most = _MOST_CANDIDATES if alternatives[0].resumed is None else kept
+    candidates = int(np.clip(_CANDIDATE_VALUES / count**2, kept, most))
+    counts = np.diff(np.rint(candidates * shares / shares[-1]).astype(int), prepend=0)
     draws = np.vstack([sample.thinned(own) for sample, own in zip(samples, counts, strict=True)])
     hyperparameters, censored_rows = SHARED + 3 * len(input_of), np.flatnonzero(sides)
     if count > _FIRST_SUBSET and len(censored_rows):
         draws = np.array([_with_all_excesses(all_rows, draw, random) for draw in draws[:, :hyperparameters]])
     draws[:, hyperparameters:] *= sides[censored_rows]
-    return SampledGaussianProcess(settings, targets, setting_of, draws, censored_rows)
+    process = SampledGaussianProcess(settings, targets, setting_of, draws, censored_rows)
+    return process if candidates == kept else _herded(process, kept, _probes(settings, input_of, random))
+
+
+def _probes(settings: np.ndarray, input_of: np.ndarray, random: "np.random.Generator") -> np.ndarray:
+    """New combinations of the tried values, and as many points between two such combinations."""
+    rows = random.integers(len(settings), size=(_PROBES, input_of.max() + 1))[:, input_of]
+    probes = np.take_along_axis(settings, rows, axis=0)
+    probes[1::2] += random.random((_PROBES // 2, 1)) * (probes[::2] - probes[1::2])
+    return probes
+
+
+def _herded(process: SampledGaussianProcess, count: int, probes: np.ndarray) -> SampledGaussianProcess:
+    """The process with `count` of its draws, chosen so that they predict at the probes what all the draws do."""
+    inputs, target, posterior = process.conditioned()
+    means = posterior.predict(_with_squares(inputs(probes)), with_variance=False)[0]
+    predictions = target.inverse(means[..., None])[..., 0]
+    # Clipped to its quartiles, a prediction counts as it does in the interquartile mean.
+    features = predictions.clip(*np.quantile(predictions, [0.25, 0.75], axis=0))
+    by_noise = np.argsort(process.noise_and_scale()[0][:, 0], kind="stable")  # so that the intervals keep their width
+    ends = np.arange(1, count) * len(by_noise) // count
+    return replace(process, draws=process.draws[herd(features, np.split(by_noise, ends))])
 
 
 class _Sample(NamedTuple):
@@ -323,15 +351,15 @@ def _sample(
         return len(directions) * size**2 * (size / 6 + len(input_of) + 10)
 
     def continue_chain(size: int, sweeps: int, warm_up: int) -> _Sample:
-        data = _subset(all_rows, size, random)
-        return _run(data, centre + z @ directions, (directions, z, proposal_scales), sweeps, warm_up, random)
+        data, moves = _subset(all_rows, size, random), (directions, z, proposal_scales)
+        return _run(data, centre + z @ directions, moves, sweeps, warm_up, random, is_plain=priors.resumed is not None)
 
     size = min(count, _FIRST_SUBSET)
-    most = priors.sweeps * (3 if all_rows.censoring.any() else 1)  # the excesses slow the chain's mixing
-    sweeps = int(np.clip(_WORK / sweep_work(size), _FEWEST_SWEEPS, most))
+    slowness = 3 if all_rows.censoring.any() else 1  # the excesses slow the chain's mixing
+    sweeps = int(np.clip(_WORK / sweep_work(size), _FEWEST_SWEEPS, slowness * priors.sweeps))
     if priors.resumed and len(priors.resumed) == 2 * len(z):
         z[:], proposal_scales[:] = np.split(np.array(priors.resumed), 2)
-        sweeps = int(np.clip(_RESUMED_WORK / sweep_work(size), *_RESUMED_SWEEPS)) * most // priors.sweeps
+        sweeps = int(np.clip(_RESUMED_WORK / sweep_work(size), *_RESUMED_SWEEPS)) * slowness
     sample = continue_chain(size, sweeps, sweeps // 4)
     if priors.resumed is not None:
         priors.resumed[:] = np.append(z, proposal_scales).round(4).tolist()
@@ -350,13 +378,18 @@ def _run(
     sweeps: int,
     warm_up: int,
     random: "np.random.Generator",
+    *,
+    is_plain: bool,
 ) -> _Sample:
-    """`moves` are the first three arrays of a `Chain`."""
+    """`moves` are the first three arrays of a `Chain`. A plain chain, for a few sweeps, is only a random walk."""
     count, censored = len(moves[0]), np.count_nonzero(data.censoring)
-    chances = random.normal(size=(sweeps, count)), random.exponential(size=(sweeps, count))
+    scatter = LACK_OF_FIT if moves[0][:, LACK_OF_FIT].any() else NOISE
+    traded = np.argwhere(moves[0] * np.isin(np.arange(len(position)), (scatter, RBF))).copy()
+    steps = sweeps, count + _TRADES * (len(traded) == 2 and not is_plain)
+    chances = random.normal(size=steps), random.exponential(size=steps)
     results = np.empty((sweeps, len(position))), np.empty((sweeps, count + censored)), np.empty(sweeps)
-    chain = Chain(*moves, *chances, random.random((sweeps, _SLICE_STEPS, censored, 2)), *results)
-    run_chain(chain, position, warm_up, data, make_workspace(data))
+    chain = Chain(*moves, traded, *chances, random.random((sweeps, _SLICE_STEPS, censored, 2)), *results)
+    run_chain(chain, position, warm_up, sweeps if is_plain else _FIRST_CROSSING, data, make_workspace(data))
     draws, states, likelihoods = (values[warm_up:] for values in results)
     return _Sample(draws, states[:, :count], states[:, count:], likelihoods)
 
@@ -366,7 +399,7 @@ def _with_all_excesses(data: LikelihoodData, draw: np.ndarray, random: "np.rando
     position, powers = np.log(np.maximum(draw, 1e-300)), [TARGET_POWER, *range(SHARED, SHARED + len(data.columns))]
     position[powers] = draw[powers]
     no_moves = np.empty((0, len(draw))), np.empty(0), np.empty(0)
-    return np.append(draw, _run(data, position, no_moves, _IMPUTING_SWEEPS, 0, random).excesses[-1])
+    return np.append(draw, _run(data, position, no_moves, _IMPUTING_SWEEPS, 0, random, is_plain=True).excesses[-1])
 
 
 def _whitened_prior(
