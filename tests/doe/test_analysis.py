@@ -66,7 +66,6 @@ def test_ratios_of_repeats_in_rows_or_columns(goal, noise):
     ("columns", "goal", "cause"),
     [
         ({"Y": [1, 2, 3, 4]}, "nominal", "needs repeats"),
-        ({"Y": ["1", ">2", "3", "4"]}, "larger", "data row 2.*response fit"),
         ({"B": [5, 5, 6, 6]}, "smaller", "cannot separate"),
         ({}, "best", "--goal"),
     ],

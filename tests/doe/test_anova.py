@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from lifelines import LogNormalAFTFitter
 from statsmodels.formula.api import ols
 from statsmodels.stats.anova import anova_lm
 
@@ -165,6 +166,63 @@ def test_centre_runs_test_the_curvature(step):
         8 * 4 / 12 * (y[:8].mean() - y[8:].mean()) ** 2
     )
     assert set(result.best.values()) == {16 if step else 15}
+
+
+def stopped_at(table, limit, sign=">"):
+    is_beyond = pl.col("Y") > limit if sign == ">" else pl.col("Y") < limit
+    return table.with_columns(Y=pl.when(is_beyond).then(pl.lit(f"{sign}{limit}")).otherwise(pl.col("Y").cast(str)))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_bounds_give_the_censored_regression_and_its_likelihood_ratios(sign):
+    table = with_result(grid(*[[-1, 1]] * 3, repeats=3), lambda a, b, _: 3 + 0.5 * a + 0.2 * b)
+    lives = pd.DataFrame(table.to_dict(as_series=False)).assign(ended=lambda own: own.Y <= 3.5)
+    lives["Y"] = np.exp(lives.Y.clip(upper=3.5))
+    full, *reduced = (
+        LogNormalAFTFitter().fit(lives.drop(columns=name), "Y", "ended") for name in ([], ["A"], ["B"], ["C"])
+    )
+    stopped = stopped_at(table.with_columns(Y=sign * pl.col("Y")), sign * 3.5, "><"[sign < 0])
+    result, exact = analysis(stopped, terms="main"), lives.ended.sum()
+
+    assert result.censored_rows == (np.flatnonzero(~lives.ended) + 1).tolist()
+    assert len(result.residuals) == exact < 21
+    names = ["Intercept", *"ABC"]
+    assert [sign * own.coefficient for own in result.coefficients] == pytest.approx(
+        full.params_["mu_"][names], abs=1e-4
+    )
+    errors = full.standard_errors_["mu_"][names] * np.sqrt(exact / (exact - 4))
+    assert [own.standard_error for own in result.coefficients] == pytest.approx(errors, rel=1e-3)
+    ratios = [exact * np.log1p(row.f / (exact - 4)) for row in result.anova[:3]]
+    assert ratios == pytest.approx([2 * (full.log_likelihood_ - own.log_likelihood_) for own in reduced], abs=1e-4)
+
+
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_a_level_at_which_every_test_was_stopped_is_best_and_is_named(repeats):
+    table = stopped_at(with_result(grid(*[[-1, 0, 1]] * 3, repeats=repeats), lambda a, b, _: 20 + 9 * a + b), 25)
+    whole = cutwise.analyze_runs(table, inputs=list("ABC"), outputs="Y", goal="larger")
+    result = whole.outputs["Y"]
+    assert result.best["A"] == 1
+    assert result.undetermined_rows == result.censored_rows
+    assert 25 < result.of_values.effects[0].means[2] < 26
+    assert by_source(result)["A"].is_significant
+    assert json.dumps(analysis_document(whole), allow_nan=False)
+    assert b"may be larger" in render_page(analysis_page(whole))
+
+
+@pytest.mark.parametrize(("limit", "goal", "cause"), [(0, "larger", "run to their end"), (5, "nominal", "scatter")])
+def test_bounds_that_leave_nothing_to_analyse_are_refused(limit, goal, cause):
+    table = stopped_at(with_result(grid(*[[-1, 1]] * 3, repeats=2), lambda a, *_: 4 + a), limit)
+    with pytest.raises(cutwise.CutwiseError, match=cause):
+        analysis(table, goal=goal)
+
+
+def test_a_plackett_burman_plan_has_each_effect_a_third_aliased_with_the_other_factors_interactions():
+    row = [1, 1, -1, 1, 1, 1, -1, -1, -1, 1, -1]
+    plan = np.vstack([*(np.roll(row, k) for k in range(11)), -np.ones(11)])[:, :4]
+    result = analysis(with_result(pl.DataFrame(plan, list("ABCD"), orient="row"), lambda a, *_: 9 + a), terms="main")
+    assert result.partial_aliases["A"] == pytest.approx(dict.fromkeys(["B*C", "B*D", "C*D"], 1 / 3), abs=1e-5)
+    assert not result.aliases
+    assert not analysis(with_result(grid(*[[-1, 1]] * 4)[1:], lambda a, *_: 9 + a), terms="main").partial_aliases
 
 
 def test_the_aliases_of_a_half_fraction():

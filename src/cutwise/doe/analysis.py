@@ -22,6 +22,7 @@ from cutwise.response.trials import Cells, Trials, parse_trials, stack_repeats
 from cutwise.runtime.display import Reported
 
 _FEWEST_ERROR_DF = 3  # to judge one row by the others
+_FEWEST_EXACT = 3  # results, in a column that also has bounds
 _MOST_CORRELATION = 0.3  # between the residuals of two rows that are both named as far off
 _SIGNS = {"smaller": -1, "larger": 1, "nominal": 0}  # by goal
 
@@ -42,6 +43,7 @@ class OutputAnalysis:
     pooled: list[AnovaRow]  # the terms that were taken as the error
     left_out: list[str]  # the terms that were asked for, but that the plan cannot separate
     aliases: dict[str, list[str]]
+    partial_aliases: dict[str, dict[str, float]]  # with their correlations
     coefficients: list[Coefficient]  # in coded units
     uncoded_coefficients: list[Coefficient]
     coding: dict[str, tuple[float, float]]  # each quantity's values at -1 and +1
@@ -49,7 +51,9 @@ class OutputAnalysis:
     r2: float | None
     r2_adjusted: float | None
     r2_predicted: float | None
-    residuals: list[Residual]
+    residuals: list[Residual]  # of the exact results
+    censored_rows: list[int]  # the data rows whose result is only a bound, such as >30
+    undetermined_rows: list[int]  # those of them whose mean the exact results cannot tell
     far_off: list[Residual]  # here, `fitted` is what the other rows predict
     best: dict[str, float | str]
     best_from: str  # "main effects", "interactions", "surface" or "measured"
@@ -92,7 +96,8 @@ def analyze_runs(
     Parameters
     ----------
     table : polars or pandas DataFrame, or path
-        One row for each run. Rows whose ``status`` is "failed" are left out.
+        One row for each run. Rows whose ``status`` is "failed" are left out. A result such as ">30" is a bound,
+        and the model is then fitted by maximum likelihood.
     inputs, outputs : str or sequence of str
         The columns of the factors, and of the measured results.
     goal : str or sequence of str
@@ -138,11 +143,6 @@ def analyze_runs(
         categorical=as_tuple(categorical) + blocks,
         allows_censored=True,
     )
-    for row, output in np.argwhere(trials.censoring)[:1]:
-        raise CutwiseError(
-            f"{trials.source}, data row {trials.rows[row]}, column '{trials.outputs[output]}': an analysis of variance "
-            "cannot use a result with > or <, such as that of a stopped test. Use `cutwise response fit`."
-        )
     readings = stack_repeats(trials) if as_repeats else trials
     if not set(goals) <= set(_SIGNS) or len(goals) not in (1, len(readings.outputs)):
         raise CutwiseError(f"--goal '{','.join(goals)[:80]}': give one of {listing(_SIGNS)}, or one for each output.")
@@ -160,10 +160,19 @@ def _analyze(
     if not varies[: len(varies) - has_block].any():
         raise CutwiseError(f"{source}: no input varies in the rows that have a value. Check --inputs.")
     values, rows, settings = trials.values[kept, output], trials.rows[kept], trials.settings[kept][:, varies]
-    factors = [trials.factors[k] for k in np.flatnonzero(varies)]
+    factors, censoring = [trials.factors[k] for k in np.flatnonzero(varies)], trials.censoring[kept, output]
+    if (is_bound := censoring != 0).any() and goal == "nominal":
+        raise CutwiseError(
+            f"{source}: results with > or < hide the scatter, which --goal nominal needs. Use another goal."
+        )
+    if is_bound.any() and len(np.unique(values[~is_bound])) < _FEWEST_EXACT:
+        raise CutwiseError(
+            f"{source}: an analysis needs {_FEWEST_EXACT} different results without > or <. "
+            "Add trials that run to their end."
+        )
     coding = Coding.of(factors, settings, has_block=has_block and bool(varies[-1]))
-    selection = select_terms(terms, coding, settings, values, source)
-    fit, aliases = selection.fit, find_aliases(selection.full)
+    selection = select_terms(terms, coding, settings, values, censoring, source)
+    fit, (aliases, partial_aliases) = selection.fit, find_aliases(selection.full)
 
     def named(setting: np.ndarray) -> dict[str, float | str]:
         return {own.factor.header: own.label(x) for own, x in zip(coding.factors, setting, strict=False)}
@@ -177,7 +186,12 @@ def _analyze(
         )
     comparable = _without_uneven_blocks(fit, setting_of.ravel())
     ratios = [
-        SignalToNoise(np.unique(rows[own]).tolist(), named(x), float(y.mean()), signal_to_noise(y, goal))
+        SignalToNoise(
+            np.unique(rows[own]).tolist(),
+            named(x),
+            float(y.mean()),
+            None if is_bound[own].any() else signal_to_noise(y, goal),
+        )
         for x, own, y in zip(tried, groups, (comparable[group] for group in groups), strict=True)
     ]
     if has_ratios := all(ratio.sn_db is not None for ratio in ratios):
@@ -200,6 +214,10 @@ def _analyze(
         pooled=[selection.full.row(term) for term in selection.pooled],
         left_out=[coding.name(term) for term in selection.left_out],
         aliases={coding.name(term): [*map(coding.name, others)] for term, others in aliases.items()},
+        partial_aliases={
+            coding.name(term): {coding.name(other): correlation for other, correlation in others.items()}
+            for term, others in partial_aliases.items()
+        },
         coefficients=fit.coded_coefficients(),
         uncoded_coefficients=fit.uncoded_coefficients(),
         coding={own.factor.header: (own.centre - own.half_range, own.centre + own.half_range) for own in quantities},
@@ -208,15 +226,17 @@ def _analyze(
         r2_adjusted=r2_adjusted,
         r2_predicted=r2_predicted,
         residuals=[
-            *map(Residual, rows.tolist(), values.tolist(), (values - fit.residuals).tolist(), fit.residuals.tolist())
+            *map(Residual, *(own[~is_bound].tolist() for own in (rows, values, values - fit.residuals, fit.residuals)))
         ],
+        censored_rows=np.unique(rows[is_bound]).tolist(),
+        undetermined_rows=np.unique(rows[fit.is_undetermined]).tolist(),
         far_off=_far_off_rows(trials, output, coding, selection),
         best=named(best),
         best_from=best_from,
         best_predicted=expected,
         stationary_point=stationary_point(fit),
         ratios=ratios,
-        of_values=main_effects(coding, settings, values) if has_levels else None,
+        of_values=main_effects(coding, settings, values, censoring) if has_levels else None,
         of_ratios=main_effects(unblocked, tried, scores) if has_levels and has_ratios else None,
         is_balanced=has_levels and _is_balanced(settings),
         is_block_removed=comparable is not fit.values,
@@ -228,6 +248,7 @@ def _analyze(
 def _far_off_rows(trials: Trials, output: int, coding: Coding, selection: Selection) -> list[Residual]:
     """Each row is predicted from the others: by the model or, if that leaves too little error, by straight lines."""
     fit, rows = selection.full, trials.rows[trials.measured(output)]
+    censoring = trials.censoring[trials.measured(output), output]
     own, terms = (fit.coding, fit.terms) if fit.error_df >= _FEWEST_ERROR_DF else (coding, coding.main_effects)
     is_positive = fit.values.min() > 0
     scaled = np.log(fit.values) if is_positive else fit.values  # a slip of the decimal point is a factor
@@ -240,7 +261,7 @@ def _far_off_rows(trials: Trials, output: int, coding: Coding, selection: Select
     for k in sorted(far_off(trials, output, held_out).tolist(), key=lambda k: -abs(scaled[k] - np.median(scaled))):
         if (np.abs(judge.basis[places] @ judge.basis[k]) < _MOST_CORRELATION * np.sqrt(spare[places] * spare[k])).all():
             places.append(k)
-    found = ((int(rows[k]), float(fit.values[k]), float(held_out[0, k])) for k in places)
+    found = ((int(rows[k]), float(fit.values[k]), float(held_out[0, k])) for k in places if not censoring[k])
     return [Residual(row, value, fitted, value - fitted) for row, value, fitted in found]
 
 

@@ -66,6 +66,7 @@ class LinearFit:
         self.total = self._row("total", len(values) - 1, self.total_squares)
         ends = np.cumsum([1, *map(coding.width, terms)])
         self.places = dict(zip(terms, map(slice, ends, ends[1:]), strict=True))  # among the coefficients
+        self.is_undetermined = np.zeros(len(values), bool)  # only a row whose result is a bound can be
 
     def with_terms(self, terms: Sequence[Term]) -> "LinearFit":
         return LinearFit(self.coding, terms, self.settings, self.values)
@@ -120,6 +121,12 @@ class LinearFit:
             1 - float(np.sum((self.residuals / (1 - leverages)) ** 2)) / self.total_squares,
         )
 
+    def standard_errors(self, weights: np.ndarray) -> np.ndarray | None:
+        """For each row of `weights`, that of the weighted sum of the coefficients."""
+        if self.error.mean_square is None:
+            return None
+        return np.linalg.norm(weights @ self._whitening, axis=1) * self.error.mean_square**0.5
+
     def coded_coefficients(self) -> list[Coefficient]:
         return self._coefficient_rows(self._column_parts(), np.eye(len(self.coefficients)))
 
@@ -145,11 +152,12 @@ class LinearFit:
 
     def _coefficient_rows(self, parts: list[tuple[str, ...]], weights: np.ndarray) -> list[Coefficient]:
         values, rows = (weights @ self.coefficients).tolist(), []
-        errors = np.linalg.norm(weights @ self._whitening, axis=1) * (self.error.mean_square or 0) ** 0.5
-        for names, value, error in zip(parts, values, errors.tolist(), strict=True):
+        errors = self.standard_errors(weights)
+        for k, (names, value) in enumerate(zip(parts, values, strict=True)):
+            error = None if errors is None else float(errors[k])
             t = value / error if error else None
             p = None if t is None else float(fdtrc(1, self.error_df, t**2))
-            rows.append(Coefficient(product_name(names), value, error if self.error_df else None, t, p))
+            rows.append(Coefficient(product_name(names), value, error, t, p))
         return rows
 
     def _row(self, source: str, df: int, squares: float, error: AnovaRow | None = None) -> AnovaRow:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import fdtrc
 
 from cutwise.doe.anova import SIGNIFICANCE_LEVEL, LinearFit
+from cutwise.doe.censored import fit_terms
 from cutwise.doe.terms import (
     BLOCK,
     CURVATURE,
@@ -27,6 +28,7 @@ from cutwise.io.limits import check_limit
 _MOST_CELLS = 5e6  # rows times columns, of a model that `auto` may choose
 _MOST_FULL_FACTORS = 5  # a repeated factorial of so many factors gets the interactions of every order
 _MOST_ALIASED_FACTORS = 8  # with more, aliases are listed only up to two-factor interactions
+_LEAST_PARTIAL = 0.2  # the correlation of a partial alias; a missing run or two gives less
 _POOLED_SHARE = 0.25  # of the total degrees of freedom
 
 
@@ -42,7 +44,7 @@ class Selection:
 
 
 def select_terms(
-    texts: Sequence[str], coding: Coding, settings: np.ndarray, values: np.ndarray, source: str
+    texts: Sequence[str], coding: Coding, settings: np.ndarray, values: np.ndarray, censoring: np.ndarray, source: str
 ) -> Selection:
     """Fit the model that `--terms` asks for. `coding` has every numeric factor as a quantity."""
     kind, texts = split_terms(texts)
@@ -64,9 +66,9 @@ def select_terms(
             f"{listing(map(coding.name, separate)) or 'the constant'}. Are runs missing from the plan? If not: {fix}"
         )
     if kind == "auto":
-        full = _supported_fit(LinearFit(coding, required, settings, values), optional, distinct)
+        full = _supported_fit(fit_terms(coding, required, settings, values, censoring), optional, distinct)
         return Selection(full, _pool(full), [])
-    fit = LinearFit(coding, estimable(coding, asked, distinct), settings, values)
+    fit = fit_terms(coding, estimable(coding, asked, distinct), settings, values, censoring)
     return Selection(fit, fit, [term for term in asked if term not in fit.terms])
 
 
@@ -82,7 +84,7 @@ def _supported_fit(main: LinearFit, optional: list[Term], distinct: np.ndarray) 
         higher = [term for order in coding.inputs[2:] for term in coding.interactions(order + 1)]
         optional = optional + higher * (tried <= MOST_LEVELS and tried * rows <= _MOST_CELLS)
     whole = main.with_terms(estimable(coding, main.terms + optional, distinct))
-    if whole.error_df and len(whole.terms) == len(main.terms + optional):
+    if whole.error_df and len(whole.terms) == len(main.terms + optional) and not whole.is_undetermined.any():
         return whole
     # In a regular fraction, an interaction is either independent of the other terms or the same as one of them.
     products = np.abs(_correlations(whole, [term for term in main.terms + optional if term != CURVATURE]))
@@ -143,29 +145,34 @@ def _correlations(fit: LinearFit, terms: Sequence[Term]) -> np.ndarray:
     return columns.T @ columns
 
 
-def find_aliases(fit: LinearFit) -> dict[Term, list[Term]]:
-    """For each term, the interactions outside the model whose effect cannot be told from its own.
+def find_aliases(fit: LinearFit) -> tuple[dict[Term, list[Term]], dict[Term, dict[Term, float]]]:
+    """For each term, the interactions outside the model whose effect cannot be told from its own; then those of two
+    factors that can be told from it only in part, with their correlation.
 
-    A term of several columns is an alias if one direction of it is the same, as in a three-level array.
+    Terms of several columns are compared in the direction in which they are most alike (canonical correlation).
     """
-    coding, distinct = fit.coding, np.unique(fit.settings, axis=0)
+    coding, (distinct, repeats) = fit.coding, np.unique(fit.settings, axis=0, return_counts=True)
     others = coding.interactions() + (coding.interactions(3) if len(coding.inputs) <= _MOST_ALIASED_FACTORS else [])
     others = [term for term in others + coding.squares * (CURVATURE not in fit.terms) if term not in fit.terms]
     others = [term for term in others if len(term) < 3 or coding.width(term) == 1]
     if not (others and fit.terms) or sum(map(coding.width, others)) * len(distinct) > _MOST_CELLS:
-        return {}
+        return {}, {}
 
     def basis(term: Term) -> np.ndarray:
         columns = coding.columns(term, distinct)
-        axes, sizes, _ = np.linalg.svd(columns - columns.mean(axis=0), full_matrices=False)
+        centred = columns - np.average(columns, axis=0, weights=repeats)
+        axes, sizes, _ = np.linalg.svd(centred * np.sqrt(repeats)[:, None], full_matrices=False)
         return axes * (sizes > 1e-6)
 
     bases = [basis(term) for term in others]
     stacked, ends = np.hstack(bases), np.cumsum([0, *(axes.shape[1] for axes in bases)])
-    aliases = {}
+    aliases, partial = dict[Term, list[Term]](), dict[Term, dict[Term, float]]()
     for term in fit.terms:
         cosines = basis(term).T @ stacked
-        near = np.flatnonzero(np.add.reduceat((cosines**2).sum(axis=0), ends[:-1]) > 1 - 1e-6)
-        if same := [others[k] for k in near if np.linalg.norm(cosines[:, ends[k] : ends[k + 1]], 2) > 1 - 1e-6]:
-            aliases[term] = same
-    return aliases
+        for k in np.flatnonzero(np.add.reduceat((cosines**2).sum(axis=0), ends[:-1]) > _LEAST_PARTIAL**2 - 1e-6):
+            correlation = round(float(np.linalg.norm(cosines[:, ends[k] : ends[k + 1]], 2)), 6)
+            if correlation == 1:
+                aliases.setdefault(term, []).append(others[k])
+            elif correlation >= _LEAST_PARTIAL and len(others[k]) == 2:
+                partial.setdefault(term, {})[others[k]] = correlation
+    return aliases, partial

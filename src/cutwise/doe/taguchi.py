@@ -6,7 +6,8 @@ from decimal import Decimal
 
 import numpy as np
 
-from cutwise.doe.anova import AnovaRow, LinearFit
+from cutwise.doe.anova import AnovaRow
+from cutwise.doe.censored import fit_terms
 from cutwise.doe.terms import Coding
 from cutwise.io.columns import as_text, find_column
 from cutwise.response.trials import Cells
@@ -51,9 +52,11 @@ class StatedRatios:
     differing: list[tuple[int, float, float]]  # data row, stated ratio, computed ratio
 
 
-def main_effects(coding: Coding, settings: np.ndarray, values: np.ndarray) -> MainEffects:
+def main_effects(
+    coding: Coding, settings: np.ndarray, values: np.ndarray, censoring: np.ndarray | None = None
+) -> MainEffects:
     """The least-squares means, which in a balanced plan are the plain means at each level."""
-    fit = LinearFit(coding.with_levels(), coding.main_effects, settings, values)
+    fit = fit_terms(coding.with_levels(), coding.main_effects, settings, values, censoring)
     factors, mean = [fit.coding.factors[k] for k in coding.inputs], float(fit.coefficients[0])
     means = [mean + own.columns(own.levels) @ fit.coefficients[fit.places[k,]] for k, own in enumerate(factors)]
     ranges = [float(np.ptp(level_means)) for level_means in means]

@@ -9,6 +9,7 @@ Olsen (1978), Note on the uniqueness of the maximum likelihood estimator for the
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -88,7 +89,7 @@ class DesignMatrix:
         """
         unit, root = float(targets.std()) or 1.0, np.sqrt(self._count)
         basis = np.column_stack([np.ones(self._count), root * self._scores])
-        weights, deviation, covariance = _tobit(basis, (targets - targets.mean()) / unit, censoring)
+        weights, deviation, covariance, _ = tobit(basis, (targets - targets.mean()) / unit, censoring)
         to_slopes = self._axes[self._is_spanned].T * root / self._singular[self._is_spanned]
         coefficients = unit * to_slopes @ weights[1:] / self._scaling.scale
         intercept = targets.mean() + unit * weights[0] - coefficients @ self._scaling.offset
@@ -107,12 +108,26 @@ class DesignMatrix:
         return float(intercept), coefficients, interval
 
 
-def _tobit(basis: np.ndarray, targets: np.ndarray, censoring: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
-    """The maximum likelihood weights and standard deviation, and the covariance of the weights.
+class TobitFit(NamedTuple):
+    weights: np.ndarray
+    deviation: float
+    covariance: np.ndarray  # of the weights
+    log_likelihood: float  # up to a constant
+
+
+def normal_hazard(scores: np.ndarray) -> np.ndarray:
+    """The mean of a standard normal variable that is known to lie above each score."""
+    from scipy.special import erfcx
+
+    return np.sqrt(2 / np.pi) / erfcx(scores / np.sqrt(2))
+
+
+def tobit(basis: np.ndarray, targets: np.ndarray, censoring: np.ndarray) -> TobitFit:
+    """The maximum likelihood fit of censored targets. The basis and the targets should be near 1 in size.
 
     Newton's method works on the weights over the deviation, and 1 over the deviation. In these, the loss is convex.
     """
-    from scipy.special import erfcx, log_ndtr
+    from scipy.special import log_ndtr
 
     is_exact = censoring == 0
     rows = np.column_stack([basis, -targets]) * np.where(is_exact, 1, censoring)[:, None]
@@ -128,7 +143,7 @@ def _tobit(basis: np.ndarray, targets: np.ndarray, censoring: np.ndarray) -> tup
     point = last
     for _ in range(_NEWTON_STEPS):
         scores = bounds @ point
-        hazards = np.sqrt(2 / np.pi) / erfcx(-scores / np.sqrt(2))
+        hazards = normal_hazard(-scores)
         gradient = quadratic @ point - hazards @ bounds - count / point[-1] * last
         curvatures = np.clip(hazards * (hazards + scores), 0, 1)
         hessian = quadratic + bounds.T * curvatures @ bounds + np.diag(count / point[-1] ** 2 * last)
@@ -140,4 +155,4 @@ def _tobit(basis: np.ndarray, targets: np.ndarray, censoring: np.ndarray) -> tup
         point = better
     weights = point[:-1] / point[-1]
     jacobian = np.column_stack([np.eye(len(weights)), -weights]) / point[-1]
-    return weights, float(1 / point[-1]), jacobian @ np.linalg.solve(hessian, jacobian.T)
+    return TobitFit(weights, float(1 / point[-1]), jacobian @ np.linalg.solve(hessian, jacobian.T), -loss(point))

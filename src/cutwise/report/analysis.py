@@ -36,6 +36,8 @@ def analysis_summary(analysis: Analysis) -> Summary:
             text = "The plan cannot tell these terms, or a part of each, from their aliases."
             rows = [(term, listing(others, 8)) for term, others in output.aliases.items()]
             sections.append(Section(f"Aliases for {name}", text, [Table(("term", "aliases"), rows)]))
+        if output.partial_aliases:
+            sections.append(_partial_alias_section(name, output))
         if output.of_values and is_array:
             caption = f"{output.header}: the mean at each level of each factor."
             sections.append(Section(f"Level means of {name}", caption, [_level_means(output.of_values)]))
@@ -119,6 +121,11 @@ def _warnings(output: OutputAnalysis, is_array: bool) -> list[str]:
             f"Data row {own.row} is far off: it has {own.measured:g}, where the other rows predict "
             f"{rounded(own.fitted)}. Check it for a typing error."
         )
+    if output.undetermined_rows:
+        sentences.append(
+            f"No test ended at or near the settings of data row {listing(output.undetermined_rows)}, so the model "
+            "counts these results as just beyond their bounds. The effects may be larger than it says."
+        )
     if lack and lack.is_significant:
         sentences.append(
             f"The repeats agree better than the model fits (lack of fit, p-value {rounded(lack.p, 2)}), so it misses "
@@ -142,7 +149,13 @@ def _remarks(output: OutputAnalysis) -> list[str]:
         sentences.append(f"The plan cannot separate these terms, so they were left out: {listing(output.left_out)}.")
     if output.is_block_removed:
         sentences.append("The blocks hold different settings, so their effect is taken out of each setting's mean.")
-    if rows := [ratio.rows[0] for ratio in output.ratios if ratio.sn_db is None]:
+    bounds = set(output.censored_rows)
+    if bounds:
+        sentences.append(
+            f"Results with > or < (data row {listing(output.censored_rows)}) are taken as bounds. They have no "
+            "signal-to-noise ratio, and in a mean they count as what the model expects beyond the bound."
+        )
+    if rows := [ratio.rows[0] for ratio in output.ratios if ratio.sn_db is None and bounds.isdisjoint(ratio.rows)]:
         cause = "equal repeats or a mean of 0" if output.goal == "nominal" else "a value of 0 or less"
         sentences.append(f"A setting with {cause} has no signal-to-noise ratio (data row {listing(rows)}).")
     if (stated := output.stated) and stated.compared and not stated.differing:
@@ -150,11 +163,23 @@ def _remarks(output: OutputAnalysis) -> list[str]:
     return sentences
 
 
+def _partial_alias_section(name: str, output: OutputAnalysis) -> Section:
+    rows = []
+    for term, others in output.partial_aliases.items():
+        strongest = sorted(others, key=others.__getitem__, reverse=True)
+        rows.append((term, f"{others[strongest[0]]:.2f}", listing(strongest, 6)))
+    text = "If one of these partial aliases has an effect, a part of it is taken for the effect of the term."
+    table = Table(("term", "highest correlation", "partial aliases, the closest first"), rows)
+    return Section(f"Partial aliases for {name}", text, [table])
+
+
 def _anova_section(output: OutputAnalysis) -> Section:
     shares = {"R2": output.r2, "adjusted R2": output.r2_adjusted, "predicted R2": output.r2_predicted}
     fit = {"residual standard deviation": rounded(output.residual_std, 4)}
-    fit |= {name: percent(share, 2) for name, share in shares.items()}
+    fit |= {name: percent(share, 2) for name, share in shares.items() if not output.censored_rows}
     caption = f"{output.header}: the analysis of variance. Each sum of squares is adjusted for all other terms."
+    if output.censored_rows:
+        caption += " Since some results are bounds, they come from likelihood ratios, and the p-values are approximate."
     tables = [_anova_table(output.anova), Table.from_records([fit])]
     return Section(f"Analysis of variance of {output.header}", caption, tables)
 
