@@ -216,10 +216,40 @@ def test_bounds_that_leave_nothing_to_analyse_are_refused(limit, goal, cause):
         analysis(table, goal=goal)
 
 
-def test_a_plackett_burman_plan_has_each_effect_a_third_aliased_with_the_other_factors_interactions():
+def test_of_two_settings_at_which_every_test_was_stopped_the_main_effects_choose():
+    table = with_result(grid([1, 2, 3], [1, 2, 3], repeats=2), lambda a, b, _: 100 / a**2 / b, noise=0.1)
+    assert analysis(stopped_at(table, 40), goal="larger").best == {"A": 1, "B": 1}
+
+
+def plackett_burman(factors):
     row = [1, 1, -1, 1, 1, 1, -1, -1, -1, 1, -1]
-    plan = np.vstack([*(np.roll(row, k) for k in range(11)), -np.ones(11)])[:, :4]
-    result = analysis(with_result(pl.DataFrame(plan, list("ABCD"), orient="row"), lambda a, *_: 9 + a), terms="main")
+    plan = np.vstack([*(np.roll(row, k) for k in range(11)), -np.ones(11)])
+    return pl.DataFrame(plan[:, :factors], list("ABCDEFG"[:factors]), orient="row")
+
+
+def test_of_interactions_that_fit_equally_that_of_the_active_factors_is_taken_and_the_other_is_named():
+    result = analysis(with_result(plackett_burman(7), lambda a, b, _: 20 + 3 * a - 2 * b + 2.5 * a * b))
+    assert [source for source in by_source(result) if "*" in source] == ["A*B"]
+    assert "C*D" in result.aliases["A*B"]
+
+
+def test_a_definitive_screening_plan_finds_a_square_and_an_interaction_that_hide_each_other():
+    conference = np.ones((6, 6)) - np.eye(6)
+    conference[1:, 1:] = [np.roll([0, 1, -1, -1, 1], k) for k in range(5)]
+    plan = pl.DataFrame(np.vstack([conference, -conference, np.zeros(6)]), list("ABCDEF"), orient="row")
+    result = analysis(with_result(plan, lambda a, b, _: 20 + 3 * a - 2 * b - 4 * a * a + 2 * a * b), goal="larger")
+    assert list(by_source(result))[6:-2] == ["A^2", "A*B"]
+    assert result.best["A"] == pytest.approx(1 / 8, abs=0.1)
+
+
+def test_a_block_is_not_called_the_largest_effect():
+    table = with_result(grid(*[[-1, 1]] * 3, repeats=2), lambda a, _, c: 20 + a + 5 * c)
+    whole = cutwise.analyze_runs(table, inputs=["A", "B"], outputs="Y", block="C")
+    assert "A has the largest effect" in analysis_document(whole)["conclusion"]
+
+
+def test_a_plackett_burman_plan_has_each_effect_a_third_aliased_with_the_other_factors_interactions():
+    result = analysis(with_result(plackett_burman(4), lambda a, *_: 9 + a), terms="main")
     assert result.partial_aliases["A"] == pytest.approx(dict.fromkeys(["B*C", "B*D", "C*D"], 1 / 3), abs=1e-5)
     assert not result.aliases
     assert not analysis(with_result(grid(*[[-1, 1]] * 4)[1:], lambda a, *_: 9 + a), terms="main").partial_aliases

@@ -187,3 +187,10 @@ def test_an_extension_is_the_best_that_can_be_added():
     others = combinations_with_replacement(product([-1, 0, 1], repeat=2), 3)
     best = max(quadratic_determinant(np.vstack([corners, x])) for x in others)
     assert quadratic_determinant(table.select("x0 [mm]", "x1").to_numpy()) == pytest.approx(best)
+
+
+@pytest.mark.parametrize(("factors", "runs"), [(6, 16), (8, 16), (16, 32)])
+def test_two_level_factors_in_twice_as_many_runs_have_resolution_four(factors, runs):
+    names = [f"x{k}" for k in range(factors)]
+    plan = cutwise.plan_runs([f"{name}=-1,1" for name in names], runs=runs).table[names].to_numpy()
+    assert not any(plan[:, list(three)].prod(axis=1).sum() for three in combinations(range(factors), 3))

@@ -148,3 +148,10 @@ def test_a_defined_quantity_has_the_interval_of_its_outputs():
     widths = [rows[f"{name}_high"] - rows[f"{name}_low"] for name in ("y0", "y1", "gap")]
     np.testing.assert_allclose(widths[2], np.hypot(*widths[:2]), rtol=0.07)
     assert "rate_low" not in rows.columns
+
+
+def test_a_repeated_factorial_of_two_factors_is_fitted_although_it_has_only_four_settings():
+    X = np.array([[1, 1], [1, 2], [2, 1], [2, 2]] * 2)
+    model = ResponseModel(n_jobs=1).fit(X, np.array([10, 20, 21, 11, 11, 19, 22, 10]))
+    assert model.predict(X[:4]) == pytest.approx([10.5, 19.5, 21.5, 10.5], abs=0.5)
+    assert model.validation_["y"].has_skill

@@ -43,6 +43,22 @@ def assign_columns(array: np.ndarray, counts: Counts) -> np.ndarray | None:
     Among such columns, the one with minimum moment aberration is taken (Xu, 2003, Statistica Sinica 13), so that as
     far as possible no factor is aliased with the interaction of two others.
     """
+    chosen = _assign_in_turn(array, counts)
+    # Half of the columns of a two-level array are a fold-over, which has resolution IV. One at a time, it is missed.
+    if (
+        chosen is None
+        or array.max() > 1
+        or (folded := _assign_in_turn(array[:, array[0] != array[-1]], counts)) is None
+    ):
+        return chosen
+    return min(chosen, folded, key=lambda levels: _moments((levels[:, None] == levels).sum(axis=2)))
+
+
+def _moments(coincidences: np.ndarray) -> tuple[int, int]:
+    return int(np.sum(coincidences**3)), int(np.sum(coincidences**4))
+
+
+def _assign_in_turn(array: np.ndarray, counts: Counts) -> np.ndarray | None:
     sizes, chosen, coincidences = array.max(axis=0) + 1, {}, np.zeros((len(array), len(array)), np.int64)
     free = list(range(array.shape[1]))
     for factor in sorted(range(len(counts)), key=lambda k: -(counts[k] or 0)):
@@ -53,7 +69,7 @@ def assign_columns(array: np.ndarray, counts: Counts) -> np.ndarray | None:
         size = sizes[fitting].min() if levels else sizes[fitting].max(where=sizes[fitting] < 6, initial=0) or 6
         columns = {k: array[:, k] % (levels or size) for k in fitting if sizes[k] == size}
         totals = {k: coincidences + (column[:, None] == column) for k, column in columns.items()}
-        best = min(columns, key=lambda k: (np.sum(totals[k] ** 3), np.sum(totals[k] ** 4)))
+        best = min(columns, key=lambda k: _moments(totals[k]))
         chosen[factor], coincidences = columns[best], totals[best]
         free.remove(best)
     return np.column_stack([chosen[factor] for factor in range(len(counts))])

@@ -12,6 +12,7 @@ from cutwise.doe.terms import BLOCK, CURVATURE, Coding, Term, estimable, is_with
 from cutwise.response.problem import values_between
 
 _MOST_ENUMERATED, _SWEEPS, _GRID = 20_000, 20, 201
+_TIE_BREAK = 1e-3
 _REACH = 1.01  # a factor on the distance of the farthest run from the centre
 
 
@@ -68,6 +69,10 @@ def best_setting(
             return np.array(list(point.setting.values())), "surface"
         return _highest(full, sign, full.settings)[: tried.shape[1]], "surface"
 
+    if fit.is_undetermined.any():  # of the settings at which every test was stopped, the main effects tell the best
+        scores = scores + _TIE_BREAK * predict(
+            LinearFit(coding, estimable(coding, coding.main_effects, tried), tried, scores), tried
+        )
     within = [term for term in fit.terms if any(is_within(term, other) for other in joint)]
     model = LinearFit(coding, estimable(coding, coding.main_effects + within + joint, tried), tried, scores)
     if is_aliased:

@@ -1,7 +1,8 @@
 """Choosing the terms of an analysis: those that the user names, or those that the plan supports."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from math import prod
 
 import numpy as np
@@ -29,6 +30,8 @@ _MOST_CELLS = 5e6  # rows times columns, of a model that `auto` may choose
 _MOST_FULL_FACTORS = 5  # a repeated factorial of so many factors gets the interactions of every order
 _MOST_ALIASED_FACTORS = 8  # with more, aliases are listed only up to two-factor interactions
 _LEAST_PARTIAL = 0.2  # the correlation of a partial alias; a missing run or two gives less
+_EVEN_WEIGHT = 1.0  # of the factors together in the choice of terms, beside 1 for their main effects
+_PAIRED_CANDIDATES, _LEVEL_OF_PAIRS = 10, 0.01
 _POOLED_SHARE = 0.25  # of the total degrees of freedom
 
 
@@ -102,25 +105,40 @@ def rivals_main_effects(fit: LinearFit, term: Term) -> bool:
 
 
 def _add_significant(fit: LinearFit, candidates: list[Term], distinct: np.ndarray) -> LinearFit:
-    """Forward selection, at a level that is divided by the number of candidates (Bonferroni)."""
-    coding = fit.coding
+    """Forward selection, at a level that the candidates share (weighted Bonferroni).
 
-    def p_value(term: Term) -> float:
-        columns, df = coding.columns(term, fit.settings), coding.width(term)
-        axes, sizes, _ = np.linalg.svd(columns - fit.basis @ (fit.basis.T @ columns), full_matrices=False)
-        if sizes.min() < 1e-6 * len(columns) ** 0.5:
+    A term gets a larger share if its factors have large main effects, since a small plan often cannot tell it from
+    others. If no term is significant alone, two may be: each makes the error too large for the other.
+    """
+    coding, order = fit.coding, fit.terms + candidates
+    sizes = np.array([fit.row((k,)).sum_of_squares for k in coding.inputs])
+    sizes = sizes / (sizes.sum() or 1) + _EVEN_WEIGHT / len(sizes)
+    weights = {term: sizes.mean() ** 2 if term == CURVATURE else float(sizes[list(term)].prod()) for term in candidates}
+    likeliest = sorted(candidates, key=weights.__getitem__, reverse=True)[:_PAIRED_CANDIDATES]
+
+    def p_value(terms: tuple[Term, ...]) -> float:
+        columns = coding.matrix(terms, fit.settings)[:, 1:]
+        if (df := columns.shape[1]) >= fit.error_df or any(term in fit.terms for term in terms):
+            return 1.0
+        axes, lengths, _ = np.linalg.svd(columns - fit.basis @ (fit.basis.T @ columns), full_matrices=False)
+        if lengths.min() < 1e-6 * len(columns) ** 0.5:
             return 1.0
         gain = float(np.sum((fit.residuals @ axes) ** 2))
         rest = max(fit.error.sum_of_squares - gain, 1e-20 * gain)
         return float(fdtrc(df, fit.error_df - df, (gain / df) / (rest / (fit.error_df - df))))
 
-    order = fit.terms + candidates
+    def most_significant(groups: Iterable[tuple[Term, ...]], level: float) -> tuple[Term, ...]:
+        shares = {group: prod(weights[term] for term in group) for group in groups}
+        p, best = min(((p_value(group) / share, group) for group, share in shares.items()), default=(np.inf, ()))
+        return best if shares and p * sum(shares.values()) < level else ()
+
     while fit.error.sum_of_squares:
-        free = [term for term in candidates if term not in fit.terms and coding.width(term) < fit.error_df]
-        p, best = min(((p_value(term), term) for term in free), default=(1.0, ()))
-        if p * len(candidates) >= SIGNIFICANCE_LEVEL or best not in estimable(coding, [*fit.terms, best], distinct):
+        best = most_significant(combinations(candidates, 1), SIGNIFICANCE_LEVEL)
+        best = best or most_significant(combinations(likeliest, 2), _LEVEL_OF_PAIRS)
+        terms = [term for term in order if term in fit.terms or term in best]
+        if not best or estimable(coding, terms, distinct) != terms:
             break
-        fit = fit.with_terms([term for term in order if term in fit.terms or term == best])
+        fit = fit.with_terms(terms)
     return fit
 
 
@@ -175,4 +193,12 @@ def find_aliases(fit: LinearFit) -> tuple[dict[Term, list[Term]], dict[Term, dic
                 aliases.setdefault(term, []).append(others[k])
             elif correlation >= _LEAST_PARTIAL and len(others[k]) == 2:
                 partial.setdefault(term, {})[others[k]] = correlation
+    # In a Plackett-Burman plan, one interaction together with some main effects can give exactly another.
+    pairs = [term for term in others if len(term) == 2 and coding.width(term) == 1 and fit.error_df]
+    matrix, columns = coding.matrix(fit.terms, distinct), coding.matrix(pairs, distinct)[:, 1:]
+    parts = np.linalg.lstsq(matrix, columns)[0]
+    for k in np.flatnonzero(np.abs(matrix @ parts - columns).max(axis=0) < 1e-6):
+        for term in fit.terms:
+            if len(term) == 2 and np.abs(parts[fit.places[term], k]).max() > 1e-6:
+                aliases[term] = list(dict.fromkeys([*aliases.get(term, ()), pairs[k]]))
     return aliases, partial

@@ -9,6 +9,7 @@ import polars as pl
 from cutwise.doe.analysis import Analysis, OutputAnalysis
 from cutwise.doe.anova import AnovaRow
 from cutwise.doe.taguchi import MainEffects
+from cutwise.doe.terms import BLOCK
 from cutwise.errors import listing
 from cutwise.report.blocks import Section, Summary, Table, format_value, percent
 from cutwise.report.doe import MAX_SHOWN_ROWS, table_section
@@ -30,7 +31,8 @@ def analysis_summary(analysis: Analysis) -> Summary:
         fit = analysis.fits[name]
         is_array = not fit.coding.squares
         warnings = _warnings(output, is_array)
-        sentences += _conclusions(name, output, analysis.trials.block) + warnings + _remarks(output)
+        block = fit.coding.name(BLOCK) if fit.coding.has_block else None
+        sentences += _conclusions(name, output, block) + warnings + _remarks(output)
         sections += [_anova_section(output), _coefficient_section(output)]
         if output.aliases:
             text = "The plan cannot tell these terms, or a part of each, from their aliases."
@@ -135,7 +137,7 @@ def _warnings(output: OutputAnalysis, is_array: bool) -> list[str]:
         sentences.append("The model's own choice measured worse or does not fit, so the factors may interact.")
     if any(row.source == "curvature" and row.is_significant for row in terms):
         sentences.append("The centre runs show curvature. Add axial runs to learn which factor causes it.")
-    if is_array and output.of_values and not output.is_balanced:
+    if is_array and output.of_values and not output.is_balanced and len(terms) > 1:
         sentences.append("The runs are not balanced, so means and sums of squares are adjusted for the other factors.")
     if (stated := output.stated) and stated.differing:
         rows = listing(f"{row} (stated {given:g}, computed {exact:.4f})" for row, given, exact in stated.differing)

@@ -198,7 +198,10 @@ def fit_surface(
 def unmet_need(method: str, trials: Trials, output: int) -> str | None:
     """An error message if this method cannot fit and cross-validate this output, and otherwise None."""
     # An equation says itself how many settings it needs: Taylor's is often fitted to three or four speeds.
-    if len(trials.distinct_settings(output)) < (fewest := 2 if METHODS[method].is_equation else FEWEST_SETTINGS):
+    # A Gaussian process learns the noise from repeats, as in a 2 x 2 factorial or a comparison of three coatings.
+    repeats = np.unique(trials.settings[trials.measured(output)], axis=0, return_counts=True)[1]
+    has_noise = isinstance(METHODS[method], _GaussianProcessMethod) and (repeats > 1).all() and len(repeats) > 1
+    if len(repeats) < (fewest := 2 if METHODS[method].is_equation or has_noise else FEWEST_SETTINGS):
         other = "" if METHODS[method].is_equation else ", or use the method 'power' or 'linear'"
         return f"{trials.describe(output)}. That is too few: a model needs {fewest} settings. Add trials{other}."
     if (censored := np.count_nonzero(trials.censoring[:, output])) and not METHODS[method].takes_censored:
