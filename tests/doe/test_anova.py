@@ -216,6 +216,17 @@ def test_bounds_that_leave_nothing_to_analyse_are_refused(limit, goal, cause):
         analysis(table, goal=goal)
 
 
+@given(seed=st.integers(0, 999), rows=st.integers(4, 24), share=st.floats(0.3, 0.95), sign=st.sampled_from("<>"))
+def test_any_table_with_bounds_gives_finite_figures_or_a_message(seed, rows, share, sign):
+    table = grid([1, 2, 3], [1, 2], [1, 2], repeats=2).sample(rows, seed=seed)
+    table = with_result(table, lambda a, b, _: a * b, noise=seed % 3 / 2)
+    stopped = stopped_at(table, round(table["Y"].quantile(share if sign == ">" else 1 - share), 2), sign)
+    with contextlib.suppress(cutwise.CutwiseError):
+        whole = cutwise.analyze_runs(stopped, inputs=list("ABC"), outputs="Y")
+        assert json.dumps(analysis_document(whole), allow_nan=False)
+        assert analysis_page(whole).sections
+
+
 def test_of_two_settings_at_which_every_test_was_stopped_the_main_effects_choose():
     table = with_result(grid([1, 2, 3], [1, 2, 3], repeats=2), lambda a, b, _: 100 / a**2 / b, noise=0.1)
     assert analysis(stopped_at(table, 40), goal="larger").best == {"A": 1, "B": 1}

@@ -201,4 +201,5 @@ def find_aliases(fit: LinearFit) -> tuple[dict[Term, list[Term]], dict[Term, dic
         for term in fit.terms:
             if len(term) == 2 and np.abs(parts[fit.places[term], k]).max() > 1e-6:
                 aliases[term] = list(dict.fromkeys([*aliases.get(term, ()), pairs[k]]))
-    return aliases, partial
+                partial.get(term, {}).pop(pairs[k], None)
+    return aliases, {term: own for term, own in partial.items() if own}

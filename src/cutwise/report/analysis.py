@@ -181,7 +181,7 @@ def _anova_section(output: OutputAnalysis) -> Section:
     fit |= {name: percent(share, 2) for name, share in shares.items() if not output.censored_rows}
     caption = f"{output.header}: the analysis of variance. Each sum of squares is adjusted for all other terms."
     if output.censored_rows:
-        caption += " Since some results are bounds, they come from likelihood ratios, and the p-values are approximate."
+        caption += " Some results are bounds, so the sums come from likelihood ratios, and p-values are approximate."
     tables = [_anova_table(output.anova), Table.from_records([fit])]
     return Section(f"Analysis of variance of {output.header}", caption, tables)
 
@@ -213,7 +213,7 @@ def _coefficient_section(output: OutputAnalysis) -> Section:
         [own.term, rounded(own.coefficient, 5), rounded(own.standard_error, 4), rounded(own.t), rounded(own.p, 2)]
         for own in output.coefficients
     ]
-    if output.coding:
+    if set(output.coding.values()) - {(-1, 1)}:  # a table may be in coded units already
         ends = listing((f"{low:g} and {high:g} for {name}" for name, (low, high) in output.coding.items()), 12)
         caption = f"The coefficients are in coded units, where -1 and +1 are {ends}."
         headers.append("in the table's units")
