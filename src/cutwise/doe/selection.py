@@ -1,13 +1,15 @@
 """Choosing the terms of an analysis: those that the user names, or those that the plan supports."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from math import prod
 
 import numpy as np
 from scipy.special import fdtrc
 
 from cutwise.doe.anova import SIGNIFICANCE_LEVEL, LinearFit
+from cutwise.doe.censored import fit_terms
 from cutwise.doe.terms import (
     BLOCK,
     CURVATURE,
@@ -27,6 +29,9 @@ from cutwise.io.limits import check_limit
 _MOST_CELLS = 5e6  # rows times columns, of a model that `auto` may choose
 _MOST_FULL_FACTORS = 5  # a repeated factorial of so many factors gets the interactions of every order
 _MOST_ALIASED_FACTORS = 8  # with more, aliases are listed only up to two-factor interactions
+_LEAST_PARTIAL = 0.2  # the correlation of a partial alias; a missing run or two gives less
+_EVEN_WEIGHT = 1.0  # of the factors together in the choice of terms, beside 1 for their main effects
+_PAIRED_CANDIDATES, _LEVEL_OF_PAIRS = 10, 0.01
 _POOLED_SHARE = 0.25  # of the total degrees of freedom
 
 
@@ -42,7 +47,7 @@ class Selection:
 
 
 def select_terms(
-    texts: Sequence[str], coding: Coding, settings: np.ndarray, values: np.ndarray, source: str
+    texts: Sequence[str], coding: Coding, settings: np.ndarray, values: np.ndarray, censoring: np.ndarray, source: str
 ) -> Selection:
     """Fit the model that `--terms` asks for. `coding` has every numeric factor as a quantity."""
     kind, texts = split_terms(texts)
@@ -64,9 +69,9 @@ def select_terms(
             f"{listing(map(coding.name, separate)) or 'the constant'}. Are runs missing from the plan? If not: {fix}"
         )
     if kind == "auto":
-        full = _supported_fit(LinearFit(coding, required, settings, values), optional, distinct)
+        full = _supported_fit(fit_terms(coding, required, settings, values, censoring), optional, distinct)
         return Selection(full, _pool(full), [])
-    fit = LinearFit(coding, estimable(coding, asked, distinct), settings, values)
+    fit = fit_terms(coding, estimable(coding, asked, distinct), settings, values, censoring)
     return Selection(fit, fit, [term for term in asked if term not in fit.terms])
 
 
@@ -82,7 +87,7 @@ def _supported_fit(main: LinearFit, optional: list[Term], distinct: np.ndarray) 
         higher = [term for order in coding.inputs[2:] for term in coding.interactions(order + 1)]
         optional = optional + higher * (tried <= MOST_LEVELS and tried * rows <= _MOST_CELLS)
     whole = main.with_terms(estimable(coding, main.terms + optional, distinct))
-    if whole.error_df and len(whole.terms) == len(main.terms + optional):
+    if whole.error_df and len(whole.terms) == len(main.terms + optional) and not whole.is_undetermined.any():
         return whole
     # In a regular fraction, an interaction is either independent of the other terms or the same as one of them.
     products = np.abs(_correlations(whole, [term for term in main.terms + optional if term != CURVATURE]))
@@ -100,25 +105,40 @@ def rivals_main_effects(fit: LinearFit, term: Term) -> bool:
 
 
 def _add_significant(fit: LinearFit, candidates: list[Term], distinct: np.ndarray) -> LinearFit:
-    """Forward selection, at a level that is divided by the number of candidates (Bonferroni)."""
-    coding = fit.coding
+    """Forward selection, at a level that the candidates share (weighted Bonferroni).
 
-    def p_value(term: Term) -> float:
-        columns, df = coding.columns(term, fit.settings), coding.width(term)
-        axes, sizes, _ = np.linalg.svd(columns - fit.basis @ (fit.basis.T @ columns), full_matrices=False)
-        if sizes.min() < 1e-6 * len(columns) ** 0.5:
+    A term gets a larger share if its factors have large main effects, since a small plan often cannot tell it from
+    others. If no term is significant alone, two may be: each makes the error too large for the other.
+    """
+    coding, order = fit.coding, fit.terms + candidates
+    sizes = np.array([fit.row((k,)).sum_of_squares for k in coding.inputs])
+    sizes = sizes / (sizes.sum() or 1) + _EVEN_WEIGHT / len(sizes)
+    weights = {term: sizes.mean() ** 2 if term == CURVATURE else float(sizes[list(term)].prod()) for term in candidates}
+    likeliest = sorted(candidates, key=weights.__getitem__, reverse=True)[:_PAIRED_CANDIDATES]
+
+    def p_value(terms: tuple[Term, ...]) -> float:
+        columns = coding.matrix(terms, fit.settings)[:, 1:]
+        if (df := columns.shape[1]) >= fit.error_df or any(term in fit.terms for term in terms):
+            return 1.0
+        axes, lengths, _ = np.linalg.svd(columns - fit.basis @ (fit.basis.T @ columns), full_matrices=False)
+        if lengths.min() < 1e-6 * len(columns) ** 0.5:
             return 1.0
         gain = float(np.sum((fit.residuals @ axes) ** 2))
         rest = max(fit.error.sum_of_squares - gain, 1e-20 * gain)
         return float(fdtrc(df, fit.error_df - df, (gain / df) / (rest / (fit.error_df - df))))
 
-    order = fit.terms + candidates
+    def most_significant(groups: Iterable[tuple[Term, ...]], level: float) -> tuple[Term, ...]:
+        shares = {group: prod(weights[term] for term in group) for group in groups}
+        p, best = min(((p_value(group) / share, group) for group, share in shares.items()), default=(np.inf, ()))
+        return best if shares and p * sum(shares.values()) < level else ()
+
     while fit.error.sum_of_squares:
-        free = [term for term in candidates if term not in fit.terms and coding.width(term) < fit.error_df]
-        p, best = min(((p_value(term), term) for term in free), default=(1.0, ()))
-        if p * len(candidates) >= SIGNIFICANCE_LEVEL or best not in estimable(coding, [*fit.terms, best], distinct):
+        best = most_significant(combinations(candidates, 1), SIGNIFICANCE_LEVEL)
+        best = best or most_significant(combinations(likeliest, 2), _LEVEL_OF_PAIRS)
+        terms = [term for term in order if term in fit.terms or term in best]
+        if not best or estimable(coding, terms, distinct) != terms:
             break
-        fit = fit.with_terms([term for term in order if term in fit.terms or term == best])
+        fit = fit.with_terms(terms)
     return fit
 
 
@@ -143,29 +163,43 @@ def _correlations(fit: LinearFit, terms: Sequence[Term]) -> np.ndarray:
     return columns.T @ columns
 
 
-def find_aliases(fit: LinearFit) -> dict[Term, list[Term]]:
-    """For each term, the interactions outside the model whose effect cannot be told from its own.
+def find_aliases(fit: LinearFit) -> tuple[dict[Term, list[Term]], dict[Term, dict[Term, float]]]:
+    """For each term, the interactions outside the model whose effect cannot be told from its own; then those of two
+    factors that can be told from it only in part, with their correlation.
 
-    A term of several columns is an alias if one direction of it is the same, as in a three-level array.
+    Terms of several columns are compared in the direction in which they are most alike (canonical correlation).
     """
-    coding, distinct = fit.coding, np.unique(fit.settings, axis=0)
+    coding, (distinct, repeats) = fit.coding, np.unique(fit.settings, axis=0, return_counts=True)
     others = coding.interactions() + (coding.interactions(3) if len(coding.inputs) <= _MOST_ALIASED_FACTORS else [])
     others = [term for term in others + coding.squares * (CURVATURE not in fit.terms) if term not in fit.terms]
     others = [term for term in others if len(term) < 3 or coding.width(term) == 1]
     if not (others and fit.terms) or sum(map(coding.width, others)) * len(distinct) > _MOST_CELLS:
-        return {}
+        return {}, {}
 
     def basis(term: Term) -> np.ndarray:
         columns = coding.columns(term, distinct)
-        axes, sizes, _ = np.linalg.svd(columns - columns.mean(axis=0), full_matrices=False)
+        centred = columns - np.average(columns, axis=0, weights=repeats)
+        axes, sizes, _ = np.linalg.svd(centred * np.sqrt(repeats)[:, None], full_matrices=False)
         return axes * (sizes > 1e-6)
 
     bases = [basis(term) for term in others]
     stacked, ends = np.hstack(bases), np.cumsum([0, *(axes.shape[1] for axes in bases)])
-    aliases = {}
+    aliases, partial = dict[Term, list[Term]](), dict[Term, dict[Term, float]]()
     for term in fit.terms:
         cosines = basis(term).T @ stacked
-        near = np.flatnonzero(np.add.reduceat((cosines**2).sum(axis=0), ends[:-1]) > 1 - 1e-6)
-        if same := [others[k] for k in near if np.linalg.norm(cosines[:, ends[k] : ends[k + 1]], 2) > 1 - 1e-6]:
-            aliases[term] = same
-    return aliases
+        for k in np.flatnonzero(np.add.reduceat((cosines**2).sum(axis=0), ends[:-1]) > _LEAST_PARTIAL**2 - 1e-6):
+            correlation = round(float(np.linalg.norm(cosines[:, ends[k] : ends[k + 1]], 2)), 6)
+            if correlation == 1:
+                aliases.setdefault(term, []).append(others[k])
+            elif correlation >= _LEAST_PARTIAL and len(others[k]) == 2:
+                partial.setdefault(term, {})[others[k]] = correlation
+    # In a Plackett-Burman plan, one interaction together with some main effects can give exactly another.
+    pairs = [term for term in others if len(term) == 2 and coding.width(term) == 1 and fit.error_df]
+    matrix, columns = coding.matrix(fit.terms, distinct), coding.matrix(pairs, distinct)[:, 1:]
+    parts = np.linalg.lstsq(matrix, columns)[0]
+    for k in np.flatnonzero(np.abs(matrix @ parts - columns).max(axis=0) < 1e-6):
+        for term in fit.terms:
+            if len(term) == 2 and np.abs(parts[fit.places[term], k]).max() > 1e-6:
+                aliases[term] = list(dict.fromkeys([*aliases.get(term, ()), pairs[k]]))
+                partial.get(term, {}).pop(pairs[k], None)
+    return aliases, {term: own for term, own in partial.items() if own}

@@ -9,6 +9,7 @@ import polars as pl
 from cutwise.doe.analysis import Analysis, OutputAnalysis
 from cutwise.doe.anova import AnovaRow
 from cutwise.doe.taguchi import MainEffects
+from cutwise.doe.terms import BLOCK
 from cutwise.errors import listing
 from cutwise.report.blocks import Section, Summary, Table, format_value, percent
 from cutwise.report.doe import MAX_SHOWN_ROWS, table_section
@@ -30,12 +31,15 @@ def analysis_summary(analysis: Analysis) -> Summary:
         fit = analysis.fits[name]
         is_array = not fit.coding.squares
         warnings = _warnings(output, is_array)
-        sentences += _conclusions(name, output, analysis.trials.block) + warnings + _remarks(output)
+        block = fit.coding.name(BLOCK) if fit.coding.has_block else None
+        sentences += _conclusions(name, output, block) + warnings + _remarks(output)
         sections += [_anova_section(output), _coefficient_section(output)]
         if output.aliases:
             text = "The plan cannot tell these terms, or a part of each, from their aliases."
             rows = [(term, listing(others, 8)) for term, others in output.aliases.items()]
             sections.append(Section(f"Aliases for {name}", text, [Table(("term", "aliases"), rows)]))
+        if output.partial_aliases:
+            sections.append(_partial_alias_section(name, output))
         if output.of_values and is_array:
             caption = f"{output.header}: the mean at each level of each factor."
             sections.append(Section(f"Level means of {name}", caption, [_level_means(output.of_values)]))
@@ -119,6 +123,11 @@ def _warnings(output: OutputAnalysis, is_array: bool) -> list[str]:
             f"Data row {own.row} is far off: it has {own.measured:g}, where the other rows predict "
             f"{rounded(own.fitted)}. Check it for a typing error."
         )
+    if output.undetermined_rows:
+        sentences.append(
+            f"No test ended at or near the settings of data row {listing(output.undetermined_rows)}, so the model "
+            "counts these results as just beyond their bounds. The effects may be larger than it says."
+        )
     if lack and lack.is_significant:
         sentences.append(
             f"The repeats agree better than the model fits (lack of fit, p-value {rounded(lack.p, 2)}), so it misses "
@@ -128,7 +137,7 @@ def _warnings(output: OutputAnalysis, is_array: bool) -> list[str]:
         sentences.append("The model's own choice measured worse or does not fit, so the factors may interact.")
     if any(row.source == "curvature" and row.is_significant for row in terms):
         sentences.append("The centre runs show curvature. Add axial runs to learn which factor causes it.")
-    if is_array and output.of_values and not output.is_balanced:
+    if is_array and output.of_values and not output.is_balanced and len(terms) > 1:
         sentences.append("The runs are not balanced, so means and sums of squares are adjusted for the other factors.")
     if (stated := output.stated) and stated.differing:
         rows = listing(f"{row} (stated {given:g}, computed {exact:.4f})" for row, given, exact in stated.differing)
@@ -142,7 +151,13 @@ def _remarks(output: OutputAnalysis) -> list[str]:
         sentences.append(f"The plan cannot separate these terms, so they were left out: {listing(output.left_out)}.")
     if output.is_block_removed:
         sentences.append("The blocks hold different settings, so their effect is taken out of each setting's mean.")
-    if rows := [ratio.rows[0] for ratio in output.ratios if ratio.sn_db is None]:
+    bounds = set(output.censored_rows)
+    if bounds:
+        sentences.append(
+            f"Results with > or < (data row {listing(output.censored_rows)}) are taken as bounds. They have no "
+            "signal-to-noise ratio, and in a mean they count as what the model expects beyond the bound."
+        )
+    if rows := [ratio.rows[0] for ratio in output.ratios if ratio.sn_db is None and bounds.isdisjoint(ratio.rows)]:
         cause = "equal repeats or a mean of 0" if output.goal == "nominal" else "a value of 0 or less"
         sentences.append(f"A setting with {cause} has no signal-to-noise ratio (data row {listing(rows)}).")
     if (stated := output.stated) and stated.compared and not stated.differing:
@@ -150,11 +165,23 @@ def _remarks(output: OutputAnalysis) -> list[str]:
     return sentences
 
 
+def _partial_alias_section(name: str, output: OutputAnalysis) -> Section:
+    rows = []
+    for term, others in output.partial_aliases.items():
+        strongest = sorted(others, key=others.__getitem__, reverse=True)
+        rows.append((term, f"{others[strongest[0]]:.2f}", listing(strongest, 6)))
+    text = "If one of these partial aliases has an effect, a part of it is taken for the effect of the term."
+    table = Table(("term", "highest correlation", "partial aliases, the closest first"), rows)
+    return Section(f"Partial aliases for {name}", text, [table])
+
+
 def _anova_section(output: OutputAnalysis) -> Section:
     shares = {"R2": output.r2, "adjusted R2": output.r2_adjusted, "predicted R2": output.r2_predicted}
     fit = {"residual standard deviation": rounded(output.residual_std, 4)}
-    fit |= {name: percent(share, 2) for name, share in shares.items()}
+    fit |= {name: percent(share, 2) for name, share in shares.items() if not output.censored_rows}
     caption = f"{output.header}: the analysis of variance. Each sum of squares is adjusted for all other terms."
+    if output.censored_rows:
+        caption += " Some results are bounds, so the sums come from likelihood ratios, and p-values are approximate."
     tables = [_anova_table(output.anova), Table.from_records([fit])]
     return Section(f"Analysis of variance of {output.header}", caption, tables)
 
@@ -186,7 +213,7 @@ def _coefficient_section(output: OutputAnalysis) -> Section:
         [own.term, rounded(own.coefficient, 5), rounded(own.standard_error, 4), rounded(own.t), rounded(own.p, 2)]
         for own in output.coefficients
     ]
-    if output.coding:
+    if set(output.coding.values()) - {(-1, 1)}:  # a table may be in coded units already
         ends = listing((f"{low:g} and {high:g} for {name}" for name, (low, high) in output.coding.items()), 12)
         caption = f"The coefficients are in coded units, where -1 and +1 are {ends}."
         headers.append("in the table's units")
