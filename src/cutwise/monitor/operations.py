@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from math import nan
+from math import nan, sqrt
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -26,11 +26,8 @@ PRIVATE = "use."  # the prefix of the features that only this module reads, and 
 _TRACE, _KEY, _AFTER = f"{PRIVATE}trace", f"{PRIVATE}key", f"{PRIVATE}after"
 
 _MOST_OPERATIONS, _MOST_KINDS, _FEWEST_SAMPLES = 1024, 8, 4
-_VISIBLE_STEPS, _SURE_STEPS, _VISIBLE_SHARE = (
-    2.5,
-    5.0,
-    0.1,
-)  # of the load over idle: in steps, and as a share of the idle level
+_VISIBLE_STEPS, _SURE_STEPS, _SURE_NOISE = 2.5, 5.0, 5.0  # of the load over idle, in steps and in standard deviations
+_VISIBLE_SHARE = 0.1  # of the idle level
 _SAME_LENGTH, _LIKE_LENGTH, _NAMED_LENGTH, _SAME_SPEED, _SAME_LEVEL = 1.2, 1.6, 2.5, 1.25, 1.25  # ratios
 _LOST, _CUT_SHORT = 0.25, 0.75  # of the usual load or time in the cut
 _JUMP = 0.35  # of the load over idle
@@ -43,12 +40,15 @@ class Trace(NamedTuple):
     """The figures of one use: as in `LoadFigures` and `Use`."""
 
     running: float
+    feeding: float
     loaded: float
     idle: float
     load: float
     mean: float
     peak: float
     speed: float
+    passes: float
+    noise: float
     feed: float  # the override, as a factor
     resolution: float
     step: float
@@ -56,10 +56,13 @@ class Trace(NamedTuple):
     shape: tuple[float, ...]
 
 
+_SCALARS = len(Trace._fields) - 1
+
+
 @lru_cache(maxsize=1)
 def _parsed(text: str) -> Trace:
     values = list(map(float, text.split()))
-    return Trace._make([*values[:11], tuple(values[11:])])
+    return Trace._make([*values[:_SCALARS], tuple(values[_SCALARS:])])
 
 
 def is_use(features: Mapping[str, Any]) -> bool:
@@ -74,12 +77,12 @@ def key_of(features: Mapping[str, Any]) -> str:
 def features_of(use: Use, unit: str | None, key: str, after: str | None) -> Row:
     """A use as the journal keeps it. Uses with the same `key` are one operation, and `after` is the tool before it."""
     own, feed = use.figures, use.figures.override / 100
-    values = own.running, own.loaded, own.idle, own.load, own.mean, own.peak, own.speed, feed if feed > 0 else 1.0
+    values = *own[:8], own.passes, own.noise, feed if feed > 0 else 1.0, use.resolution, use.step, use.has_gap
     return {
         CUTTING: round(use.cutting, 2),
         join_header("load", unit): round(own.load - use.idle, 4),
         join_header("peak_load", unit): round(own.peak - use.idle, 4),
-        _TRACE: ("%.5g " * (11 + len(use.shape))) % (*values, use.resolution, use.step, use.has_gap, *use.shape),
+        _TRACE: ("%.5g " * (_SCALARS + len(use.shape))) % (*values, *use.shape),
         _KEY: key,
         _AFTER: after,
     }
@@ -97,6 +100,9 @@ class _Baseline:
         idles = [own.idle for own in traces if own.idle == own.idle]
         self.is_over_idle = len(idles) == len(traces)
         self.idle = median(idles) if self.is_over_idle else 0.0
+        self.latest_idle = self.idle  # it drifts as the spindle warms up
+        self.noise = median(own.noise for own in traces)
+        self.mean = median(own.mean for own in traces) - self.idle
         gains = [(self.feed / own.feed) ** _FEED_POWERS[1] for own in traces]
         loads = [
             gain * ((own.load if self.has_air else own.mean) - self.idle)
@@ -129,9 +135,13 @@ class _Baseline:
         return min(max(ratio, 1 / ratio) for ratio in ratios if ratio > 0)
 
     def idle_in(self, trace: Trace) -> float:
-        """The idle level drifts as a spindle warms up. One that is far off was taken from something else."""
-        is_near = abs(trace.idle - self.idle) < min(0.3 * self.load, 0.5 * self.idle + trace.resolution)
-        return trace.idle if self.has_air and trace.loaded and is_near else self.idle
+        """The use's own idle level. One that is far off was taken from something else, unless its passes are usual."""
+        if not (self.has_air and trace.loaded) or trace.feeding - trace.loaded < max(1.5, _FEWEST_SAMPLES * trace.step):
+            return self.latest_idle
+        change, usual = abs(trace.idle - self.latest_idle), self.loaded * self.feed / trace.feed
+        is_usual = abs(trace.loaded - usual) < 0.15 * usual
+        is_near = abs(trace.idle - self.idle) < 0.5 * self.idle + trace.resolution
+        return trace.idle if is_near and (is_usual or change < 0.3 * self.load) else self.latest_idle
 
     def share_cut(self, trace: Trace) -> float:
         """The time in the cut as a share of the usual time, if the rest was spent in air. Else 1."""
@@ -140,10 +150,14 @@ class _Baseline:
             return 1.0
         if not self.has_air:  # the operation is all cutting, so any return to the idle level is early
             has_left = self.is_over_idle and trace.idle - self.idle < _LOST * self.load
-            return trace.loaded / trace.running if has_left and trace.running - trace.loaded > _LEAST_LOSS else 1.0
+            is_early = has_left and trace.feeding - trace.loaded > _LEAST_LOSS
+            return max(trace.loaded / trace.feeding, self.level(trace)) if is_early else 1.0
         usual, usual_air = self.shortest * min(slowed, 1.0), (self.running - self.loaded) * max(slowed, 1.0)
         lost, more_air = usual - trace.loaded, trace.running - trace.loaded - usual_air
-        return trace.loaded / usual if lost > max(_LEAST_LOSS, 2 * trace.step) and more_air > lost / 2 else 1.0
+        if trace.loaded < _LOST * usual and trace.running > usual:  # the air may include a wait of any length
+            return trace.loaded / usual
+        least = max(_LEAST_LOSS, (1 + trace.passes) * trace.step)  # each pass may have gained or lost a sample
+        return trace.loaded / usual if lost > least and more_air > lost / 2 else 1.0
 
     def jump(self, trace: Trace, gain: float) -> float:
         """By how much two neighbouring parts of the cut exceed the usual shape, if another part does not."""
@@ -160,6 +174,8 @@ class _Baseline:
     def level(self, trace: Trace) -> float:
         """The load as a share of the baseline. Of what another feed may explain, the part nearest to 1 is taken."""
         level = ((trace.load if self.has_air else trace.mean) - self.idle_in(trace)) / (self.load or 1e-9)
+        if self.has_air and not trace.loaded and self.mean > 0 and abs(trace.running / self.running - 1) < 0.2:
+            level *= self.load / self.mean if level > 0.1 else 1.0  # its passes may only be lost in the noise
         if trace.feed == self.feed:
             return level
         low, high = sorted(level * (self.feed / trace.feed) ** power for power in _FEED_POWERS[::2])
@@ -266,6 +282,7 @@ class Operations:
                 needs_inspection=True,
                 figures=(round(max(level, 0), 3),),
             )
+        baseline.latest_idle = baseline.idle_in(trace)
         is_faint = baseline.has_air and not trace.loaded and baseline.load < _SURE_STEPS * trace.resolution
         if is_faint or level < _LOST:  # the baseline is not sure enough for an alarm, or there was a gap
             return untrusted(LIGHT_CUT)
@@ -295,7 +312,8 @@ class Operations:
         is_settled = len(baseline.traces) >= FRESH_CUTS
         if not (is_settled and baseline.spread < baseline.load / 2) and not (baseline.is_clear and is_named):
             return None
-        lost = _LOST if baseline.is_over_idle else 2 * _LOST  # the idle load remains
+        is_even = baseline.has_air and not trace.loaded and baseline.load > 8 * max(trace.noise, trace.resolution)
+        lost = _LOST if baseline.is_over_idle and not is_even else 2 * _LOST  # the idle load remains, or has drifted
         if level < lost and baseline.load * (1 - level) >= (_VISIBLE_STEPS + 1) * trace.resolution:
             return MISSING_TOOL
         if not baseline.is_clear:
@@ -308,10 +326,11 @@ class Operations:
         if share < _CUT_SHORT:
             return BREAKAGE
         gain = max(kind.trend.recent, 1.0) * max(trace.feed / baseline.feed, 1.0)
-        idle, margin = baseline.idle_in(trace), _SURE_STEPS * trace.resolution
-        if trace.peak - idle > max(self._limits.overload * gain * baseline.peak, gain * baseline.peak + margin):
+        idle, margin, noise = baseline.idle_in(trace), _SURE_STEPS * trace.resolution, _SURE_NOISE * baseline.noise
+        if trace.peak - idle > gain * max(self._limits.overload * baseline.peak, baseline.peak + max(margin, noise)):
             return OVERLOAD
-        least = max(max(_JUMP, 8 * kind.trend.scatter) * gain * baseline.load, margin)
+        noise /= sqrt(max(1.0, trace.loaded / trace.step / len(trace.shape)))
+        least = max(gain * max(_JUMP, 8 * kind.trend.scatter) * baseline.load, gain * noise, margin)
         return BREAKAGE if baseline.jump(trace, gain) > least else None
 
 
@@ -325,7 +344,8 @@ def _matching(kinds: list[_Kind], trace: Trace, after: str | None, *, is_named: 
             continue
         distance, level, follows = baseline.distance(trace), baseline.level(trace), after in kind.after
         is_like = not trace.loaded if baseline.is_light else 1 / _SAME_LEVEL < level / kind.trend.latest < _SAME_LEVEL
-        is_in_air = not baseline.is_light and level < _LOST and trace.running > baseline.loaded
+        is_in_air = level < _LOST or 0 < trace.loaded < min(_LOST * baseline.loaded, _RUN_UP_AND_BRAKING)
+        is_in_air &= not baseline.is_light and trace.running > baseline.loaded
         if is_named:
             is_match = distance < _NAMED_LENGTH or (
                 len(kinds) == 1 and not baseline.is_light and (is_like or is_in_air)

@@ -14,10 +14,11 @@ from cutwise.signals.frames import FEED, FRAME, IN_AIR, KIND, LOAD, OVERRIDE, RE
 SHAPE_BINS = 12
 
 _PLATEAU = 5  # frames: the shortest air, and the shortest pause between two passes
-_TRANSIENT = 30  # frames: the longest run-up or braking
+_TRANSIENT, _FROM_REST = 30, 80  # frames: the longest run-up or braking, and the longest next to a standing spindle
 _RAPID = 4.0  # times the usual feed of the use
 _ACCELERATING = 0.25  # of the speed in a second; turning at a constant cutting speed changes it more slowly
 _CONTRAST_STEPS, _CONTRAST_NOISE, _CONTRAST_SHARE = 2.5, 3.0, 0.08  # a pass is this far above the idle level
+_APART = 4.5  # standard deviations of the lower level; noise alone gives 2.7, and a sine 4.1
 _ENTRY = 0.25  # of the load over idle
 _SAMPLE = 48  # values from which a quantile is taken
 _ZERO = 0.15  # of the load: below it, a spindle whose speed is not logged may be standing still
@@ -37,6 +38,8 @@ class LoadFigures(NamedTuple):
     override: float
     start: float  # the log's time at the first pass
     has_run_up: float  # 1 if the spindle was seen to start or stop, so that the tool was in air for a while
+    passes: float  # their number
+    noise: float  # the standard deviation from one sample to the next, in the cut
 
 
 @compiled
@@ -53,9 +56,9 @@ def measure_load(
     is_feeding = _feeding(frames[FEED], frames[KIND])
     has_speed = not np.isnan(frames[SPEED, 0])
     is_usable = ~is_changing
+    is_turning = is_usable if has_speed else _turning(load, is_usable, step, resolution)
     idle, passes = _passes(load, is_usable, step, resolution, has_speed)
-    if not has_speed and len(passes):
-        idle, passes = _above_turning(load, is_usable, idle, passes, step, resolution)
+    stops = passes[:0] if has_speed else _runs(np.ones(count), ~is_turning, 0.0, step)
     in_cut = np.zeros(count, np.bool_)
     for first, stop in passes:
         for k in range(first, stop):
@@ -65,21 +68,20 @@ def measure_load(
         loaded, in_cut = 0, _without_peaks(load, is_steady, step, resolution)
         idle = _lowest_plateau(_where(load, is_usable), _PLATEAU) if np.count_nonzero(is_usable) >= _PLATEAU else np.nan
     values = _where(load, in_cut)
-    figures, shape = np.full(11, np.nan), np.zeros(SHAPE_BINS)
-    figures[0], figures[2], figures[3] = count * FRAME, loaded * FRAME, idle
+    figures, shape = np.full(13, np.nan), np.zeros(SHAPE_BINS)
+    figures[0] = FRAME * (count if has_speed else np.count_nonzero(is_turning))
+    figures[2], figures[3], figures[11], figures[12] = loaded * FRAME, idle, len(passes), _noise(values, step)
     figures[1] = FRAME * np.count_nonzero(is_feeding if step > _PLATEAU else is_steady)
     figures[9] = frames[TIME, np.argmax(in_cut)]
     figures[10] = not is_usable.all() or (not loaded and len(values) < np.count_nonzero(is_steady))
     if len(values):
-        edge = min(step + 1, len(values) // 4) if loaded else 0  # an entry and an exit are partly air
-        figures[4] = values[edge : len(values) - edge].mean()
+        figures[4] = _mean(load, _without_edges(in_cut, passes, step)) if loaded else values.mean()
         figures[5] = _mean(load, is_steady) if loaded else figures[4]
         figures[6] = _highest_plateau(values, min(len(values), step + 1 if step > _PLATEAU else 1))[0]
         figures[7], figures[8] = _mean(frames[SPEED], in_cut), _mean(frames[OVERRIDE], in_cut)
         for k in range(SHAPE_BINS):
             first = k * len(values) // SHAPE_BINS
             shape[k] = values[first : max(first + 1, (k + 1) * len(values) // SHAPE_BINS)].mean()
-    stops = passes[:0] if has_speed or is_usable.all() else _runs(np.ones(count), ~is_usable, 0.0, step)
     return figures, shape, passes if loaded else passes[:0], stops
 
 
@@ -118,16 +120,17 @@ def _passes(
     values, none = _where(load, is_usable), np.zeros((0, 2), np.int64)
     if len(values) < 2 * _PLATEAU:
         return np.nan, none
-    lowest, noise = _lowest_plateau(values, max(_PLATEAU, min(2 * step, 2 * _PLATEAU))), _noise(values, step)
-    contrast = 0.0
+    lowest, contrast = _lowest_plateau(values, max(_PLATEAU, min(2 * step, 2 * _PLATEAU))), 0.0
+    noise, smallest = _noise(values, step), max(_CONTRAST_STEPS * resolution, _CONTRAST_SHARE * lowest, 1e-12)
     for width in (_TRANSIENT + step, _TRANSIENT // 2, _PLATEAU - 1):  # the longest first, which no run-up fills
         if not contrast and len(values) > width:
             held, top = _highest_plateau(values, width)
-            least = max(_CONTRAST_STEPS * resolution, _CONTRAST_SHARE * lowest, _CONTRAST_NOISE * noise, 1e-12)
-            least += _CONTRAST_NOISE * noise * (width < 4 * step)
-            contrast = top - lowest if top - lowest > least and held - lowest > least / 3 else 0.0
-    if not contrast:
-        return lowest, none
+            least = max(smallest, _CONTRAST_NOISE * noise) + _CONTRAST_NOISE * noise * (width < 4 * step)
+            contrast = top - lowest if top - lowest > least and held - lowest > max(least, top - lowest) / 3 else 0.0
+    if not contrast:  # at a low rate, the entries and exits of short passes look like noise
+        contrast, noise = _two_levels(values)
+        if contrast <= max(smallest, _APART * noise):
+            return lowest, none
     idle = _mean_below(values, lowest + max(_ENTRY * contrast, min(2 * noise, contrast / 2)))
     contrast -= idle - lowest
     threshold = idle + max(_ENTRY * contrast, min(max(2 * noise, 1.5 * resolution), contrast / 2))
@@ -144,38 +147,69 @@ def _passes(
 
 
 @compiled_builder
-def _above_turning(
-    load: np.ndarray, is_usable: np.ndarray, idle: float, passes: np.ndarray, step: int, resolution: float
-) -> tuple[float, np.ndarray]:
-    """With no speed in the log, a load of zero may be a standing spindle, and the idle level lie above it.
+def _turning(load: np.ndarray, is_usable: np.ndarray, step: int, resolution: float) -> np.ndarray:
+    """The frames in which a spindle turns whose speed is not logged. Its run-up and braking become unusable.
 
-    That is so if the load starts with a run-up, or with a lower plateau. The standing frames then become unusable.
+    A load of zero is a standing spindle, and not the idle level, if a run-up or a low plateau follows it.
     """
-    zero, level = _lowest_plateau(load, 2 * _PLATEAU), _mean_in(load, passes, is_usable)
-    if zero > _ZERO * level:
-        return idle, passes
-    is_turning, lasting = np.zeros(len(load), np.bool_), _highest_plateau(load, min(len(load), _TRANSIENT + step))[0]
-    for first, stop in _runs(load, is_usable, zero + max(1.5 * resolution, _ZERO * lasting / 2, 2 * zero), step):
-        if stop - first > _TRANSIENT:
-            is_turning[first + step - 1 : stop - step + 1] = True
-    turning, inner = _passes(load, is_turning, step, resolution, False)
-    if np.isnan(turning):
-        return idle, passes
-    first = np.argmax(is_turning)
-    start = load[max(0, first - step) : first + _TRANSIENT // 2].max()
-    if len(inner):
-        level = _mean_in(load, inner, is_turning)
-        is_air = is_turning & (np.abs(load - turning) < _ENTRY * (level - turning))
-        before, after = np.count_nonzero(is_air[: inner[0, 0]]), np.count_nonzero(is_air[inner[-1, 1] :])
-        is_idle = (start > 1.5 * level and before > 0) or (
-            before >= _PLATEAU and turning < level * (0.7 if after >= _PLATEAU else 0.4)
-        )
-    else:
-        is_idle = start > 2 * _quantile(_where(load, is_turning), 0.5)
-    if not is_idle:
-        return idle, passes
-    is_usable &= is_turning
-    return turning, inner
+    always, is_turning = is_usable.copy(), np.zeros(len(load), np.bool_)
+    if len(load) <= _TRANSIENT + step:
+        return always
+    zero, lasting = _lowest_plateau(load, 2 * _PLATEAU), _highest_plateau(load, _TRANSIENT + step)[0]
+    if zero > _ZERO * max(lasting, _highest_plateau(load, _PLATEAU)[0] / 2):
+        return always
+    noise = _ZERO * lasting / (4 if resolution and not zero else 2)
+    runs = _runs(load, is_usable, zero + max(1.5 * resolution, noise, 2 * zero), step)
+    runs = _rows(runs, runs[:, 1] - runs[:, 0] > _TRANSIENT)
+    is_steady, has_run_up = is_turning.copy(), False
+    for first, stop in runs:
+        run_up, braking = _peak_from_rest(load[first:stop], step), _peak_from_rest(load[first:stop][::-1].copy(), step)
+        braking *= (stop < len(load) or run_up > 0) and stop - first - run_up - braking > 4 * _PLATEAU
+        is_turning[first:stop], has_run_up = True, has_run_up or run_up > 0
+        is_steady[first + max(run_up, step - 1) : stop - max(braking, step - 1)] = True
+    if not (has_run_up and is_steady.any()) and not _starts_in_air(load, is_steady, step, resolution):
+        return always
+    is_usable &= is_steady
+    return is_turning
+
+
+@compiled_builder
+def _peak_from_rest(load: np.ndarray, step: int) -> int:
+    """The frames that a run-up takes at the start of these loads, or 0. The spindle goes on turning after it."""
+    peak = 0.0
+    for k in range(min(_FROM_REST, len(load) - 2 * _PLATEAU)):
+        if k < _PLATEAU + step or (k < 3 * _PLATEAU and peak == load[k - 1] < load[k]):
+            peak = max(peak, load[k])
+        elif load[k] > 1.25 * peak:
+            break
+        if load[k] < 0.4 * peak:
+            end = k
+            while end < k + _PLATEAU and load[end + 1] < 0.9 * load[end]:
+                end += 1
+            return end
+    return 0
+
+
+@compiled_builder
+def _starts_in_air(load: np.ndarray, is_turning: np.ndarray, step: int, resolution: float) -> bool:
+    """Whether the load has a plateau before its first pass that is low enough to be the idle level."""
+    idle, passes = _passes(load, is_turning, step, resolution, False)
+    if not len(passes):
+        return False
+    level = _mean_in(load, passes, is_turning)
+    is_air = is_turning & (np.abs(load - idle) < _ENTRY * (level - idle))
+    before, after = np.count_nonzero(is_air[: passes[0, 0]]), np.count_nonzero(is_air[passes[-1, 1] :])
+    return bool(before >= _PLATEAU and idle < level * (0.7 if after >= _PLATEAU else 0.4))
+
+
+@compiled_builder
+def _without_edges(in_cut: np.ndarray, passes: np.ndarray, step: int) -> np.ndarray:
+    """Without each pass's entry and exit, which are partly air."""
+    is_inner = in_cut.copy()
+    for first, stop in passes:
+        edge = min(step + 1, (stop - first) // 3)
+        is_inner[first : first + edge] = is_inner[stop - edge : stop] = False
+    return is_inner if is_inner.any() else in_cut
 
 
 @compiled_builder
@@ -187,17 +221,20 @@ def _are_transients(
     is_short, found = lengths <= _TRANSIENT + step - 1, np.zeros(len(passes), np.bool_)
     if not is_short.any():
         return found
-    peaks = np.array([load[first:stop].max() - idle for first, stop in passes])
+    heights = np.array([load[first:stop].max() - idle for first, stop in passes])
     for k, (first, stop) in enumerate(passes):
-        near = is_usable[max(0, first - step - 1) : stop + step + 1]
         is_at_end = (first <= step or stop >= count - step) and count > 3 * lengths[k]
-        found[k] = is_short[k] and (not near.all() or (is_at_end and not (has_speed and first <= step)))
+        is_touching = not is_usable[max(0, first - 3) : stop + 3].all()
+        found[k] = is_short[k] and (is_touching or (is_at_end and not (has_speed and first <= step)))
     if found.all():
         return found
-    longest = np.argmax(np.where(found, 0, lengths))
-    is_unlike = is_short & ((4 * lengths <= lengths[longest]) | (peaks > 1.4 * peaks[longest]))
+    # The usual pass is the longest, or the middle one of a row of holes or pecks.
+    usual = np.argmax(np.where(found, 0, lengths))
+    height = _quantile(_where(heights, ~found), 0.4) if is_short[usual] and len(passes) > 2 else heights[usual]
+    is_peak = (heights > 1.4 * height) | ((heights > 1.1 * height) & (2 * lengths <= lengths[usual]))
+    is_unlike = is_short & ((4 * lengths <= lengths[usual]) | (is_peak & (not has_speed)))
     real = np.flatnonzero(~found & ~is_unlike)
-    for k in range(len(passes)):
+    for k in range(len(passes) * (len(real) > 0)):
         found[k] |= is_unlike[k] and not real[0] < k < real[-1]
     return found
 
@@ -208,9 +245,8 @@ def _without_peaks(load: np.ndarray, is_steady: np.ndarray, step: int, resolutio
     if not is_steady.any():
         return is_steady
     values = _where(load, is_steady)
-    return is_steady & (
-        load <= 2 * _quantile(values, 0.5) + _CONTRAST_STEPS * resolution + _CONTRAST_NOISE * _noise(values, step)
-    )
+    margin = _CONTRAST_STEPS * resolution + _CONTRAST_NOISE * _noise(values, step)
+    return is_steady & (load <= 2 * _quantile(values, 0.5) + margin)
 
 
 @compiled_builder
@@ -240,6 +276,16 @@ def _noise(values: np.ndarray, step: int) -> float:
         return 0.0
     stride = max(step, len(values) // _SAMPLE)
     return 1.05 * _quantile(np.abs(values[step::stride] - values[:-step:stride]), 0.5)
+
+
+@compiled_builder
+def _two_levels(values: np.ndarray) -> tuple[float, float]:
+    """How far the values above their mean lie from the others, and how much those scatter. Both must be common."""
+    is_high = values > values.mean()
+    if not 0.2 * len(values) < np.count_nonzero(is_high) < 0.8 * len(values):
+        return 0.0, 0.0
+    low = _where(values, ~is_high)
+    return _mean(values, is_high) - low.mean(), low.std()
 
 
 @compiled_builder

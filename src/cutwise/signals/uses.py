@@ -5,7 +5,7 @@ The context says where a use starts and ends. Where the log has too little of it
 
 import re
 from collections import deque
-from math import isnan, nan
+from math import inf, isnan, nan
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from cutwise.signals.load import LoadFigures, measure_load
 
 _LONGEST_USE, _LONGEST_UNPROVEN = 36_000, 6_000  # frames; the second while the context has never changed
 _LONGEST_HOLD, _LONGEST_STEP = 3600.0, 2.0  # s that a value holds in a log of changes, and in an evenly sampled one
-_PAUSE_ALONE, _PAUSE_WITH_TOOL, _SHORT_PASS, _AFTER_SHORT_PASS = 10, 50, 30, 100  # frames
+_PAUSE_ALONE, _PAUSE_WITH_TOOL, _LONG_PAUSE, _SHORT_PASS, _AFTER_SHORT_PASS = 10, 50, 600, 30, 100  # frames
 _SHORTEST, _SHORTEST_LIGHT, _LONGEST_HANDOVER = 0.5, 1.5, 10.0  # s
 _HIGHEST_IDLE = 20.0  # percent
 _FEWEST_SAMPLES, _MOST_SEQUENCES = 4, 10_000
@@ -79,6 +79,8 @@ class UseMeter:
         self._timed = 0, 0.0  # frames, and `seconds_under_way` then
         self._steps, self._step, self._resolution = deque[float](maxlen=256), 1, 0.0
         self._is_proven = False  # the context has changed after cutting, so it does follow the work
+        self._turned = inf  # frames since the spindle last stood
+        self._stops, self._first_stop = 0, 0  # stops in a row that came soon after a cut; the frames before the first
         self._is_alone = not any(map(columns.has, (log.TOOL, log.OPERATION, log.PART)))
         self._is_named = columns.has(log.OPERATION) or columns.has(log.PART)
         self._is_marked = "cutting" in columns.roles.context
@@ -164,11 +166,11 @@ class UseMeter:
         found: list[Finding] = []
         for first in range(0, frames.shape[1], _LONGEST_UNPROVEN):
             self._parts.append(part := frames[:, first : first + _LONGEST_UNPROVEN])
-            self._count += part.shape[1]
+            self._count, self._turned = self._count + part.shape[1], self._turned + part.shape[1]
             if self._count > _LONGEST_UNPROVEN and not (self._is_proven or self._follows_work or self._is_marked):
-                self._is_alone = self._is_alone or len(self._measure(self._frames())[2]) > 2
+                self._is_alone = self._is_alone or len(self._count_stops()) > 2
             if self._is_alone and not self._is_marked and self._count >= self._examined + _PAUSE_ALONE:
-                found += self._split(_PAUSE_ALONE)
+                found += self._split(self._pause())
             if self._count >= _LONGEST_USE:
                 found += self._close(None, self._parts[-1][POSITION, -1] + 1)
         return found
@@ -177,10 +179,9 @@ class UseMeter:
         if reason == GAP:
             self.has_gap |= self._count > 0
             return [Gap(f"the log has no values from {self.columns.moment(time)}")]
-        if reason == PAUSE:
-            return [] if self._follows_work else self._close(None, position)
-        if reason == END:
-            found, self._has_cut = self._close(None, position), False
+        if reason in (PAUSE, END):
+            found = [] if reason == PAUSE and self._follows_work else self._stop(position)
+            self._has_cut &= reason == PAUSE
             return found
         old, new = self.context, Context(*map(self.columns.label, labels))
         if reason == NEW_EDGE:
@@ -195,6 +196,32 @@ class UseMeter:
         self._is_alone &= not self._is_proven
         self.context, self._has_cut = new, False
         return found
+
+    def _stop(self, position: float) -> list[Finding]:
+        """The spindle or the program has stopped. The first such stretch waits for the next, to show what it was."""
+        self._turned = 0
+        if self._count <= self._first_stop or self._follows_work or self._is_marked:
+            return [] if self._first_stop else self._close(None, position)
+        self._stops = self._stops + 1 if self._count - self._first_stop < _LONGEST_UNPROVEN else 0
+        if self._stops == 1 and not (self._is_proven or self._is_alone):
+            self._first_stop = self._count
+            return []
+        return self._close(None, position)
+
+    def _count_stops(self) -> np.ndarray:
+        """Note the stops that only the load shows. Returns the passes."""
+        passes, stops = self._measure(self._frames())[2:]
+        if len(stops):
+            self._turned = self._count - int(stops[-1, 1])
+            self._stops = int(np.count_nonzero(stops[:, 0])) * (len(stops) * _LONGEST_UNPROVEN > self._count)
+        return passes
+
+    def _pause(self) -> int:
+        """The frames in air that end a use. Where the spindle stops between parts, a pause is only a pause."""
+        has_tools = self._is_proven and not self._is_alone
+        if (self._turned < _LONGEST_UNPROVEN if has_tools else self._stops > 1) and self.columns.has(log.TOOL):
+            return _LONG_PAUSE
+        return _PAUSE_WITH_TOOL if has_tools else _PAUSE_ALONE
 
     def _shortest(self) -> float:
         return max(_SHORTEST / FRAME, _FEWEST_SAMPLES * self._step)
@@ -218,7 +245,7 @@ class UseMeter:
             first = end
         if first:
             self._parts, self._count = [frames[:, first:]], self._count - first
-            self.position = frames[POSITION, first]
+            self.position, self._first_stop = frames[POSITION, first], 0
         self._examined = self._count + self._count // 50
         return found
 
@@ -226,12 +253,15 @@ class UseMeter:
         """Where to split, and whether the spindle stands there. A short pass may be a run-up, and waits longer."""
         passes, stops = (own.tolist() for own in self._measure(frames)[2:])
         stops = [start + _PAUSE_ALONE for start, end in stops if start and end - start > _PAUSE_ALONE]
+        stops += [self._first_stop] * (0 < self._first_stop < self._count)
         ends = [(stop, True) for stop in stops]
         for k, (start, stop) in enumerate(passes):
             is_last = k + 1 == len(passes)
             following, until = (self._count, self._count) if is_last else passes[k + 1]
             is_short = stop - start <= _SHORT_PASS and (is_last or until - following >= 2 * (stop - start))
-            is_paused = following - stop >= (_AFTER_SHORT_PASS if is_short else pause)
+            if k and start - passes[k - 1][1] < pause and passes[k - 1][1] - passes[k - 1][0] >= 2 * (stop - start):
+                is_short = False  # it is the braking
+            is_paused = following - stop >= max(_AFTER_SHORT_PASS * is_short, pause)
             if is_paused and not (is_last and is_final) and not any(stop <= own <= following for own in stops):
                 ends.append((stop + min(pause, (following - stop) // 2), False))
         return sorted(ends)
@@ -239,8 +269,9 @@ class UseMeter:
     def _close(self, following: Context | None, position: float, *, is_cut: bool = False) -> list[Finding]:
         found: list[Finding] = []
         if self._count and not (self._is_marked or self._follows_work):
-            has_tools = self._is_proven and not self._is_alone
-            found += self._split(_PAUSE_WITH_TOOL if has_tools else _PAUSE_ALONE, is_final=True)
+            if not (self._is_alone or self.columns.has(log.SPEED)):
+                self._count_stops()
+            found += self._split(self._pause(), is_final=True)
         if self._count:
             use = self._use(self._frames())
             is_own_use = not found or (use.figures.has_run_up and use.cutting > FRAME * _PAUSE_WITH_TOOL)
@@ -251,7 +282,7 @@ class UseMeter:
                 self._sequences.add((self.context.tool, self.context.operation, following.tool))
             self._previous, self.has_gap = self.context, False
         self._parts, self._count, self._examined, self.position = [], 0, 0, position
-        self._longest, self._block_start = (0, Context()), 0
+        self._longest, self._block_start, self._first_stop = (0, Context()), 0, 0
         return found
 
     def _use(self, frames: np.ndarray) -> Use:
