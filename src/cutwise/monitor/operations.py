@@ -120,9 +120,9 @@ class _Baseline:
             _VISIBLE_STEPS * steps, _VISIBLE_SHARE * self.idle * (1 if self.has_air else 3)
         )
         self.is_light |= (self.loaded or self.running) < _FEWEST_SAMPLES * traces[-1].step
-        self.is_light |= (
-            0 < self.loaded < min(0.1 * self.running, 2 * _FEWEST_SAMPLES * traces[-1].step) and traces[-1].step > 0.5
-        )
+        if (step := traces[-1].step) > 0.5 and self.loaded:  # so slow a log shows only chance moments of short passes
+            few = max(min(0.1 * self.running, 8 * step), 3 * step * median(own.passes for own in traces))
+            self.is_light |= self.loaded < few or self.spread > self.load
         self.is_clear = self.load >= _SURE_STEPS * steps and self.spread < self.load / 2
 
     def distance(self, trace: Trace) -> float:
@@ -136,17 +136,17 @@ class _Baseline:
 
     def idle_in(self, trace: Trace) -> float:
         """The use's own idle level. One that is far off was taken from something else, unless its passes are usual."""
-        if not (self.has_air and trace.loaded) or trace.feeding - trace.loaded < max(1.5, _FEWEST_SAMPLES * trace.step):
-            return self.latest_idle
         change, usual = abs(trace.idle - self.latest_idle), self.loaded * self.feed / trace.feed
-        is_usual = abs(trace.loaded - usual) < 0.15 * usual
-        is_near = abs(trace.idle - self.idle) < 0.5 * self.idle + trace.resolution
-        return trace.idle if is_near and (is_usual or change < 0.3 * self.load) else self.latest_idle
+        if not (self.has_air and trace.loaded and abs(trace.idle - self.idle) < 0.5 * self.idle + trace.resolution):
+            return self.latest_idle
+        if trace.feeding - max(trace.loaded, usual) < max(1.5, _FEWEST_SAMPLES * trace.step):  # too little air
+            return trace.idle if abs(trace.idle - self.idle) < 0.1 * self.load else self.latest_idle
+        return trace.idle if change < 0.3 * self.load or abs(trace.loaded - usual) < 0.15 * usual else self.latest_idle
 
     def share_cut(self, trace: Trace) -> float:
         """The time in the cut as a share of the usual time, if the rest was spent in air. Else 1."""
         slowed = self.feed / trace.feed
-        if not trace.loaded:
+        if not trace.loaded or trace.idle - self.idle_in(trace) > 0.3 * self.load:
             return 1.0
         if not self.has_air:  # the operation is all cutting, so any return to the idle level is early
             has_left = self.is_over_idle and trace.idle - self.idle < _LOST * self.load
@@ -287,7 +287,8 @@ class Operations:
         if is_faint or level < _LOST:  # the baseline is not sure enough for an alarm, or there was a gap
             return untrusted(LIGHT_CUT)
         is_learning = len(kind.fresh) < FRESH_CUTS and (bool(kind.fresh) or self._may_learn()) and not trend.has_worn
-        least = 1.5 * trace.resolution / baseline.load
+        chance = 3 * trace.noise / sqrt(max(1.0, (trace.loaded or trace.feeding) / trace.step))  # of the mean
+        least = max(1.5 * trace.resolution / baseline.load, min(chance / baseline.load, _JUMP))
         found = trend.update(level, is_learning=is_learning, is_over_idle=baseline.is_over_idle, least=least)
         if is_learning and kind.fresh and trend.runs_in(level):
             kind.fresh = []
@@ -323,9 +324,11 @@ class Operations:
             return MISSING_TOOL
         if not is_settled:
             return None
-        if share < _CUT_SHORT:
-            return BREAKAGE
         gain = max(kind.trend.recent, 1.0) * max(trace.feed / baseline.feed, 1.0)
+        if share < _CUT_SHORT and trace.mean - baseline.idle < 0.9 * gain * baseline.mean:
+            return BREAKAGE
+        if baseline.has_air and not trace.loaded:  # its peak may be the spindle's own
+            return None
         idle, margin, noise = baseline.idle_in(trace), _SURE_STEPS * trace.resolution, _SURE_NOISE * baseline.noise
         if trace.peak - idle > gain * max(self._limits.overload * baseline.peak, baseline.peak + max(margin, noise)):
             return OVERLOAD

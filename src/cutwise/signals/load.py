@@ -18,7 +18,7 @@ _TRANSIENT, _FROM_REST = 30, 80  # frames: the longest run-up or braking, and th
 _RAPID = 4.0  # times the usual feed of the use
 _ACCELERATING = 0.25  # of the speed in a second; turning at a constant cutting speed changes it more slowly
 _CONTRAST_STEPS, _CONTRAST_NOISE, _CONTRAST_SHARE = 2.5, 3.0, 0.08  # a pass is this far above the idle level
-_APART = 4.5  # standard deviations of the lower level; noise alone gives 2.7, and a sine 4.1
+_APART = 4.5  # times the scatter of the lowest loads; noise alone gives 2.6
 _ENTRY = 0.25  # of the load over idle
 _SAMPLE = 48  # values from which a quantile is taken
 _ZERO = 0.15  # of the load: below it, a spindle whose speed is not logged may be standing still
@@ -44,21 +44,22 @@ class LoadFigures(NamedTuple):
 
 @compiled
 def measure_load(
-    frames: np.ndarray, step: int, resolution: float
+    frames: np.ndarray, step: int, resolution: float, idles_above_zero: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The values of `LoadFigures`, the mean load in each part of the cut, and the passes and the stops.
 
     A pass or a stop is its first frame and its end. The spindle's stops are looked for only if no speed is logged.
     `step` is the number of frames between two samples, and `resolution` the load's smallest step.
+    `idles_above_zero` says that earlier uses have shown a load of zero to be a standing spindle.
     """
     count, load = frames.shape[1], frames[LOAD].copy()
     is_changing = _changing_speed(frames[SPEED], frames[KIND], step)
     is_feeding = _feeding(frames[FEED], frames[KIND])
     has_speed = not np.isnan(frames[SPEED, 0])
     is_usable = ~is_changing
-    is_turning = is_usable if has_speed else _turning(load, is_usable, step, resolution)
+    is_turning = is_usable if has_speed else _turning(load, is_usable, step, resolution, idles_above_zero)
     idle, passes = _passes(load, is_usable, step, resolution, has_speed)
-    stops = passes[:0] if has_speed else _runs(np.ones(count), ~is_turning, 0.0, step)
+    stops = passes[:0] if has_speed else _runs(np.ones(count), ~is_turning, 0.0, _PLATEAU - 1)
     in_cut = np.zeros(count, np.bool_)
     for first, stop in passes:
         for k in range(first, stop):
@@ -75,7 +76,7 @@ def measure_load(
     figures[9] = frames[TIME, np.argmax(in_cut)]
     figures[10] = not is_usable.all() or (not loaded and len(values) < np.count_nonzero(is_steady))
     if len(values):
-        figures[4] = _mean(load, _without_edges(in_cut, passes, step)) if loaded else values.mean()
+        figures[4] = _mean(load, _without_edges(load, in_cut, passes, step)) if loaded else values.mean()
         figures[5] = _mean(load, is_steady) if loaded else figures[4]
         figures[6] = _highest_plateau(values, min(len(values), step + 1 if step > _PLATEAU else 1))[0]
         figures[7], figures[8] = _mean(frames[SPEED], in_cut), _mean(frames[OVERRIDE], in_cut)
@@ -128,26 +129,28 @@ def _passes(
             least = max(smallest, _CONTRAST_NOISE * noise) + _CONTRAST_NOISE * noise * (width < 4 * step)
             contrast = top - lowest if top - lowest > least and held - lowest > max(least, top - lowest) / 3 else 0.0
     if not contrast:  # at a low rate, the entries and exits of short passes look like noise
-        contrast, noise = _two_levels(values)
+        low = _quantile(values, 0.1)
+        contrast, noise = _quantile(values, 0.75) - low, _quantile(values, 0.3) - low + resolution / 2
         if contrast <= max(smallest, _APART * noise):
             return lowest, none
     idle = _mean_below(values, lowest + max(_ENTRY * contrast, min(2 * noise, contrast / 2)))
     contrast -= idle - lowest
     threshold = idle + max(_ENTRY * contrast, min(max(2 * noise, 1.5 * resolution), contrast / 2))
-    passes = _runs(load, is_usable, threshold, step)
+    passes = _runs(load, is_usable, threshold, _PLATEAU - 1)
     passes = _rows(passes, ~_are_transients(load, is_usable, passes, idle, step, has_speed))
     if not len(passes):
         return idle, none
     # Air is a level of its own, and not the low end of a varying cut.
     is_air = is_usable & (load <= threshold)
-    between = np.count_nonzero((values > threshold) & (values <= 2 * threshold - idle))
+    valley = max(idle + 0.5 * contrast, threshold + 0.15 * contrast)
+    between = np.count_nonzero((values > threshold) & (values <= valley))
     outside = np.count_nonzero(is_air[: passes[0, 0]]) + np.count_nonzero(is_air[passes[-1, 1] :])
     is_clear = np.count_nonzero(is_air) > between or idle < contrast
     return idle, passes if is_clear and (outside >= _PLATEAU - 2 or idle < contrast) else none
 
 
 @compiled_builder
-def _turning(load: np.ndarray, is_usable: np.ndarray, step: int, resolution: float) -> np.ndarray:
+def _turning(load: np.ndarray, is_usable: np.ndarray, step: int, resolution: float, is_known: bool) -> np.ndarray:
     """The frames in which a spindle turns whose speed is not logged. Its run-up and braking become unusable.
 
     A load of zero is a standing spindle, and not the idle level, if a run-up or a low plateau follows it.
@@ -158,16 +161,20 @@ def _turning(load: np.ndarray, is_usable: np.ndarray, step: int, resolution: flo
     zero, lasting = _lowest_plateau(load, 2 * _PLATEAU), _highest_plateau(load, _TRANSIENT + step)[0]
     if zero > _ZERO * max(lasting, _highest_plateau(load, _PLATEAU)[0] / 2):
         return always
-    noise = _ZERO * lasting / (4 if resolution and not zero else 2)
-    runs = _runs(load, is_usable, zero + max(1.5 * resolution, noise, 2 * zero), step)
+    noise = 0.0 if zero < resolution / 10 else max(_ZERO * lasting / 2, 2 * zero)
+    is_above = np.zeros(len(load), np.bool_)
+    for first, stop in _runs(load, is_usable, zero + max(1.5 * resolution, noise), 1):
+        is_above[first:stop] = stop - first > step
+    runs = _runs(load, is_above, -1.0, 2 * _PLATEAU)
     runs = _rows(runs, runs[:, 1] - runs[:, 0] > _TRANSIENT)
     is_steady, has_run_up = is_turning.copy(), False
     for first, stop in runs:
         run_up, braking = _peak_from_rest(load[first:stop], step), _peak_from_rest(load[first:stop][::-1].copy(), step)
-        braking *= (stop < len(load) or run_up > 0) and stop - first - run_up - braking > 4 * _PLATEAU
+        is_braking = stop < len(load) or (run_up > 0 and braking <= _TRANSIENT + step)
+        braking *= is_braking and stop - first - run_up - braking > 4 * _PLATEAU
         is_turning[first:stop], has_run_up = True, has_run_up or run_up > 0
         is_steady[first + max(run_up, step - 1) : stop - max(braking, step - 1)] = True
-    if not (has_run_up and is_steady.any()) and not _starts_in_air(load, is_steady, step, resolution):
+    if not ((has_run_up or is_known) and is_steady.any()) and not _starts_in_air(load, is_steady, step, resolution):
         return always
     is_usable &= is_steady
     return is_turning
@@ -184,9 +191,10 @@ def _peak_from_rest(load: np.ndarray, step: int) -> int:
             break
         if load[k] < 0.4 * peak:
             end = k
-            while end < k + _PLATEAU and load[end + 1] < 0.9 * load[end]:
-                end += 1
-            return end
+            while end < k + _PLATEAU and load[min(end + step, len(load) - 1)] < 0.9 * load[end]:
+                end += step
+            before = np.argmax(load[:k] > 0.4 * peak) - max(_PLATEAU - 2, step)
+            return end if before <= 0 or load[before] < 0.6 * load[end] else 0  # or else it is a cut after short air
     return 0
 
 
@@ -203,12 +211,15 @@ def _starts_in_air(load: np.ndarray, is_turning: np.ndarray, step: int, resoluti
 
 
 @compiled_builder
-def _without_edges(in_cut: np.ndarray, passes: np.ndarray, step: int) -> np.ndarray:
-    """Without each pass's entry and exit, which are partly air."""
+def _without_edges(load: np.ndarray, in_cut: np.ndarray, passes: np.ndarray, step: int) -> np.ndarray:
+    """Without each pass's entry and exit, which are partly air. Of three samples or fewer, that leaves the highest."""
     is_inner = in_cut.copy()
     for first, stop in passes:
-        edge = min(step + 1, (stop - first) // 3)
-        is_inner[first : first + edge] = is_inner[stop - edge : stop] = False
+        if stop - first <= 3 * step:
+            is_inner[first:stop] &= load[first:stop] == load[first:stop].max()
+        else:
+            edge = min(step + 1, (stop - first) // 3)
+            is_inner[first : first + edge] = is_inner[stop - edge : stop] = False
     return is_inner if is_inner.any() else in_cut
 
 
@@ -250,12 +261,12 @@ def _without_peaks(load: np.ndarray, is_steady: np.ndarray, step: int, resolutio
 
 
 @compiled_builder
-def _runs(load: np.ndarray, is_usable: np.ndarray, threshold: float, step: int) -> np.ndarray:
-    """The first frame and the end of each stretch above the threshold. A dip is bridged, and a blip is left out."""
+def _runs(load: np.ndarray, is_usable: np.ndarray, threshold: float, pause: int) -> np.ndarray:
+    """The first frame and the end of each stretch above the threshold, up to a `pause`. A blip is left out."""
     runs, count = np.empty((len(load) // 2 + 1, 2), np.int64), 0
     for k in range(len(load)):
         if is_usable[k] and load[k] > threshold:
-            if not count or k - runs[count - 1, 1] >= _PLATEAU - 1:
+            if not count or k - runs[count - 1, 1] >= pause:
                 runs[count, 0], count = k, count + 1
             runs[count - 1, 1] = k + 1
     return _rows(runs[:count], runs[:count, 1] - runs[:count, 0] > 2)
@@ -276,16 +287,6 @@ def _noise(values: np.ndarray, step: int) -> float:
         return 0.0
     stride = max(step, len(values) // _SAMPLE)
     return 1.05 * _quantile(np.abs(values[step::stride] - values[:-step:stride]), 0.5)
-
-
-@compiled_builder
-def _two_levels(values: np.ndarray) -> tuple[float, float]:
-    """How far the values above their mean lie from the others, and how much those scatter. Both must be common."""
-    is_high = values > values.mean()
-    if not 0.2 * len(values) < np.count_nonzero(is_high) < 0.8 * len(values):
-        return 0.0, 0.0
-    low = _where(values, ~is_high)
-    return _mean(values, is_high) - low.mean(), low.std()
 
 
 @compiled_builder

@@ -4,7 +4,7 @@ The context says where a use starts and ends. Where the log has too little of it
 """
 
 import re
-from collections import deque
+from collections import Counter, deque
 from math import inf, isnan, nan
 from typing import NamedTuple
 
@@ -62,6 +62,7 @@ class Gap(NamedTuple):
 
 
 Finding = Use | NewEdge | Gap
+Stay = tuple[str | None, ...]  # a tool's time in the spindle: the tool before it, itself, and the next
 
 
 class UseMeter:
@@ -90,6 +91,8 @@ class UseMeter:
         self._longest: tuple[int, Context] = 0, Context()  # of the short blocks that were joined
         self._block_start = 0
         self._sequences: set[tuple[str | None, ...]] = set()  # a tool and an operation that have cut, and the next tool
+        self._stands = Counter[str | None]()  # by tool: uses in which zero was a standing spindle, less the others
+        self._stays: dict[Stay, int] = {}  # the number of uses in each
         self._idles: dict[str | None, float] = {}  # by tool, the latest last
 
     @property
@@ -170,7 +173,7 @@ class UseMeter:
             if self._count > _LONGEST_UNPROVEN and not (self._is_proven or self._follows_work or self._is_marked):
                 self._is_alone = self._is_alone or len(self._count_stops()) > 2
             if self._is_alone and not self._is_marked and self._count >= self._examined + _PAUSE_ALONE:
-                found += self._split(self._pause())
+                found += self._split()
             if self._count >= _LONGEST_USE:
                 found += self._close(None, self._parts[-1][POSITION, -1] + 1)
         return found
@@ -210,7 +213,9 @@ class UseMeter:
 
     def _count_stops(self) -> np.ndarray:
         """Note the stops that only the load shows. Returns the passes."""
-        passes, stops = self._measure(self._frames())[2:]
+        values, _, passes, stops = self._measure(self._frames())
+        if not len(stops) and _idles_at_zero(LoadFigures(*values)):  # so a stop looks like any pause
+            self._turned = inf
         if len(stops):
             self._turned = self._count - int(stops[-1, 1])
             self._stops = int(np.count_nonzero(stops[:, 0])) * (len(stops) * _LONGEST_UNPROVEN > self._count)
@@ -232,37 +237,53 @@ class UseMeter:
         return self._parts[0]
 
     def _measure(self, frames: np.ndarray) -> tuple[np.ndarray, ...]:
-        return measure_load(np.ascontiguousarray(frames), self._step, max(self._resolution, 0.0))
+        is_known = self._stands[self.context.tool] > 1
+        return measure_load(np.ascontiguousarray(frames), self._step, max(self._resolution, 0.0), is_known)
 
-    def _split(self, pause: int, *, is_final: bool = False) -> list[Finding]:
-        """Take off each use that a pause has ended."""
-        frames, found, first = self._frames(), list[Finding](), 0
-        for end, is_stop in self._pauses(frames, pause, is_final=is_final):
+    def _split(self, stay: Stay | None = None) -> list[Finding]:
+        """Take off each use that a pause has ended. With `stay`, no more frames follow, and the rest is a use too."""
+        frames, first, pieces = self._frames(), 0, list[tuple[Use, bool]]()
+        ends = self._pauses(frames, self._pause(), is_final=stay is not None)
+        for end, is_stop in [*ends, *[(self._count, True)] * bool(stay and ends)]:
             use = self._use(frames[:, first:end])
-            if use.figures.loaded or (is_stop and use.figures.has_run_up and use.cutting >= _SHORTEST_LIGHT):
-                found.append(use)
-                self._has_cut, self.has_gap, self._previous = True, False, self.context
+            least = FRAME * _PAUSE_WITH_TOOL if end == self._count else _SHORTEST_LIGHT
+            pieces.append((use, is_stop and bool(use.figures.has_run_up) and use.figures.feeding >= least))
             first = end
-        if first:
-            self._parts, self._count = [frames[:, first:]], self._count - first
-            self.position, self._first_stop = frames[POSITION, first], 0
-        self._examined = self._count + self._count // 50
-        return found
+        self._examined = self._count + self._count // 50 - first
+        if not first:
+            return []
+        self._parts, self._count, self._first_stop = [frames[:, first:]], self._count - first, 0
+        self.position = frames[POSITION, min(first, frames.shape[1] - 1)]
+        longest = max(use.figures.loaded for use, _ in pieces)
+        is_kept = [is_own or _has_real_pass(use.figures, longest) for use, is_own in pieces]
+        if stay:  # a tool that made two uses here last time has cut air in one of them
+            air = [0.0 if is_kept[k] else use.figures.feeding for k, (use, _) in enumerate(pieces)]
+            if sum(is_kept) < self._stays.get(stay, 0) and max(air) > FRAME * _PAUSE_WITH_TOOL:
+                is_kept[air.index(max(air))] = True
+            if len(self._stays) < _MOST_SEQUENCES:
+                self._stays[stay] = sum(is_kept)
+        if any(is_kept):
+            self._has_cut, self.has_gap, self._previous = True, False, self.context
+        return [use for kept, (use, _) in zip(is_kept, pieces, strict=True) if kept]
 
     def _pauses(self, frames: np.ndarray, pause: int, *, is_final: bool) -> list[tuple[int, bool]]:
         """Where to split, and whether the spindle stands there. A short pass may be a run-up, and waits longer."""
         passes, stops = (own.tolist() for own in self._measure(frames)[2:])
         stops = [start + _PAUSE_ALONE for start, end in stops if start and end - start > _PAUSE_ALONE]
         stops += [self._first_stop] * (0 < self._first_stop < self._count)
-        ends = [(stop, True) for stop in stops]
+        ends, long_air = [(stop, True) for stop in stops], 2 * max(pause, _PAUSE_WITH_TOOL)
+        if not any(stop - start > _SHORT_PASS for start, stop in passes):
+            long_air = self._count
+        if is_final and passes and passes[0][0] > long_air and not any(own < passes[0][0] for own in stops):
+            ends.append((passes[0][0] - long_air // 2, False))  # a far lighter cut may hide in what seems to be air
         for k, (start, stop) in enumerate(passes):
             is_last = k + 1 == len(passes)
             following, until = (self._count, self._count) if is_last else passes[k + 1]
             is_short = stop - start <= _SHORT_PASS and (is_last or until - following >= 2 * (stop - start))
             if k and start - passes[k - 1][1] < pause and passes[k - 1][1] - passes[k - 1][0] >= 2 * (stop - start):
                 is_short = False  # it is the braking
-            is_paused = following - stop >= max(_AFTER_SHORT_PASS * is_short, pause)
-            if is_paused and not (is_last and is_final) and not any(stop <= own <= following for own in stops):
+            least = long_air if is_last and is_final else max(_AFTER_SHORT_PASS * is_short, pause)
+            if following - stop >= least and not any(stop <= own <= following for own in stops):
                 ends.append((stop + min(pause, (following - stop) // 2), False))
         return sorted(ends)
 
@@ -271,11 +292,12 @@ class UseMeter:
         if self._count and not (self._is_marked or self._follows_work):
             if not (self._is_alone or self.columns.has(log.SPEED)):
                 self._count_stops()
-            found += self._split(self._pause(), is_final=True)
+            found += self._split(
+                (self._previous and self._previous.tool, self.context.tool, following and following.tool)
+            )
         if self._count:
             use = self._use(self._frames())
-            is_own_use = not found or (use.figures.has_run_up and use.cutting > FRAME * _PAUSE_WITH_TOOL)
-            if use.figures.loaded or (is_own_use and (is_cut or self._may_cut(use, following))):
+            if use.figures.loaded or is_cut or self._may_cut(use, following):
                 found.append(use)
                 self._has_cut = True
             if use.figures.loaded and following and len(self._sequences) < _MOST_SEQUENCES:
@@ -286,12 +308,13 @@ class UseMeter:
         return found
 
     def _use(self, frames: np.ndarray) -> Use:
-        values, shape, *_ = self._measure(frames)
+        values, shape, _, stops = self._measure(frames)
         own, resolution = LoadFigures(*values.tolist()), max(self._resolution, 0.0)
         context = self._longest[1] if self._longest[0] > self._count - self._block_start else self.context
         if own.loaded:
             self._idles.pop(context.tool, None)
             self._idles[context.tool] = own.idle
+            self._stands[context.tool] += 1 if len(stops) else -_idles_at_zero(own)
         else:
             own = own._replace(idle=self._idle_without_passes(own, context))
         # At about 1 Hz, the control's own state gives the time better than a load that shows only the heavier moments.
@@ -358,6 +381,15 @@ class UseMeter:
             own.load - own.idle > max(_VISIBLE_STEPS * use.resolution, own.idle)
             and own.feeding >= FRAME * self._shortest()
         )
+
+
+def _idles_at_zero(own: LoadFigures) -> bool:
+    return own.idle < own.load / 20
+
+
+def _has_real_pass(own: LoadFigures, longest: float) -> bool:
+    """A short load beside far longer ones is the spindle's own."""
+    return own.loaded > min(FRAME * _SHORT_PASS, longest / 3)
 
 
 def _is_named_as_air(context: Context) -> bool:
