@@ -200,9 +200,9 @@ def describe_result(row: Row) -> str:
         result += f", and the risk is {row['risk']:.0%}"
     elif row.get("level") is not None:
         result = f"the load is {row['level']:.0%} of its baseline"
-    elif LIGHT_CUT in row["warning"]:
+    elif LIGHT_CUT in warning_codes(row["warning"]):
         result = "the load tells nothing, because the cut is too light"
-    elif LEARNING in row["warning"]:
+    elif LEARNING in warning_codes(row["warning"]):
         result = "the load of this operation is being learned"
     else:
         result = f"the state is {row['state']}" if row["state"] else "the tool's condition is unknown"

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 NO_CONDITION, NO_ESTIMATE = "no_condition", "no_estimate"
 TWO_SENDERS, SHORT_CUT = "two_senders", "short_cut"
+_NO_SIGNALS = Cut()
 
 
 class Assessor:
@@ -59,10 +60,9 @@ class Assessor:
 
     def after_reading(self, tracker: Tracker, row: Row) -> Assessment | None:
         """How a tool stands after a reading. What was seen live in its latest cut, whose `row` this is, still holds."""
-        found = tracker.after_reading()
-        if found is None or NO_ESTIMATE in row["warning"]:
+        found, codes = tracker.after_reading(), warning_codes(row["warning"])
+        if found is None or NO_ESTIMATE in codes:
             return None
-        codes = warning_codes(row["warning"])
         missing = [code for code in codes if code.startswith(NO_CONDITION)]
         return with_live_warnings(found.with_warnings(*missing, is_untrusted=True), codes)
 
@@ -135,16 +135,9 @@ def live_cut(conditions: Mapping[str, Any], features: Row, wear: float | None, s
     """A cut from its values by name. `signals` has its features in the order of the model's inputs."""
     header = _time_header(tuple(conditions))
     cells = conditions.get("cut"), conditions.get(header or ""), features.get(CUTTING)
-    number, time, seconds = (nan if cell is None else float(cell) for cell in cells)
-    return (signals or Cut())._replace(
-        number=number,
-        time=time,
-        time_header=header,
-        seconds=seconds,
-        wear=nan if wear is None else wear,
-        named_conditions=conditions,
-        named_features=features,
-    )
+    number, time, seconds = [nan if cell is None else float(cell) for cell in cells]
+    shown, wear = signals or _NO_SIGNALS, nan if wear is None else wear
+    return Cut(*shown[:6], seconds, shown.conditions, number, time, header, wear, shown.age, conditions, features)
 
 
 @lru_cache(maxsize=256)

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
@@ -64,7 +65,7 @@ def results_table(journal: Journal, columns: Sequence[str]) -> pl.DataFrame:
 
 
 def _results(rows: list[Row]) -> pl.DataFrame:
-    names = dict.fromkeys(name for row in rows for name in row)
+    names = dict.fromkeys(chain.from_iterable(dict.fromkeys(map(tuple, rows))))
     return pl.DataFrame(rows, {name: pl.String if name in RESULT_TEXTS else pl.Float64 for name in names}, strict=False)
 
 

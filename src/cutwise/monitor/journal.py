@@ -3,15 +3,16 @@
 This module opens and locks the file, runs transactions, and checks each row that it reads against `schema`.
 """
 
-import json
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from cutwise.errors import CutwiseError
 from cutwise.io.paths import check_format, connect, is_busy
@@ -21,6 +22,7 @@ _BUSY_TIMEOUT = 5.0  # s to wait for another program that has locked the file
 # A durable commit is moved from SQLite's write-ahead log into the file at once, so a copy of the file is complete.
 _DURABLE = "PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 1"
 _QUICK = "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 1000"
+_JSON = TypeAdapter(Any, config=ConfigDict(ser_json_inf_nan="constants")).serializer
 
 
 class JournalError(CutwiseError):
@@ -29,7 +31,12 @@ class JournalError(CutwiseError):
 
 def now() -> str:
     """The local time with its UTC offset, as the journal stores it."""
-    return datetime.now().astimezone().isoformat(timespec="seconds")
+    return _local_time(int(time.time()))
+
+
+@lru_cache(maxsize=1)
+def _local_time(seconds: int) -> str:
+    return datetime.fromtimestamp(seconds).astimezone().isoformat()
 
 
 class Journal:
@@ -46,8 +53,10 @@ class Journal:
 
     def rows(self, statement: str, *values: object) -> list[dict[str, Any]]:
         """Run a statement. JSON columns are parsed. Select `id` too, so that an error can name the faulty row."""
-        with _explained(self.path):
+        try:
             rows = self._database.execute(statement, values).fetchall()
+        except sqlite3.Error as failure:
+            raise _explanation(self.path, failure) from None
         return [self._checked(dict(row)) for row in rows]
 
     def first(self, statement: str, *values: object) -> Any:
@@ -80,9 +89,10 @@ class Journal:
 
     def add(self, table: str, **cells: object) -> int:
         """Insert a row, or replace the one with the same key, and return its id. Dictionaries are stored as JSON."""
-        statement = f"REPLACE INTO {table} ({', '.join(cells)}) VALUES ({', '.join('?' * len(cells))})"
-        with _explained(self.path):
-            return self._database.execute(statement, _stored(cells)).lastrowid or 0
+        try:
+            return self._database.execute(_insertion(table, *cells), _stored(cells)).lastrowid or 0
+        except sqlite3.Error as failure:
+            raise _explanation(self.path, failure) from None
 
     def update(self, table: str, key: int, **cells: object) -> None:
         """Change these cells of the row whose id is `key`."""
@@ -112,9 +122,9 @@ class Journal:
         for column, cell in row.items():
             try:
                 if column in JSON_CELLS and not (cell is None and column in MAY_BE_NULL):
-                    row[column] = JSON_CELLS[column].validate_json(cell)
+                    row[column] = JSON_CELLS[column].validator.validate_json(cell)
                 elif column in PLAIN_CELLS:
-                    PLAIN_CELLS[column].validate_python(cell, strict=True)
+                    PLAIN_CELLS[column].validator.validate_python(cell, strict=True)
             except ValidationError as failure:
                 first, place = failure.errors()[0], f" in the row with id {row['id']}" if "id" in row else ""
                 found = f"holds {repr(first['input'])[:40]} ({first['msg'][:120]})"
@@ -122,8 +132,13 @@ class Journal:
         return row
 
 
+@cache
+def _insertion(table: str, *columns: str) -> str:
+    return f"REPLACE INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+
+
 def _stored(cells: dict[str, object]) -> list[object]:
-    return [json.dumps(cell) if isinstance(cell, dict) else cell for cell in cells.values()]
+    return [_JSON.to_json(cell).decode() if isinstance(cell, dict) else cell for cell in cells.values()]
 
 
 @contextmanager
@@ -189,17 +204,19 @@ def _not_a_journal(path: Path) -> JournalError:
 
 @contextmanager
 def _explained(path: Path) -> Iterator[None]:
-    """Turn SQLite's errors into messages that give the cause and the fix."""
     try:
         yield
     except sqlite3.Error as failure:
-        code = getattr(failure, "sqlite_errorcode", 0) & 0xFF
-        if code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
-            raise _not_a_journal(path) from None
-        if is_busy(failure):
-            raise JournalError(f"{path}: another program is writing to it. Close it, and start again.") from None
-        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
-            raise disk_failure(path, failure) from None
-        raise JournalError(
-            f"{path} cannot be used as a journal ({failure}). Check its folder and permissions."
-        ) from None
+        raise _explanation(path, failure) from None
+
+
+def _explanation(path: Path, failure: sqlite3.Error) -> JournalError:
+    """SQLite's error as a message that gives the cause and the fix."""
+    code = getattr(failure, "sqlite_errorcode", 0) & 0xFF
+    if code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+        return _not_a_journal(path)
+    if is_busy(failure):
+        return JournalError(f"{path}: another program is writing to it. Close it, and start again.")
+    if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+        return disk_failure(path, failure)
+    return JournalError(f"{path} cannot be used as a journal ({failure}). Check its folder and permissions.")

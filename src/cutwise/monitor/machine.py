@@ -174,6 +174,7 @@ class Machine:
         rows: list[Row] = []
         with self._journal.transaction():
             yield rows
+            self.store.save_recorded()
             self.save()
         for row in rows:
             self._setup.tell(CUT, row)
@@ -384,6 +385,7 @@ class Machine:
         row = {"tool": tool.name, "cut": name, **found.row(tool.assessor.judge.columns)}
         with self._journal.transaction():
             number = self.store.record(tool, cut, row, study_row.number if study_row else None)
+            self.store.save_recorded()
             if study_row and study_row.end:
                 self.store.change(tool, ended=study_row.end)
             if origin:

@@ -4,6 +4,7 @@ A use is described by named features, so that the journal can give it back after
 docs/methods.md has the rules.
 """
 
+from array import array
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -53,7 +54,7 @@ class Trace(NamedTuple):
     resolution: float
     step: float
     has_gap: float
-    shape: tuple[float, ...]
+    shape: list[float]
 
 
 _SCALARS = len(Trace._fields) - 1
@@ -61,8 +62,8 @@ _SCALARS = len(Trace._fields) - 1
 
 @lru_cache(maxsize=1)
 def _parsed(text: str) -> Trace:
-    values = list(map(float, text.split()))
-    return Trace._make([*values[:_SCALARS], tuple(values[_SCALARS:])])
+    values = array("f", bytes.fromhex(text)).tolist()
+    return Trace._make([*values[:_SCALARS], values[_SCALARS:]])
 
 
 def is_use(features: Mapping[str, Any]) -> bool:
@@ -82,7 +83,7 @@ def features_of(use: Use, unit: str | None, key: str, after: str | None) -> Row:
         CUTTING: round(use.cutting, 2),
         join_header("load", unit): round(own.load - use.idle, 4),
         join_header("peak_load", unit): round(own.peak - use.idle, 4),
-        _TRACE: ("%.5g " * (_SCALARS + len(use.shape))) % (*values, *use.shape),
+        _TRACE: array("f", (*values, *use.shape)).tobytes().hex(),  # as decimals, they take far longer
         _KEY: key,
         _AFTER: after,
     }
@@ -159,17 +160,18 @@ class _Baseline:
         least = max(_LEAST_LOSS, (1 + trace.passes) * trace.step)  # each pass may have gained or lost a sample
         return trace.loaded / usual if lost > least and more_air > lost / 2 else 1.0
 
-    def jump(self, trace: Trace, gain: float) -> float:
-        """By how much two neighbouring parts of the cut exceed the usual shape, if another part does not."""
+    def has_jump(self, trace: Trace, idle: float, gain: float, least: float) -> bool:
+        """Whether two neighbouring parts of the cut exceed the usual shape by `least`, and another part does not."""
         is_aligned = self.has_air and trace.feed == self.feed and abs(trace.loaded - self.loaded) < 0.1 * self.loaded
-        idle = self.idle_in(trace)
+        if not is_aligned or max(trace.shape) - idle - gain * min(self.shape) <= least:
+            return False
         rises = [own - idle - gain * usual for own, usual in zip(trace.shape, self.shape, strict=True)]
         highest = max(map(min, rises, rises[1:]))
         usual = self.traces[-1].shape
         lowest = min(
             own - idle - gain * (other - self.idle) for own, other in zip(trace.shape[2:-2], usual[2:-2], strict=True)
         )
-        return highest if is_aligned and lowest < highest / 3 else 0.0
+        return highest > max(least, 3 * lowest)
 
     def level(self, trace: Trace) -> float:
         """The load as a share of the baseline. Of what another feed may explain, the part nearest to 1 is taken."""
@@ -267,8 +269,8 @@ class Operations:
     def _later_use(self, kind: _Kind, trace: Trace, *, is_named: bool) -> Assessment:
         baseline, trend = kind.baseline, kind.trend
         if baseline.is_light:
-            own = _Baseline([trace])
-            if own.is_clear and not own.is_light and len(baseline.traces) < FRESH_CUTS:  # the first part was a dry run
+            own = _Baseline([trace]) if len(baseline.traces) < FRESH_CUTS else baseline
+            if own.is_clear and not own.is_light:  # the first part was a dry run
                 kind.baseline, kind.fresh = own, []
                 return self._first_use(kind, trace)
             self._learn(kind, trace)
@@ -297,9 +299,10 @@ class Operations:
         elif self._is_fresh is None and trend.latest < 1 and found.needs_inspection and kind.latest.needs_inspection:
             kind.fresh, kind.trend = [], Trend(self._limits)  # a new edge, of which nobody has said
             self._learn(kind, trace)
-        if min(trace.shape[2:-2]) == trace.peak >= _FULL_LOAD and baseline.peak + baseline.idle < trace.peak:
+        if _FULL_LOAD <= trace.peak == min(trace.shape[2:-2]) and baseline.peak + baseline.idle < trace.peak:
             found = found.with_warnings(CLIPPED, needs_inspection=True)
-        return found.with_warnings(*[NO_FRESH_LEVEL] * (kind.is_late and not found.needs_inspection), is_untrusted=True)
+        is_unfounded = kind.is_late and not found.needs_inspection
+        return found.with_warnings(NO_FRESH_LEVEL, is_untrusted=True) if is_unfounded else found
 
     def _learn(self, kind: _Kind, trace: Trace) -> None:
         """An earlier edge's baseline stays until this edge has as many uses."""
@@ -334,7 +337,7 @@ class Operations:
             return OVERLOAD
         noise /= sqrt(max(1.0, trace.loaded / trace.step / len(trace.shape)))
         least = max(gain * max(_JUMP, 8 * kind.trend.scatter) * baseline.load, gain * noise, margin)
-        return BREAKAGE if baseline.jump(trace, gain) > least else None
+        return BREAKAGE if baseline.has_jump(trace, idle, gain, least) else None
 
 
 def _matching(kinds: list[_Kind], trace: Trace, after: str | None, *, is_named: bool) -> _Kind | None:
@@ -345,6 +348,8 @@ def _matching(kinds: list[_Kind], trace: Trace, after: str | None, *, is_named: 
         ratio = trace.speed / (baseline.speed or nan)
         if ratio > _SAME_SPEED or ratio < 1 / _SAME_SPEED:
             continue
+        if is_named and len(kinds) == 1 and 1 / _SAME_LENGTH < trace.running / baseline.running < _SAME_LENGTH:
+            return kind  # the usual case, which needs no comparing
         distance, level, follows = baseline.distance(trace), baseline.level(trace), after in kind.after
         is_like = not trace.loaded if baseline.is_light else 1 / _SAME_LEVEL < level / kind.trend.latest < _SAME_LEVEL
         is_in_air = level < _LOST or 0 < trace.loaded < min(_LOST * baseline.loaded, _RUN_UP_AND_BRAKING)

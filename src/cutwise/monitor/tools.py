@@ -11,6 +11,7 @@ from cutwise.monitor.baseline import operation_of
 from cutwise.monitor.journal import Journal, now
 from cutwise.monitor.limits import LEARNING
 from cutwise.monitor.operations import LIGHT_CUT, Operations, is_use, key_of
+from cutwise.report.warnings import warning_codes
 from cutwise.wear.cut import Cut, Row
 from cutwise.wear.decision import CHANGE, CONTINUE, INSPECT, UNKNOWN
 from cutwise.wear.judge import TrackedTool
@@ -58,7 +59,7 @@ class Tool:
     def remember(self, cut: Cut, row: Row) -> None:
         """Keep the result of its next cut."""
         self.latest, self.measured = row, None if isnan(cut.wear) else cut.wear
-        if LEARNING in row["warning"]:
+        if LEARNING in warning_codes(row["warning"]):
             features = cut.named_features
             self._learned[key := key_of(features) if is_use(features) else operation_of(cut.named_conditions)] += 1
             row = row | {"learning_cut": self._learned[key]}
@@ -69,7 +70,7 @@ class Tool:
         row, judge, tracker = self._recent[-1], self.assessor.judge, self.tracked.tracker
         if not self.assessor.model and "operation" in row:  # each operation has a level of its own
             worst = most_urgent(self._recent)
-            row = worst if worst["action"] in (INSPECT, CHANGE) or LIGHT_CUT in row["warning"] else row
+            row = worst if worst["action"] in (INSPECT, CHANGE) or LIGHT_CUT in warning_codes(row["warning"]) else row
         if self.measured is not None and tracker and (found := self.assessor.after_reading(tracker, row)):
             row = row | found.row(judge.columns)
         if self.assessor.model and judge.clock and tracker:
@@ -114,6 +115,7 @@ class ToolStore:
         self._machine, self._journal, self._assessor_of = machine, journal, assessor_of
         self._latest: dict[str, int] = {}  # the id of the latest edge, by the key of its name
         self._tools: dict[int, Tool] = {}  # the most recently used last
+        self._unsaved: dict[int, tuple[Tool, Cut]] = {}  # each with its latest cut
         self.changes = 0  # rises when the magazine may look different
 
     def find(self, name: str) -> Tool | None:
@@ -157,23 +159,29 @@ class ToolStore:
 
     def change(self, tool: Tool, **cells: Any) -> None:
         """Record an edge's `ended`, `replaces` or `conditions`."""
-        if any(getattr(tool, name) != cell for name, cell in cells.items()):
+        if not cells.items() <= vars(tool).items():
             self._journal.update("tools", tool.id, **cells)
             vars(tool).update(cells)
             self.changes += 1
 
     def record(self, tool: Tool, cut: Cut, row: Row, study_row: int | None) -> int:
-        """Write an assessed cut to the journal, and return its id."""
-        tool.unjudged = 0.0
+        """Write an assessed cut to the journal, and return its id. `save_recorded` must follow in the transaction."""
+        tool.unjudged, self._unsaved[tool.id] = 0.0, (tool, cut)
         tool.remember(cut, row)
-        tool.take_stock(cut)
-        self.save(tool)
-        cells = {"settings": cut.named_conditions, "features": cut.named_features, "measured_mm": tool.measured}
         number = self._journal.add(
-            "cuts", tool=tool.id, finished=now(), age_s=tool.seconds, study_row=study_row, result=row, **cells
-        )
-        tool.fingerprints.setdefault(fingerprint(cut.named_features), (number, tool.cuts))
+            "cuts", tool=tool.id, finished=now(), age_s=tool.seconds, study_row=study_row, result=row,
+            settings=cut.named_conditions, features=cut.named_features, measured_mm=tool.measured,
+        )  # fmt: skip
+        if not is_use(cut.named_features):
+            tool.fingerprints.setdefault(fingerprint(cut.named_features), (number, tool.cuts))
         return number
+
+    def save_recorded(self) -> None:
+        """Save each tool that has cut, once for all its cuts since the last call."""
+        unsaved, self._unsaved = self._unsaved, {}
+        for tool, cut in unsaved.values():
+            tool.take_stock(cut)
+            self.save(tool)
 
     def save(self, tool: Tool) -> None:
         """Write the tool's age and how it stands, so that the magazine need not rebuild it."""
@@ -210,6 +218,7 @@ class ToolStore:
 
     def restored(self, number: int, count: int | None = None) -> Tool:
         """Rebuild an edge from the journal. With `count`, it is the edge as it was after so many cuts."""
+        self.save_recorded()
         stored = self._journal.one("SELECT * FROM tools WHERE id = ?", number, what=f"the tool with id {number}")
         name, minutes = stored["name"], stored["already_cut_min"]
         rows = cuts_of(self._journal, stored)[:count]
