@@ -1,10 +1,15 @@
 """An MTConnect agent as the source, and its adapter's log as a file."""
 
+import asyncio
+import ssl
 from itertools import pairwise
 from pathlib import Path
 
+import polars as pl
 import pytest
 from agent import DEVICES, Agent
+from asyncua.crypto.cert_gen import setup_self_signed_certificate
+from cryptography.x509.oid import ExtendedKeyUsageOID
 from hypothesis import given
 from hypothesis import strategies as st
 from live import query, wait_for, watching
@@ -23,9 +28,9 @@ def from_file(lines):
     return cutwise.Monitor(source="day.txt", devices="Devices.xml", speed=0, new_tool=True).run().cuts
 
 
-def watched(agent, *steps):
+def watched(agent, *steps, device="mill", **options):
     """Run a monitor on one journal. After each step, wait until it has read all that the agent has."""
-    with watching(None, source=f"{agent.url}/mill", journal="j", new_tool=True) as running:
+    with watching(None, source=f"{agent.url}/{device}", journal="j", new_tool=True, **options) as running:
         running.noted("is connected")
         for step in steps:
             step() if callable(step) else agent.feed(step)
@@ -57,23 +62,67 @@ def test_a_restart_goes_on_from_the_journal_with_nothing_counted_twice():
     assert gaps() == []
 
 
-@pytest.mark.parametrize("cause", ["overrun", "restarted", "no values"])
-def test_what_is_lost_is_a_flagged_gap(cause):
+def test_tls_with_a_certificate_that_must_be_trusted():
+    key, certificate, uses = Path("key.pem"), Path("agent.der"), [ExtendedKeyUsageOID.SERVER_AUTH]
+    asyncio.run(setup_self_signed_certificate(key, certificate, "urn:agent", "localhost", uses, {}))
+    Path("agent.pem").write_text(ssl.DER_cert_to_PEM_cert(certificate.read_bytes()))
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain("agent.pem", key)
+    with Agent(is_recent=True, tls=tls) as agent:
+        with watching(None, source=agent.url) as running:
+            running.noted("certificate verify failed")
+        record = watched(agent, LINES, device="U-1", ca_file=Path("agent.pem"))
+    assert_frame_equal(record.cuts, from_file(LINES))
+
+
+def test_the_agents_own_clock_and_trimmed_time_stamps_change_nothing():
+    lines = [line.replace(".000Z", "Z").replace(".500Z", ".5Z") for line in LINES]
+    lines[500:500] = ["2030-01-01T00:00:00Z|changed|T7"]
+    with Agent() as agent:
+        assert_frame_equal(watched(agent, lines).cuts, from_file(LINES))
+
+
+def test_the_context_comes_from_the_path_of_the_tool():
+    second = DEVICES[DEVICES.index("<Path") : DEVICES.index("</Path>") + 7].replace('name="', 'name="b_')
+    devices = DEVICES.replace("</Path>", "</Path>" + second.replace('id="p', 'id="q').replace("LINE", "LINE_NUMBER"))
+    items = mtconnect.data_items(mtconnect.find_device(mtconnect.parse_xml(devices.encode(), ""), None, ""))
+    for given_roles, prefix in (({}, ""), ({"tool": "b_asset"}, "b_")):
+        context = mtconnect.columns_of(items, given_roles, (), "").roles.context
+        assert set(context.values()) == {prefix + name for name in ("asset", "n", "made", "doing")}
+
+
+@pytest.mark.parametrize("way", ["overrun", "overrun in 2.6", "overrun in silence", "restarted", "no values", "text"])
+def test_what_is_lost_is_a_flagged_gap(way):
+    cause = "no values" if way == "text" else way.partition(" in ")[0]
     first = next(k for k, line in enumerate(LINES) if line.endswith("|made|4")) + 18  # in tool 1's cut
     parts = [LINES[k : min(k + 100, first)] for k in range(0, first, 100)]
     stamp, latest = LINES[first].split("|")[0], {line.split("|")[1]: line for line in LINES[:first]}
     values = [f"{stamp}|{line.partition('|')[2]}" for line in latest.values()]
-    with Agent(size=400) as agent:
+    with Agent(size=400, is_recent="2.6" in way) as agent:
+        agent.skips = "silence" in way
         lose = {
             "overrun": [f"{stamp}|Xload|{k}" for k in range(500)],
             "restarted": agent.restart,
-            "no values": [f"{stamp}|{key}|UNAVAILABLE" for key in latest],
+            "no values": [f"{stamp}|Sload|error"]
+            if way == "text"
+            else [f"{stamp}|{key}|UNAVAILABLE" for key in latest],
         }[cause]
         record = watched(agent, *parts, lose, values, *(LINES[k : k + 100] for k in range(first, len(LINES), 100)))
     assert cause in gaps()[0]
     assert record.cuts.height == 18
     assert [row[:2] for row in record.cuts["part", "tool", "warning"].rows() if "gap" in row[2]] == [(4, 1)]
     assert [alarm["kind"] for alarm in record.alarms] == ["missing_tool"]
+
+
+def test_an_overload_is_raised_once_while_the_use_is_under_way():
+    log = log_of(5, 2)
+    since = pl.col("time [s]") - log.filter(part=5)["time [s]"][0] - 6.2  # s in tool 1's cut
+    log = log.with_columns(pl.when(since.is_between(3, 4)).then(95).otherwise("load [%]").alias("load [%]"))
+    lines, stop = adapter_lines(log), len(adapter_lines(log.filter(since < 8)))
+    with Agent() as agent:
+        watched(agent, *(lines[k : min(k + 40, stop)] for k in range(0, stop, 40)))
+        assert (query("j", "SELECT kind FROM alarms"), len(query("j", "SELECT id FROM cuts"))) == ([("overload",)], 12)
+        record = watched(agent, lines[stop:])
+    assert (flagged(record.cuts), len(record.alarms)) == ([(5, 1, "inspect", "overload")], 1)
 
 
 def test_an_unknown_device_is_refused_with_the_names_of_the_others():

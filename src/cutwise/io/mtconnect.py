@@ -9,7 +9,7 @@ import polars as pl
 
 from cutwise.errors import CutwiseError, listing
 from cutwise.io import limits
-from cutwise.io.log_columns import LogColumns, LogRoles
+from cutwise.io.log_columns import LogColumns, LogRoles, plain_name
 from cutwise.io.timebase import seconds_since_1970
 from cutwise.units import join_header
 
@@ -38,6 +38,11 @@ class DataItem:
     subtype: str
     component: Element
 
+    @property
+    def is_stamped_by_agent(self) -> bool:
+        """The agent makes these observations itself, and its clock may differ from the adapter's."""
+        return self.type == "AVAILABILITY" or self.type.startswith("ASSET_")
+
 
 class _Tree(TreeBuilder):
     """Leaves out the namespace, which differs between versions. It refuses a DTD, and so all entities."""
@@ -65,7 +70,9 @@ def find_device(document: Element, name: str | None, source: str) -> Element:
     """The device with this name or UUID. With no name, the document must have only one."""
     devices = list(document.iter("Device"))
     wanted = [
-        own for own in devices if not name or name.casefold() in (own.get("name", "").casefold(), own.get("uuid"))
+        own
+        for own in devices
+        if not name or name.casefold() in (own.get(key, "").casefold() for key in ("name", "uuid"))
     ]
     if len(wanted) != 1:
         fault = f"it has no device '{name}'" if name and not wanted else f"it has {len(wanted)} devices"
@@ -91,8 +98,11 @@ def data_items(device: Element) -> list[DataItem]:
     return items
 
 
-def roles_by_type(items: Sequence[DataItem]) -> LogRoles:
-    """A spindle is a component with a rotary velocity. If it is also an axis and has two loads, the S load is taken."""
+def roles_by_type(items: Sequence[DataItem], tool: str | None = None) -> LogRoles:
+    """A spindle is a component with a rotary velocity. If it is also an axis and has two loads, the S load is taken.
+
+    Each path runs its own program, so only one gives the context: that of the item `tool`, or else of the best tool.
+    """
 
     def ranked(kinds: Sequence[str], among: Sequence[DataItem]) -> list[DataItem]:
         found = [item for item in among if item.type in kinds and item.subtype in _SUBTYPES]
@@ -105,6 +115,9 @@ def roles_by_type(items: Sequence[DataItem]) -> LogRoles:
         else item
         for item in items
     ]
+    tools = [item for item in items if item.header == tool] or ranked(_TYPES["tool"], items)
+    if tools and (path := tools[0].component).tag == "Path":
+        items = [item for item in items if item.component.tag != "Path" or item.component is path]
     context = {role: found[0].header for role, kinds in _TYPES.items() if (found := ranked(kinds, items))}
     spindles: list[tuple[list[DataItem], list[DataItem]]] = []
     for component in dict.fromkeys(item.component for item in items):
@@ -147,7 +160,8 @@ def columns_of(items: Sequence[DataItem], given: Mapping[str, str], channels: Se
         {role: headers.get(name, name) for role, name in given.items()},
         [headers.get(name, name) for name in channels],
     )
-    roles = roles_by_type(items).overruled([item.header for item in items], given, channels, source)
+    tool = next((name for role, name in given.items() if plain_name(role) == "tool"), None)
+    roles = roles_by_type(items, tool).overruled([item.header for item in items], given, channels, source)
     if not roles.loads and "execution" not in roles.context:
         raise CutwiseError(
             f"{source}: the device has no spindle load and no execution state. Name its load with --channels."

@@ -9,7 +9,7 @@ from cutwise.monitor.limits import FALL, LEARNING, RISE
 from cutwise.monitor.operations import LIGHT_CUT, MISSING_TOOL, OVERLOAD
 from cutwise.monitor.tools import Tool
 from cutwise.monitor.wording import in_sentences
-from cutwise.report.warnings import warning_codes
+from cutwise.report.warnings import explain_warning, warning_codes
 from cutwise.signals import breakage
 from cutwise.wear.cut import Row
 from cutwise.wear.decision import BREAKAGE, CHANGE, DEAD_CHANNEL, INSPECT, UNKNOWN
@@ -32,7 +32,7 @@ _BREAKAGE_MESSAGES = {
     breakage.OVERLOAD: "The load is {:.1f} times the highest in this tool's earlier cuts.",
 }
 _FAULT_MESSAGES = {
-    MISSING_TOOL: "The tool cuts air where it used to cut. It may be broken or missing.",
+    MISSING_TOOL: explain_warning(MISSING_TOOL),
     BREAKAGE: "The load jumped, or ended early, in the middle of the cut. The tool may be broken.",
     OVERLOAD: "The load's peak is far above that of the first parts.",
 }
@@ -115,6 +115,10 @@ class Alarms:
             self.sound(tool, fault, f"{_FAULT_MESSAGES[fault]} {describe_result(row)}", repeats=True)
         elif action in (CHANGE, INSPECT) and (tool.assessor.model or row["level"] is not None):
             self._after_action(tool, row, codes, is_announced=False)
+
+    def during_use(self, tool: Tool, place: str) -> None:
+        """For an overload in a log's use that has not ended yet."""
+        self.sound(tool, OVERLOAD, f"{_FAULT_MESSAGES[OVERLOAD]} {place}", repeats=True, is_in_cut=True)
 
     def _count_down(self, tool: Tool) -> None:
         query = "UPDATE alarms SET cuts_to_clear = cuts_to_clear - 1 WHERE tool = ? AND cuts_to_clear RETURNING id"

@@ -13,7 +13,8 @@ from cutwise.monitor.assessor import live_cut
 from cutwise.monitor.baseline import operation_of
 from cutwise.monitor.operations import PRIVATE, features_of
 from cutwise.monitor.scope import Oscilloscope
-from cutwise.signals.uses import Finding, NewEdge, Use, UseMeter
+from cutwise.monitor.setup import Setup
+from cutwise.signals.uses import Context, Finding, NewEdge, Use, UseMeter
 from cutwise.units import join_header
 from cutwise.wear.cut import Row
 from cutwise.wear.ends import ENDS
@@ -32,7 +33,7 @@ class LogFeed:
     """Splits a log into uses, and records each for its tool."""
 
     def __init__(
-        self, machine: "Machine", columns: LogColumns, on_taken: OnTaken | None = None, *, is_resumed: bool = False
+        self, machine: "Machine", setup: Setup, columns: LogColumns, on_taken: OnTaken | None, *, is_resumed: bool
     ) -> None:
         """`on_taken` gets the position to resume from, in the transaction that has the cuts before it."""
         self.on_taken = on_taken  # None for a stream, which cannot be read again
@@ -40,6 +41,7 @@ class LogFeed:
             None  # for a model: of the samples between two times
         )
         self.meter, self._machine = UseMeter(columns, is_resumed=is_resumed), machine
+        self._setup = setup
         self._after: str | None = None  # the tool of the latest use
         shown = RecordingInfo(channels=["load"], units=[columns.unit], rate=_SHOWN_RATE, held=("load",))
         machine.feed.scope, self._shown_until = Oscilloscope(shown), -np.inf
@@ -50,7 +52,8 @@ class LogFeed:
         if found or (self.on_taken and self.meter.position != position):
             self._record(found)
         if (name := self.meter.context.tool) is not None and self.meter.is_running and name != "0":
-            self._machine.put_in(name)
+            self._put_in(name)
+        self._watch_for_overload()
         if block.shape[1]:
             self._show(block)
 
@@ -64,25 +67,64 @@ class LogFeed:
         self._record(self.meter.close(is_cut=is_cut))
 
     def _record(self, found: list[Finding]) -> None:
-        machine = self._machine
-        with machine.recording_cuts() as rows:
+        """One transaction takes them all. The cuts are announced when it has committed."""
+        machine, rows = self._machine, []
+        with self._setup.journal.transaction():
             for finding in found:
                 if isinstance(finding, Use):
                     rows += self._use(finding)
                 elif isinstance(finding, NewEdge):
                     word = (finding.word or "").casefold()
-                    machine.renew(finding.tool or machine.tool.name, word if word in ENDS else None)
+                    self._renew(finding.tool or machine.tool.name, word if word in ENDS else None)
                 else:
                     machine.note_gap(None, finding.cause)
             if self.on_taken:
                 self.on_taken(self.meter.position)
+            machine.store.save_recorded()
+            machine.save()
+        for row in rows:
+            machine.announce_cut(row)
+
+    def _put_in(self, name: str) -> None:
+        """Make this tool the one in use. --new-tool and --already-cut give the age of each that is not yet known."""
+        machine = self._machine
+        if name != machine.tool.name:
+            machine.use(machine.store.find(name) or machine.store.start(name, self._setup.already_cut))
+
+    def _renew(self, name: str, end: str | None) -> None:
+        """Start the fresh edge that the log announces. If it gives no reason, the old edge's last cuts do."""
+        machine, old = self._machine, self._machine.store.find(name)
+        if old and not old.cuts and old.already_cut == 0:
+            machine.use(old)
+            return
+        if old and old.cuts:
+            machine.store.change(old, ended=end or old.operations.apparent_end())
+        machine.use(machine.store.start(name, 0.0))
+        machine.alarms.refresh()
+        machine.log_event("new_tool", {"tool": name})
+
+    def _watch_for_overload(self) -> None:
+        """Raise an overload in the use under way. Only a named operation is known before its end."""
+        context, tool = self.meter.context, self._machine.tool
+        if context.operation is None or context.tool not in (None, tool.name):
+            return
+        views = [features_of(use, None, self._key(context), None) for use in self.meter.views_under_way()]
+        if views and all(map(tool.operations.is_overloaded, views)):
+            with self._setup.journal.transaction():
+                self._machine.alarms.during_use(
+                    tool, f"It is in operation {context.operation}, which is still under way."
+                )
+
+    def _key(self, context: Context) -> str:
+        """Uses with the same key are one operation."""
+        conditions = self._machine.conditions
+        return f"{context.program or ''}/{context.operation or ''}/{operation_of(conditions) if conditions else ''}"
 
     def _use(self, use: Use) -> list[Row]:
         machine, context, figures, columns = self._machine, use.context, use.figures, self.meter.columns
         if context.tool is not None:
-            machine.put_in(context.tool)
-        tool, conditions = machine.tool, dict(machine.conditions)
-        key = f"{context.program or ''}/{context.operation or ''}/{operation_of(conditions) if conditions else ''}"
+            self._put_in(context.tool)
+        tool, conditions, key = machine.tool, dict(machine.conditions), self._key(context)
         features = features_of(use, columns.unit, key, self._after)
         if tool.operations.is_fragment(features):
             return []
@@ -100,12 +142,18 @@ class LogFeed:
         if not self.sensor_features:
             conditions |= tool.assessor.clock_cells(tool.tracked, features[CUTTING], tool.operations.counts[key] + 1)
         operation = conditions.get("operation")
-        place = {
-            "operation": operation and str(operation),
-            "part": context.part,
-            "start": columns.moment(figures.start),
-        }
-        return [machine.record_use(live_cut(conditions, features, None), place | {CUTTING: features[CUTTING]})]
+        cut = live_cut(conditions, features, None)
+        found = tool.assessor.assess_use(tool.tracked, cut, tool.operations.assess(conditions, features))
+        row = {
+            "tool": tool.name, "cut": tool.cuts, "operation": operation and str(operation), "part": context.part,
+            "start": columns.moment(figures.start), CUTTING: features[CUTTING],
+            **found.row(tool.assessor.judge.columns),
+        }  # fmt: skip
+        machine.store.record(tool, cut, row, None)
+        machine.alarms.after_use(tool, row)
+        machine.state.last_step, machine.judged = "cut", machine.heard
+        machine.counts["cuts"] += 1
+        return [{"machine": machine.name, **row}]
 
     def _show(self, block: np.ndarray) -> None:
         end, scope = block[TIME, -1], self._machine.feed.scope

@@ -2,8 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -142,7 +141,7 @@ class Machine:
     def begin_log(self, columns: LogColumns, on_taken: OnTaken | None = None, *, is_resumed: bool = False) -> None:
         if self.log:
             self.log.close()
-        self.log, self.state.is_log = LogFeed(self, columns, on_taken, is_resumed=is_resumed), True
+        self.log, self.state.is_log = LogFeed(self, self._setup, columns, on_taken, is_resumed=is_resumed), True
         self.log.meter.has_gap, self.feed.gap_end = self.feed.gap_end is not None, None
 
     def take_log(self, block: np.ndarray) -> None:
@@ -150,46 +149,6 @@ class Machine:
         assert self.log is not None
         self.heard, self.counts["samples"] = time.monotonic(), self.counts["samples"] + block.shape[1]
         self.log.push(block)
-
-    def put_in(self, name: str) -> None:
-        """Make a log's tool the one in use. --new-tool and --already-cut give the age of each that is not yet known."""
-        if name != self.tool.name:
-            self.use(self.store.find(name) or self.store.start(name, self._setup.already_cut))
-
-    def renew(self, name: str, end: str | None) -> None:
-        """Start the fresh edge that a log announces. If it gives no reason, the old edge's last cuts do."""
-        old = self.store.find(name)
-        if old and not old.cuts and old.already_cut == 0:
-            self.use(old)
-            return
-        if old and old.cuts:
-            self.store.change(old, ended=end or old.operations.apparent_end())
-        self.use(self.store.start(name, 0.0))
-        self.alarms.refresh()
-        self.log_event("new_tool", {"tool": name})
-
-    @contextmanager
-    def recording_cuts(self) -> Iterator[list[Row]]:
-        """One transaction for many cuts. The rows that are added to the list are announced when it has committed."""
-        rows: list[Row] = []
-        with self._journal.transaction():
-            yield rows
-            self.store.save_recorded()
-            self.save()
-        for row in rows:
-            self._setup.tell(CUT, row)
-
-    def record_use(self, cut: Cut, place: Row) -> Row:
-        """Judge and record a log's cut by the tool in use, inside `recording_cuts`."""
-        tool = self.tool
-        by_limits = tool.operations.assess(cut.named_conditions, cut.named_features)
-        found = tool.assessor.assess_use(tool.tracked, cut, by_limits)
-        row = {"tool": tool.name, "cut": tool.cuts, **place, **found.row(tool.assessor.judge.columns)}
-        self.store.record(tool, cut, row, None)
-        self.alarms.after_use(tool, row)
-        self.state.last_step = "cut"
-        self.judged, self.counts["cuts"] = self.heard, self.counts["cuts"] + 1
-        return {"machine": self.name, **row}
 
     def _stream_log(self, signals: RecordingInfo) -> LogFeed | None:
         """The log that a stream of these signals is, if they are not a sensor's."""
@@ -397,6 +356,9 @@ class Machine:
         self.repeated = None
         self.counts["cuts"] += 1
         return {"machine": self.name, **row}
+
+    def announce_cut(self, row: Row) -> None:
+        self._setup.tell(CUT, row)
 
     def log_event(self, kind: str, details: dict[str, Any]) -> None:
         self._journal.add("events", machine=self.name, time=now(), kind=kind, details=details)

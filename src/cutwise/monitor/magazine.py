@@ -8,7 +8,8 @@ from cutwise.io.paths import natural_order
 from cutwise.monitor.alarms import HELD_ACTIONS
 from cutwise.monitor.journal import Journal
 from cutwise.monitor.tools import URGENCY
-from cutwise.monitor.wording import sentences
+from cutwise.monitor.wording import explain
+from cutwise.report.warnings import warning_codes
 from cutwise.units import unit_factor
 from cutwise.wear.cut import Row
 from cutwise.wear.decision import CHANGE, INSPECT, UNKNOWN, decide
@@ -58,6 +59,7 @@ class Magazine:
 
     def _row(self, edge: Row, in_use: int) -> Row:
         standing = edge["standing"]
+        codes = warning_codes(standing and standing["warning"])
         seconds = edge["age_s"] if edge["cuts"] else 60 * (edge["already_cut_min"] or 0)
         return {
             "machine": self._machine,
@@ -65,7 +67,7 @@ class Magazine:
             "tool_id": edge["id"],
             "is_in_use": edge["id"] == in_use,
             "action": advice_for(standing, (edge["held"] or "").split()),
-            "warnings": sentences(standing["warning"].replace(_ON_EVERY_ROW, "").strip()) if standing else [],
+            "warnings": [explain(code) for code in codes if code != _ON_EVERY_ROW],
             "is_age_known": edge["already_cut_min"] is not None,
             "cutting_min": None if seconds is None else round(seconds / 60, 3),
             "last_cut": edge["finished"],

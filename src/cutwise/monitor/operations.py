@@ -160,8 +160,19 @@ class _Baseline:
         least = max(_LEAST_LOSS, (1 + trace.passes) * trace.step)  # each pass may have gained or lost a sample
         return trace.loaded / usual if lost > least and more_air > lost / 2 else 1.0
 
-    def has_jump(self, trace: Trace, idle: float, gain: float, least: float) -> bool:
-        """Whether two neighbouring parts of the cut exceed the usual shape by `least`, and another part does not."""
+    def is_same_speed(self, trace: Trace) -> bool:
+        """True also if no speed is logged."""
+        ratio = trace.speed / (self.speed or nan)
+        return not (ratio > _SAME_SPEED or ratio < 1 / _SAME_SPEED)
+
+    def has_peak(self, trace: Trace, gain: float, factor: float) -> bool:
+        margin = max(_SURE_STEPS * trace.resolution, _SURE_NOISE * self.noise)
+        return trace.peak - self.idle_in(trace) > gain * max(factor * self.peak, self.peak + margin)
+
+    def has_jump(self, trace: Trace, gain: float, share: float) -> bool:
+        """Whether two neighbouring parts of the cut exceed the usual shape by `share`, and another part does not."""
+        noise = _SURE_NOISE * self.noise / sqrt(max(1.0, trace.loaded / trace.step / len(trace.shape)))
+        idle, least = self.idle_in(trace), max(gain * share * self.load, gain * noise, _SURE_STEPS * trace.resolution)
         is_aligned = self.has_air and trace.feed == self.feed and abs(trace.loaded - self.loaded) < 0.1 * self.loaded
         if not is_aligned or max(trace.shape) - idle - gain * min(self.shape) <= least:
             return False
@@ -195,6 +206,10 @@ class _Kind:
     latest: Assessment = field(default_factory=Assessment)
     is_late: bool = False  # its baseline is from an edge that was no longer fresh
 
+    def gain(self, trace: Trace) -> float:
+        """The factor by which wear and a faster feed may have raised the load."""
+        return max(self.trend.recent, 1.0) * max(trace.feed / self.baseline.feed, 1.0)
+
 
 class Operations:
     """One edge's operations. `is_fresh` is None if its age is not known."""
@@ -226,6 +241,14 @@ class Operations:
             own.baseline.has_air and trace.running < own.baseline.loaded * 0.6 and own.baseline.level(trace) < _LOST
             for own in kinds
         )
+
+    def is_overloaded(self, features: Mapping[str, Any]) -> bool:
+        """Whether the start of a use in a named operation already has a peak that is too high."""
+        trace, kinds = _parsed(features[_TRACE]), self._kinds.get(features[_KEY], [])
+        if len(kinds) != 1 or trace.has_gap or not (baseline := kinds[0].baseline).is_same_speed(trace):
+            return False
+        is_sure = len(baseline.traces) >= FRESH_CUTS and baseline.is_clear and not baseline.is_light
+        return is_sure and baseline.has_peak(trace, kinds[0].gain(trace), self._limits.overload)
 
     def assess(self, conditions: Mapping[str, Any], features: Mapping[str, Any]) -> Assessment:
         trace, key, after = _parsed(features[_TRACE]), features[_KEY], features[_AFTER]
@@ -327,17 +350,14 @@ class Operations:
             return MISSING_TOOL
         if not is_settled:
             return None
-        gain = max(kind.trend.recent, 1.0) * max(trace.feed / baseline.feed, 1.0)
+        gain = kind.gain(trace)
         if share < _CUT_SHORT and trace.mean - baseline.idle < 0.9 * gain * baseline.mean:
             return BREAKAGE
         if baseline.has_air and not trace.loaded:  # its peak may be the spindle's own
             return None
-        idle, margin, noise = baseline.idle_in(trace), _SURE_STEPS * trace.resolution, _SURE_NOISE * baseline.noise
-        if trace.peak - idle > gain * max(self._limits.overload * baseline.peak, baseline.peak + max(margin, noise)):
+        if baseline.has_peak(trace, gain, self._limits.overload):
             return OVERLOAD
-        noise /= sqrt(max(1.0, trace.loaded / trace.step / len(trace.shape)))
-        least = max(gain * max(_JUMP, 8 * kind.trend.scatter) * baseline.load, gain * noise, margin)
-        return BREAKAGE if baseline.has_jump(trace, idle, gain, least) else None
+        return BREAKAGE if baseline.has_jump(trace, gain, max(_JUMP, 8 * kind.trend.scatter)) else None
 
 
 def _matching(kinds: list[_Kind], trace: Trace, after: str | None, *, is_named: bool) -> _Kind | None:
@@ -345,8 +365,7 @@ def _matching(kinds: list[_Kind], trace: Trace, after: str | None, *, is_named: 
     found: list[tuple[tuple[float, ...], int, _Kind]] = []
     for kind in kinds:
         baseline = kind.baseline
-        ratio = trace.speed / (baseline.speed or nan)
-        if ratio > _SAME_SPEED or ratio < 1 / _SAME_SPEED:
+        if not baseline.is_same_speed(trace):
             continue
         if is_named and len(kinds) == 1 and 1 / _SAME_LENGTH < trace.running / baseline.running < _SAME_LENGTH:
             return kind  # the usual case, which needs no comparing

@@ -10,22 +10,11 @@ import polars as pl
 from cutwise.errors import listing
 from cutwise.report.blocks import Figure, Section, Summary, Table, counted
 from cutwise.report.plots import INK, axis, bar_plot, overlaid, series_plot
-from cutwise.report.warnings import warning_codes
+from cutwise.report.warnings import explain_warning, warning_codes
 from cutwise.wear.decision import AGE_UNKNOWN, CHANGE, INSPECT, UNKNOWN
 
 _PLOTTED_TOOLS, _PLOTTED_OPERATIONS, _PLOTTED_CUTS, _LISTED_ALARMS = 40, 7, 5000, 200
 _FIGURES = {"wear_predicted [mm]": "flank wear [mm]", "level": "load [% of the first parts]", "life_left": "life left"}
-_MEANINGS = {
-    "light_cut": "the load tells nothing",
-    "age_unknown": "age not given",
-    "learning": "still learning",
-    "no_fresh_level": "no baseline from a fresh edge",
-    "missing_tool": "cuts air",
-    "rise": "the load has risen",
-    "fall": "the load has fallen",
-    "odd_part": "one odd part",
-    "gap": "samples were lost",
-}
 
 Alarms = Sequence[Mapping[str, Any]]
 
@@ -43,9 +32,10 @@ def shop_summary(title: str, tools: pl.DataFrame, alarms: Alarms, *, is_simulate
     )
     due = {action: [_name(row) for row in tools.to_dicts() if row["action"] == action] for action in (CHANGE, INSPECT)}
     conclusion += "".join(f" {action.capitalize()} {listing(names)}." for action, names in due.items() if names)
+    codes = dict.fromkeys(code.partition(":")[0] for cell in tools["warning"] for code in warning_codes(cell))
     if unknown := int((tools["action"] == UNKNOWN).sum()):
         conclusion += f" The state of {counted(unknown, 'tool')} is unknown, for the reasons in the table."
-        if tools["warning"].str.contains(AGE_UNKNOWN).any():
+        if AGE_UNKNOWN in codes:
             conclusion += " If the edges were fresh at the start, give --new-tool."
     rows = [
         ({"machine": row["machine"]} if "machine" in row else {})
@@ -60,6 +50,7 @@ def shop_summary(title: str, tools: pl.DataFrame, alarms: Alarms, *, is_simulate
         for row in tools.to_dicts()
     ]
     text = "The load is that of the tool's latest cuts over idle, in percent of its first parts."
+    text += "".join(f" {_remark(code).capitalize()}: {explain_warning(code)}" for code in codes)
     return Summary(
         title, conclusion, not any(due.values()), is_simulated, [Section("Tools", text, [Table.from_records(rows)])]
     )
@@ -115,7 +106,7 @@ def _tool_plot(cuts: pl.DataFrame) -> Figure | None:
 
 def _remark(code: str) -> str:
     kind, _, channel = code.partition(":")
-    return _MEANINGS.get(kind, kind.replace("_", " ")) + f" ({channel})" * bool(channel)
+    return kind.replace("_", " ") + f" ({channel})" * bool(channel)
 
 
 def _name(row: Mapping[str, Any]) -> str:

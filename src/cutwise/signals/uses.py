@@ -76,7 +76,7 @@ class UseMeter:
         self._latest[log.NEW_TOOL] = np.inf if is_resumed else 0.0  # that moment's new edge has been counted
         self._frame = np.zeros(5)  # the state of `add_moments`
         self._parts: list[np.ndarray] = []
-        self._count = self._examined = 0  # frames
+        self._count = self._examined = self._viewed = 0  # frames
         self._timed = 0, 0.0  # frames, and `seconds_under_way` then
         self._steps, self._step, self._resolution = deque[float](maxlen=256), 1, 0.0
         self._is_proven = False  # the context has changed after cutting, so it does follow the work
@@ -125,6 +125,19 @@ class UseMeter:
         if not 0 <= self._count - self._timed[0] < 1 / FRAME + self._count / 100 or not self._count:
             self._timed = self._count, LoadFigures(*self._measure(self._frames())[0]).loaded if self._count else 0.0
         return float(self._timed[1])
+
+    def views_under_way(self) -> list[Use]:
+        """The use under way as it is now and as it was 3 s ago, at most once a second, and if both show a long pass.
+
+        A run-up or a braking that is cut short can look like part of the cut in one of them, but not in both.
+        """
+        if self._count <= 2 * _SHORT_PASS or 0 <= self._count - self._viewed < 1 / FRAME:
+            return []
+        self._viewed, views = self._count, []
+        for frames in (self._frames(), self._frames()[:, :-_SHORT_PASS]):
+            values, shape, *_ = self._measure(frames)
+            views.append(self._described(frames, self.context, LoadFigures(*values.tolist()), shape))
+        return views if all(use.figures.loaded > FRAME * _SHORT_PASS for use in views) else []
 
     def push(self, block: np.ndarray) -> list[Finding]:
         if not block.shape[1]:
@@ -304,12 +317,12 @@ class UseMeter:
                 self._sequences.add((self.context.tool, self.context.operation, following.tool))
             self._previous, self.has_gap = self.context, False
         self._parts, self._count, self._examined, self.position = [], 0, 0, position
-        self._longest, self._block_start, self._first_stop = (0, Context()), 0, 0
+        self._longest, self._block_start, self._first_stop, self._viewed = (0, Context()), 0, 0, 0
         return found
 
     def _use(self, frames: np.ndarray) -> Use:
         values, shape, _, stops = self._measure(frames)
-        own, resolution = LoadFigures(*values.tolist()), max(self._resolution, 0.0)
+        own = LoadFigures(*values.tolist())
         context = self._longest[1] if self._longest[0] > self._count - self._block_start else self.context
         if own.loaded:
             self._idles.pop(context.tool, None)
@@ -317,6 +330,10 @@ class UseMeter:
             self._stands[context.tool] += 1 if len(stops) else -_idles_at_zero(own)
         else:
             own = own._replace(idle=self._idle_without_passes(own, context))
+        return self._described(frames, context, own, shape)
+
+    def _described(self, frames: np.ndarray, context: Context, own: LoadFigures, shape: np.ndarray) -> Use:
+        resolution = max(self._resolution, 0.0)
         # At about 1 Hz, the control's own state gives the time better than a load that shows only the heavier moments.
         is_clear = self._step < _SLOW_STEP or (
             own.load - own.idle >= _CLEAR_STEPS * resolution and not self._has_motion

@@ -17,6 +17,7 @@ import polars as pl
 
 from cutwise.errors import CutwiseError, needing_extra
 from cutwise.io import limits, mtconnect
+from cutwise.io.columns import parse_number
 from cutwise.io.log_columns import LogColumns
 from cutwise.monitor.address import MTCONNECT_TLS
 from cutwise.monitor.machine import Machine
@@ -28,6 +29,7 @@ with needing_extra("live"):
 
 _POLL, _RETRY, _TIMEOUT = 0.1, 1.0, 10.0  # s
 _PAGE = 1000  # observations in one request, unless the agent's buffer is smaller
+_OUT_OF_RANGE, _UNAVAILABLE = "OUT_OF_RANGE", "UNAVAILABLE"
 _SCHEMA = {"position": pl.Int64, "stamp": pl.String, "header": pl.String, "value": pl.String}
 
 Change = tuple[int, str, str | None, str]
@@ -93,6 +95,9 @@ class MTConnect(ThreadedSource):
         items, header = mtconnect.data_items(device), _header(probe)
         columns = mtconnect.columns_of(items, self._options.roles, self._options.reading.channels, source)
         self._headers = {item.id: item.header for item in items if item.header in columns.roles.headers}
+        self._ticking = {item.id for item in items if not item.is_stamped_by_agent}
+        numbers = [columns.roles.context.get(role) for role in ("feed", "feed_override")]
+        self._numbers = {*columns.roles.loads, *columns.roles.speeds, *filter(None, numbers)}
         path, count = (
             quote(device.get("name", ""), safe=""),
             max(1, min(_PAGE, int(header.get("bufferSize", _PAGE)) // 2)),
@@ -112,14 +117,15 @@ class MTConnect(ThreadedSource):
         while not self._sink.closed.is_set():
             try:
                 page = self._get(f"{path}/sample", {"from": self._next, "count": count})
+                if (header := _header(page))["instanceId"] != self._instance:
+                    return
+                if int(header["firstSequence"]) > self._next:  # agents 1.x may start later than they were asked to
+                    raise _AgentError(_OUT_OF_RANGE, "")
             except _AgentError as failure:
-                if failure.code != "OUT_OF_RANGE":
+                if failure.code != _OUT_OF_RANGE:
                     raise
                 if self._jump(path, "the agent's buffer has overrun"):
                     continue
-                return
-            header = _header(page)
-            if header["instanceId"] != self._instance:
                 return
             following = int(header["nextSequence"])
             self._hand_over([own for own in self._changes(page) if own[0] >= self._next])
@@ -136,13 +142,19 @@ class MTConnect(ThreadedSource):
         if cause:
             self._sink.add_gap(None, cause)
         self._instance, self._next = header["instanceId"], int(header["nextSequence"])
-        stamp = max((own[1] for own in changes if own[3] != "UNAVAILABLE"), default=header["creationTime"])
+        stamp = max((own[1] for own in changes if own[3] != _UNAVAILABLE), default=header["creationTime"])
         self._hand_over([(self._next - 1, stamp, name, value) for _, _, name, value in changes])
         return True
 
     def _changes(self, streams: Element) -> list[Change]:
-        found = mtconnect.observations(streams)
-        return sorted((number, stamp, self._headers.get(item), value) for number, stamp, item, value in found)
+        """The other items only tell the time. An agent passes on any text as a number, and that counts as a gap."""
+        changes: list[Change] = []
+        for number, stamp, item, value in mtconnect.observations(streams):
+            if (header := self._headers.get(item)) in self._numbers and parse_number(value.strip()) is None:
+                value = _UNAVAILABLE
+            if header or (item in self._ticking and value != _UNAVAILABLE):
+                changes.append((number, stamp, header, value))
+        return sorted(changes)
 
     def _hand_over(self, changes: list[Change]) -> None:
         assert self._columns is not None
@@ -180,7 +192,7 @@ class MTConnect(ThreadedSource):
         source, body, deadline = str(self._address), bytearray(), time.monotonic() + 3 * _TIMEOUT
         headers = {"Accept": "application/xml", "Accept-Encoding": "identity"}
         with self._client.stream("GET", f"{self._root}/{request}", params=query, headers=headers) as response:
-            for piece in response.iter_raw():
+            for piece in response.iter_bytes():
                 body += piece
                 if len(body) > limits.XML_BYTES or time.monotonic() > deadline:
                     break
@@ -195,7 +207,7 @@ class MTConnect(ThreadedSource):
             # From version 2.6, an error is an element such as OutOfRange, and has no code.
             error = next((own for own in document.iter() if own.get("errorCode") or own.tag == "OutOfRange"), document)
             raise _AgentError(
-                error.get("errorCode", "OUT_OF_RANGE" if error.tag == "OutOfRange" else "error"),
+                error.get("errorCode", _OUT_OF_RANGE if error.tag == "OutOfRange" else "error"),
                 "".join(error.itertext()).strip(),
             )
         return document
