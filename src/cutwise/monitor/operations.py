@@ -4,11 +4,12 @@ A use is described by named features, so that the journal can give it back after
 docs/methods.md has the rules.
 """
 
+from array import array
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from math import nan
+from math import nan, sqrt
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -26,11 +27,8 @@ PRIVATE = "use."  # the prefix of the features that only this module reads, and 
 _TRACE, _KEY, _AFTER = f"{PRIVATE}trace", f"{PRIVATE}key", f"{PRIVATE}after"
 
 _MOST_OPERATIONS, _MOST_KINDS, _FEWEST_SAMPLES = 1024, 8, 4
-_VISIBLE_STEPS, _SURE_STEPS, _VISIBLE_SHARE = (
-    2.5,
-    5.0,
-    0.1,
-)  # of the load over idle: in steps, and as a share of the idle level
+_VISIBLE_STEPS, _SURE_STEPS, _SURE_NOISE = 2.5, 5.0, 5.0  # of the load over idle, in steps and in standard deviations
+_VISIBLE_SHARE = 0.1  # of the idle level
 _SAME_LENGTH, _LIKE_LENGTH, _NAMED_LENGTH, _SAME_SPEED, _SAME_LEVEL = 1.2, 1.6, 2.5, 1.25, 1.25  # ratios
 _LOST, _CUT_SHORT = 0.25, 0.75  # of the usual load or time in the cut
 _JUMP = 0.35  # of the load over idle
@@ -43,23 +41,29 @@ class Trace(NamedTuple):
     """The figures of one use: as in `LoadFigures` and `Use`."""
 
     running: float
+    feeding: float
     loaded: float
     idle: float
     load: float
     mean: float
     peak: float
     speed: float
+    passes: float
+    noise: float
     feed: float  # the override, as a factor
     resolution: float
     step: float
     has_gap: float
-    shape: tuple[float, ...]
+    shape: list[float]
+
+
+_SCALARS = len(Trace._fields) - 1
 
 
 @lru_cache(maxsize=1)
 def _parsed(text: str) -> Trace:
-    values = list(map(float, text.split()))
-    return Trace._make([*values[:11], tuple(values[11:])])
+    values = array("f", bytes.fromhex(text)).tolist()
+    return Trace._make([*values[:_SCALARS], values[_SCALARS:]])
 
 
 def is_use(features: Mapping[str, Any]) -> bool:
@@ -74,12 +78,12 @@ def key_of(features: Mapping[str, Any]) -> str:
 def features_of(use: Use, unit: str | None, key: str, after: str | None) -> Row:
     """A use as the journal keeps it. Uses with the same `key` are one operation, and `after` is the tool before it."""
     own, feed = use.figures, use.figures.override / 100
-    values = own.running, own.loaded, own.idle, own.load, own.mean, own.peak, own.speed, feed if feed > 0 else 1.0
+    values = *own[:8], own.passes, own.noise, feed if feed > 0 else 1.0, use.resolution, use.step, use.has_gap
     return {
         CUTTING: round(use.cutting, 2),
         join_header("load", unit): round(own.load - use.idle, 4),
         join_header("peak_load", unit): round(own.peak - use.idle, 4),
-        _TRACE: ("%.5g " * (11 + len(use.shape))) % (*values, use.resolution, use.step, use.has_gap, *use.shape),
+        _TRACE: array("f", (*values, *use.shape)).tobytes().hex(),  # as decimals, they take far longer
         _KEY: key,
         _AFTER: after,
     }
@@ -97,6 +101,9 @@ class _Baseline:
         idles = [own.idle for own in traces if own.idle == own.idle]
         self.is_over_idle = len(idles) == len(traces)
         self.idle = median(idles) if self.is_over_idle else 0.0
+        self.latest_idle = self.idle  # it drifts as the spindle warms up
+        self.noise = median(own.noise for own in traces)
+        self.mean = median(own.mean for own in traces) - self.idle
         gains = [(self.feed / own.feed) ** _FEED_POWERS[1] for own in traces]
         loads = [
             gain * ((own.load if self.has_air else own.mean) - self.idle)
@@ -114,9 +121,9 @@ class _Baseline:
             _VISIBLE_STEPS * steps, _VISIBLE_SHARE * self.idle * (1 if self.has_air else 3)
         )
         self.is_light |= (self.loaded or self.running) < _FEWEST_SAMPLES * traces[-1].step
-        self.is_light |= (
-            0 < self.loaded < min(0.1 * self.running, 2 * _FEWEST_SAMPLES * traces[-1].step) and traces[-1].step > 0.5
-        )
+        if (step := traces[-1].step) > 0.5 and self.loaded:  # so slow a log shows only chance moments of short passes
+            few = max(min(0.1 * self.running, 8 * step), 3 * step * median(own.passes for own in traces))
+            self.is_light |= self.loaded < few or self.spread > self.load
         self.is_clear = self.load >= _SURE_STEPS * steps and self.spread < self.load / 2
 
     def distance(self, trace: Trace) -> float:
@@ -129,37 +136,59 @@ class _Baseline:
         return min(max(ratio, 1 / ratio) for ratio in ratios if ratio > 0)
 
     def idle_in(self, trace: Trace) -> float:
-        """The idle level drifts as a spindle warms up. One that is far off was taken from something else."""
-        is_near = abs(trace.idle - self.idle) < min(0.3 * self.load, 0.5 * self.idle + trace.resolution)
-        return trace.idle if self.has_air and trace.loaded and is_near else self.idle
+        """The use's own idle level. One that is far off was taken from something else, unless its passes are usual."""
+        change, usual = abs(trace.idle - self.latest_idle), self.loaded * self.feed / trace.feed
+        if not (self.has_air and trace.loaded and abs(trace.idle - self.idle) < 0.5 * self.idle + trace.resolution):
+            return self.latest_idle
+        if trace.feeding - max(trace.loaded, usual) < max(1.5, _FEWEST_SAMPLES * trace.step):  # too little air
+            return trace.idle if abs(trace.idle - self.idle) < 0.1 * self.load else self.latest_idle
+        return trace.idle if change < 0.3 * self.load or abs(trace.loaded - usual) < 0.15 * usual else self.latest_idle
 
     def share_cut(self, trace: Trace) -> float:
         """The time in the cut as a share of the usual time, if the rest was spent in air. Else 1."""
         slowed = self.feed / trace.feed
-        if not trace.loaded:
+        if not trace.loaded or trace.idle - self.idle_in(trace) > 0.3 * self.load:
             return 1.0
         if not self.has_air:  # the operation is all cutting, so any return to the idle level is early
             has_left = self.is_over_idle and trace.idle - self.idle < _LOST * self.load
-            return trace.loaded / trace.running if has_left and trace.running - trace.loaded > _LEAST_LOSS else 1.0
+            is_early = has_left and trace.feeding - trace.loaded > _LEAST_LOSS
+            return max(trace.loaded / trace.feeding, self.level(trace)) if is_early else 1.0
         usual, usual_air = self.shortest * min(slowed, 1.0), (self.running - self.loaded) * max(slowed, 1.0)
         lost, more_air = usual - trace.loaded, trace.running - trace.loaded - usual_air
-        return trace.loaded / usual if lost > max(_LEAST_LOSS, 2 * trace.step) and more_air > lost / 2 else 1.0
+        if trace.loaded < _LOST * usual and trace.running > usual:  # the air may include a wait of any length
+            return trace.loaded / usual
+        least = max(_LEAST_LOSS, (1 + trace.passes) * trace.step)  # each pass may have gained or lost a sample
+        return trace.loaded / usual if lost > least and more_air > lost / 2 else 1.0
 
-    def jump(self, trace: Trace, gain: float) -> float:
-        """By how much two neighbouring parts of the cut exceed the usual shape, if another part does not."""
+    def is_same_speed(self, trace: Trace) -> bool:
+        """True also if no speed is logged."""
+        ratio = trace.speed / (self.speed or nan)
+        return not (ratio > _SAME_SPEED or ratio < 1 / _SAME_SPEED)
+
+    def has_peak(self, trace: Trace, gain: float, factor: float) -> bool:
+        margin = max(_SURE_STEPS * trace.resolution, _SURE_NOISE * self.noise)
+        return trace.peak - self.idle_in(trace) > gain * max(factor * self.peak, self.peak + margin)
+
+    def has_jump(self, trace: Trace, gain: float, share: float) -> bool:
+        """Whether two neighbouring parts of the cut exceed the usual shape by `share`, and another part does not."""
+        noise = _SURE_NOISE * self.noise / sqrt(max(1.0, trace.loaded / trace.step / len(trace.shape)))
+        idle, least = self.idle_in(trace), max(gain * share * self.load, gain * noise, _SURE_STEPS * trace.resolution)
         is_aligned = self.has_air and trace.feed == self.feed and abs(trace.loaded - self.loaded) < 0.1 * self.loaded
-        idle = self.idle_in(trace)
+        if not is_aligned or max(trace.shape) - idle - gain * min(self.shape) <= least:
+            return False
         rises = [own - idle - gain * usual for own, usual in zip(trace.shape, self.shape, strict=True)]
         highest = max(map(min, rises, rises[1:]))
         usual = self.traces[-1].shape
         lowest = min(
             own - idle - gain * (other - self.idle) for own, other in zip(trace.shape[2:-2], usual[2:-2], strict=True)
         )
-        return highest if is_aligned and lowest < highest / 3 else 0.0
+        return highest > max(least, 3 * lowest)
 
     def level(self, trace: Trace) -> float:
         """The load as a share of the baseline. Of what another feed may explain, the part nearest to 1 is taken."""
         level = ((trace.load if self.has_air else trace.mean) - self.idle_in(trace)) / (self.load or 1e-9)
+        if self.has_air and not trace.loaded and self.mean > 0 and abs(trace.running / self.running - 1) < 0.2:
+            level *= self.load / self.mean if level > 0.1 else 1.0  # its passes may only be lost in the noise
         if trace.feed == self.feed:
             return level
         low, high = sorted(level * (self.feed / trace.feed) ** power for power in _FEED_POWERS[::2])
@@ -176,6 +205,10 @@ class _Kind:
     after: set[str | None] = field(default_factory=set)
     latest: Assessment = field(default_factory=Assessment)
     is_late: bool = False  # its baseline is from an edge that was no longer fresh
+
+    def gain(self, trace: Trace) -> float:
+        """The factor by which wear and a faster feed may have raised the load."""
+        return max(self.trend.recent, 1.0) * max(trace.feed / self.baseline.feed, 1.0)
 
 
 class Operations:
@@ -208,6 +241,14 @@ class Operations:
             own.baseline.has_air and trace.running < own.baseline.loaded * 0.6 and own.baseline.level(trace) < _LOST
             for own in kinds
         )
+
+    def is_overloaded(self, features: Mapping[str, Any]) -> bool:
+        """Whether the start of a use in a named operation already has a peak that is too high."""
+        trace, kinds = _parsed(features[_TRACE]), self._kinds.get(features[_KEY], [])
+        if len(kinds) != 1 or trace.has_gap or not (baseline := kinds[0].baseline).is_same_speed(trace):
+            return False
+        is_sure = len(baseline.traces) >= FRESH_CUTS and baseline.is_clear and not baseline.is_light
+        return is_sure and baseline.has_peak(trace, kinds[0].gain(trace), self._limits.overload)
 
     def assess(self, conditions: Mapping[str, Any], features: Mapping[str, Any]) -> Assessment:
         trace, key, after = _parsed(features[_TRACE]), features[_KEY], features[_AFTER]
@@ -251,8 +292,8 @@ class Operations:
     def _later_use(self, kind: _Kind, trace: Trace, *, is_named: bool) -> Assessment:
         baseline, trend = kind.baseline, kind.trend
         if baseline.is_light:
-            own = _Baseline([trace])
-            if own.is_clear and not own.is_light and len(baseline.traces) < FRESH_CUTS:  # the first part was a dry run
+            own = _Baseline([trace]) if len(baseline.traces) < FRESH_CUTS else baseline
+            if own.is_clear and not own.is_light:  # the first part was a dry run
                 kind.baseline, kind.fresh = own, []
                 return self._first_use(kind, trace)
             self._learn(kind, trace)
@@ -266,11 +307,13 @@ class Operations:
                 needs_inspection=True,
                 figures=(round(max(level, 0), 3),),
             )
+        baseline.latest_idle = baseline.idle_in(trace)
         is_faint = baseline.has_air and not trace.loaded and baseline.load < _SURE_STEPS * trace.resolution
         if is_faint or level < _LOST:  # the baseline is not sure enough for an alarm, or there was a gap
             return untrusted(LIGHT_CUT)
         is_learning = len(kind.fresh) < FRESH_CUTS and (bool(kind.fresh) or self._may_learn()) and not trend.has_worn
-        least = 1.5 * trace.resolution / baseline.load
+        chance = 3 * trace.noise / sqrt(max(1.0, (trace.loaded or trace.feeding) / trace.step))  # of the mean
+        least = max(1.5 * trace.resolution / baseline.load, min(chance / baseline.load, _JUMP))
         found = trend.update(level, is_learning=is_learning, is_over_idle=baseline.is_over_idle, least=least)
         if is_learning and kind.fresh and trend.runs_in(level):
             kind.fresh = []
@@ -279,9 +322,10 @@ class Operations:
         elif self._is_fresh is None and trend.latest < 1 and found.needs_inspection and kind.latest.needs_inspection:
             kind.fresh, kind.trend = [], Trend(self._limits)  # a new edge, of which nobody has said
             self._learn(kind, trace)
-        if min(trace.shape[2:-2]) == trace.peak >= _FULL_LOAD and baseline.peak + baseline.idle < trace.peak:
+        if _FULL_LOAD <= trace.peak == min(trace.shape[2:-2]) and baseline.peak + baseline.idle < trace.peak:
             found = found.with_warnings(CLIPPED, needs_inspection=True)
-        return found.with_warnings(*[NO_FRESH_LEVEL] * (kind.is_late and not found.needs_inspection), is_untrusted=True)
+        is_unfounded = kind.is_late and not found.needs_inspection
+        return found.with_warnings(NO_FRESH_LEVEL, is_untrusted=True) if is_unfounded else found
 
     def _learn(self, kind: _Kind, trace: Trace) -> None:
         """An earlier edge's baseline stays until this edge has as many uses."""
@@ -295,7 +339,8 @@ class Operations:
         is_settled = len(baseline.traces) >= FRESH_CUTS
         if not (is_settled and baseline.spread < baseline.load / 2) and not (baseline.is_clear and is_named):
             return None
-        lost = _LOST if baseline.is_over_idle else 2 * _LOST  # the idle load remains
+        is_even = baseline.has_air and not trace.loaded and baseline.load > 8 * max(trace.noise, trace.resolution)
+        lost = _LOST if baseline.is_over_idle and not is_even else 2 * _LOST  # the idle load remains, or has drifted
         if level < lost and baseline.load * (1 - level) >= (_VISIBLE_STEPS + 1) * trace.resolution:
             return MISSING_TOOL
         if not baseline.is_clear:
@@ -305,14 +350,14 @@ class Operations:
             return MISSING_TOOL
         if not is_settled:
             return None
-        if share < _CUT_SHORT:
+        gain = kind.gain(trace)
+        if share < _CUT_SHORT and trace.mean - baseline.idle < 0.9 * gain * baseline.mean:
             return BREAKAGE
-        gain = max(kind.trend.recent, 1.0) * max(trace.feed / baseline.feed, 1.0)
-        idle, margin = baseline.idle_in(trace), _SURE_STEPS * trace.resolution
-        if trace.peak - idle > max(self._limits.overload * gain * baseline.peak, gain * baseline.peak + margin):
+        if baseline.has_air and not trace.loaded:  # its peak may be the spindle's own
+            return None
+        if baseline.has_peak(trace, gain, self._limits.overload):
             return OVERLOAD
-        least = max(max(_JUMP, 8 * kind.trend.scatter) * gain * baseline.load, margin)
-        return BREAKAGE if baseline.jump(trace, gain) > least else None
+        return BREAKAGE if baseline.has_jump(trace, gain, max(_JUMP, 8 * kind.trend.scatter)) else None
 
 
 def _matching(kinds: list[_Kind], trace: Trace, after: str | None, *, is_named: bool) -> _Kind | None:
@@ -320,12 +365,14 @@ def _matching(kinds: list[_Kind], trace: Trace, after: str | None, *, is_named: 
     found: list[tuple[tuple[float, ...], int, _Kind]] = []
     for kind in kinds:
         baseline = kind.baseline
-        ratio = trace.speed / (baseline.speed or nan)
-        if ratio > _SAME_SPEED or ratio < 1 / _SAME_SPEED:
+        if not baseline.is_same_speed(trace):
             continue
+        if is_named and len(kinds) == 1 and 1 / _SAME_LENGTH < trace.running / baseline.running < _SAME_LENGTH:
+            return kind  # the usual case, which needs no comparing
         distance, level, follows = baseline.distance(trace), baseline.level(trace), after in kind.after
         is_like = not trace.loaded if baseline.is_light else 1 / _SAME_LEVEL < level / kind.trend.latest < _SAME_LEVEL
-        is_in_air = not baseline.is_light and level < _LOST and trace.running > baseline.loaded
+        is_in_air = level < _LOST or 0 < trace.loaded < min(_LOST * baseline.loaded, _RUN_UP_AND_BRAKING)
+        is_in_air &= not baseline.is_light and trace.running > baseline.loaded
         if is_named:
             is_match = distance < _NAMED_LENGTH or (
                 len(kinds) == 1 and not baseline.is_light and (is_like or is_in_air)

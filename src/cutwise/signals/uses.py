@@ -4,8 +4,8 @@ The context says where a use starts and ends. Where the log has too little of it
 """
 
 import re
-from collections import deque
-from math import isnan, nan
+from collections import Counter, deque
+from math import inf, isnan, nan
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from cutwise.signals.load import LoadFigures, measure_load
 
 _LONGEST_USE, _LONGEST_UNPROVEN = 36_000, 6_000  # frames; the second while the context has never changed
 _LONGEST_HOLD, _LONGEST_STEP = 3600.0, 2.0  # s that a value holds in a log of changes, and in an evenly sampled one
-_PAUSE_ALONE, _PAUSE_WITH_TOOL, _SHORT_PASS, _AFTER_SHORT_PASS = 10, 50, 30, 100  # frames
+_PAUSE_ALONE, _PAUSE_WITH_TOOL, _LONG_PAUSE, _SHORT_PASS, _AFTER_SHORT_PASS = 10, 50, 600, 30, 100  # frames
 _SHORTEST, _SHORTEST_LIGHT, _LONGEST_HANDOVER = 0.5, 1.5, 10.0  # s
 _HIGHEST_IDLE = 20.0  # percent
 _FEWEST_SAMPLES, _MOST_SEQUENCES = 4, 10_000
@@ -62,6 +62,7 @@ class Gap(NamedTuple):
 
 
 Finding = Use | NewEdge | Gap
+Stay = tuple[str | None, ...]  # a tool's time in the spindle: the tool before it, itself, and the next
 
 
 class UseMeter:
@@ -75,10 +76,12 @@ class UseMeter:
         self._latest[log.NEW_TOOL] = np.inf if is_resumed else 0.0  # that moment's new edge has been counted
         self._frame = np.zeros(5)  # the state of `add_moments`
         self._parts: list[np.ndarray] = []
-        self._count = self._examined = 0  # frames
+        self._count = self._examined = self._viewed = 0  # frames
         self._timed = 0, 0.0  # frames, and `seconds_under_way` then
         self._steps, self._step, self._resolution = deque[float](maxlen=256), 1, 0.0
         self._is_proven = False  # the context has changed after cutting, so it does follow the work
+        self._turned = inf  # frames since the spindle last stood
+        self._stops, self._first_stop = 0, 0  # stops in a row that came soon after a cut; the frames before the first
         self._is_alone = not any(map(columns.has, (log.TOOL, log.OPERATION, log.PART)))
         self._is_named = columns.has(log.OPERATION) or columns.has(log.PART)
         self._is_marked = "cutting" in columns.roles.context
@@ -88,6 +91,8 @@ class UseMeter:
         self._longest: tuple[int, Context] = 0, Context()  # of the short blocks that were joined
         self._block_start = 0
         self._sequences: set[tuple[str | None, ...]] = set()  # a tool and an operation that have cut, and the next tool
+        self._stands = Counter[str | None]()  # by tool: uses in which zero was a standing spindle, less the others
+        self._stays: dict[Stay, int] = {}  # the number of uses in each
         self._idles: dict[str | None, float] = {}  # by tool, the latest last
 
     @property
@@ -120,6 +125,19 @@ class UseMeter:
         if not 0 <= self._count - self._timed[0] < 1 / FRAME + self._count / 100 or not self._count:
             self._timed = self._count, LoadFigures(*self._measure(self._frames())[0]).loaded if self._count else 0.0
         return float(self._timed[1])
+
+    def views_under_way(self) -> list[Use]:
+        """The use under way as it is now and as it was 3 s ago, at most once a second, and if both show a long pass.
+
+        A run-up or a braking that is cut short can look like part of the cut in one of them, but not in both.
+        """
+        if self._count <= 2 * _SHORT_PASS or 0 <= self._count - self._viewed < 1 / FRAME:
+            return []
+        self._viewed, views = self._count, []
+        for frames in (self._frames(), self._frames()[:, :-_SHORT_PASS]):
+            values, shape, *_ = self._measure(frames)
+            views.append(self._described(frames, self.context, LoadFigures(*values.tolist()), shape))
+        return views if all(use.figures.loaded > FRAME * _SHORT_PASS for use in views) else []
 
     def push(self, block: np.ndarray) -> list[Finding]:
         if not block.shape[1]:
@@ -164,11 +182,11 @@ class UseMeter:
         found: list[Finding] = []
         for first in range(0, frames.shape[1], _LONGEST_UNPROVEN):
             self._parts.append(part := frames[:, first : first + _LONGEST_UNPROVEN])
-            self._count += part.shape[1]
+            self._count, self._turned = self._count + part.shape[1], self._turned + part.shape[1]
             if self._count > _LONGEST_UNPROVEN and not (self._is_proven or self._follows_work or self._is_marked):
-                self._is_alone = self._is_alone or len(self._measure(self._frames())[2]) > 2
+                self._is_alone = self._is_alone or len(self._count_stops()) > 2
             if self._is_alone and not self._is_marked and self._count >= self._examined + _PAUSE_ALONE:
-                found += self._split(_PAUSE_ALONE)
+                found += self._split()
             if self._count >= _LONGEST_USE:
                 found += self._close(None, self._parts[-1][POSITION, -1] + 1)
         return found
@@ -177,10 +195,9 @@ class UseMeter:
         if reason == GAP:
             self.has_gap |= self._count > 0
             return [Gap(f"the log has no values from {self.columns.moment(time)}")]
-        if reason == PAUSE:
-            return [] if self._follows_work else self._close(None, position)
-        if reason == END:
-            found, self._has_cut = self._close(None, position), False
+        if reason in (PAUSE, END):
+            found = [] if reason == PAUSE and self._follows_work else self._stop(position)
+            self._has_cut &= reason == PAUSE
             return found
         old, new = self.context, Context(*map(self.columns.label, labels))
         if reason == NEW_EDGE:
@@ -196,6 +213,34 @@ class UseMeter:
         self.context, self._has_cut = new, False
         return found
 
+    def _stop(self, position: float) -> list[Finding]:
+        """The spindle or the program has stopped. The first such stretch waits for the next, to show what it was."""
+        self._turned = 0
+        if self._count <= self._first_stop or self._follows_work or self._is_marked:
+            return [] if self._first_stop else self._close(None, position)
+        self._stops = self._stops + 1 if self._count - self._first_stop < _LONGEST_UNPROVEN else 0
+        if self._stops == 1 and not (self._is_proven or self._is_alone):
+            self._first_stop = self._count
+            return []
+        return self._close(None, position)
+
+    def _count_stops(self) -> np.ndarray:
+        """Note the stops that only the load shows. Returns the passes."""
+        values, _, passes, stops = self._measure(self._frames())
+        if not len(stops) and _idles_at_zero(LoadFigures(*values)):  # so a stop looks like any pause
+            self._turned = inf
+        if len(stops):
+            self._turned = self._count - int(stops[-1, 1])
+            self._stops = int(np.count_nonzero(stops[:, 0])) * (len(stops) * _LONGEST_UNPROVEN > self._count)
+        return passes
+
+    def _pause(self) -> int:
+        """The frames in air that end a use. Where the spindle stops between parts, a pause is only a pause."""
+        has_tools = self._is_proven and not self._is_alone
+        if (self._turned < _LONGEST_UNPROVEN if has_tools else self._stops > 1) and self.columns.has(log.TOOL):
+            return _LONG_PAUSE
+        return _PAUSE_WITH_TOOL if has_tools else _PAUSE_ALONE
+
     def _shortest(self) -> float:
         return max(_SHORTEST / FRAME, _FEWEST_SAMPLES * self._step)
 
@@ -205,64 +250,90 @@ class UseMeter:
         return self._parts[0]
 
     def _measure(self, frames: np.ndarray) -> tuple[np.ndarray, ...]:
-        return measure_load(np.ascontiguousarray(frames), self._step, max(self._resolution, 0.0))
+        is_known = self._stands[self.context.tool] > 1
+        return measure_load(np.ascontiguousarray(frames), self._step, max(self._resolution, 0.0), is_known)
 
-    def _split(self, pause: int, *, is_final: bool = False) -> list[Finding]:
-        """Take off each use that a pause has ended."""
-        frames, found, first = self._frames(), list[Finding](), 0
-        for end, is_stop in self._pauses(frames, pause, is_final=is_final):
+    def _split(self, stay: Stay | None = None) -> list[Finding]:
+        """Take off each use that a pause has ended. With `stay`, no more frames follow, and the rest is a use too."""
+        frames, first, pieces = self._frames(), 0, list[tuple[Use, bool]]()
+        ends = self._pauses(frames, self._pause(), is_final=stay is not None)
+        for end, is_stop in [*ends, *[(self._count, True)] * bool(stay and ends)]:
             use = self._use(frames[:, first:end])
-            if use.figures.loaded or (is_stop and use.figures.has_run_up and use.cutting >= _SHORTEST_LIGHT):
-                found.append(use)
-                self._has_cut, self.has_gap, self._previous = True, False, self.context
+            least = FRAME * _PAUSE_WITH_TOOL if end == self._count else _SHORTEST_LIGHT
+            pieces.append((use, is_stop and bool(use.figures.has_run_up) and use.figures.feeding >= least))
             first = end
-        if first:
-            self._parts, self._count = [frames[:, first:]], self._count - first
-            self.position = frames[POSITION, first]
-        self._examined = self._count + self._count // 50
-        return found
+        self._examined = self._count + self._count // 50 - first
+        if not first:
+            return []
+        self._parts, self._count, self._first_stop = [frames[:, first:]], self._count - first, 0
+        self.position = frames[POSITION, min(first, frames.shape[1] - 1)]
+        longest = max(use.figures.loaded for use, _ in pieces)
+        is_kept = [is_own or _has_real_pass(use.figures, longest) for use, is_own in pieces]
+        if stay:  # a tool that made two uses here last time has cut air in one of them
+            air = [0.0 if is_kept[k] else use.figures.feeding for k, (use, _) in enumerate(pieces)]
+            if sum(is_kept) < self._stays.get(stay, 0) and max(air) > FRAME * _PAUSE_WITH_TOOL:
+                is_kept[air.index(max(air))] = True
+            if len(self._stays) < _MOST_SEQUENCES:
+                self._stays[stay] = sum(is_kept)
+        if any(is_kept):
+            self._has_cut, self.has_gap, self._previous = True, False, self.context
+        return [use for kept, (use, _) in zip(is_kept, pieces, strict=True) if kept]
 
     def _pauses(self, frames: np.ndarray, pause: int, *, is_final: bool) -> list[tuple[int, bool]]:
         """Where to split, and whether the spindle stands there. A short pass may be a run-up, and waits longer."""
         passes, stops = (own.tolist() for own in self._measure(frames)[2:])
         stops = [start + _PAUSE_ALONE for start, end in stops if start and end - start > _PAUSE_ALONE]
-        ends = [(stop, True) for stop in stops]
+        stops += [self._first_stop] * (0 < self._first_stop < self._count)
+        ends, long_air = [(stop, True) for stop in stops], 2 * max(pause, _PAUSE_WITH_TOOL)
+        if not any(stop - start > _SHORT_PASS for start, stop in passes):
+            long_air = self._count
+        if is_final and passes and passes[0][0] > long_air and not any(own < passes[0][0] for own in stops):
+            ends.append((passes[0][0] - long_air // 2, False))  # a far lighter cut may hide in what seems to be air
         for k, (start, stop) in enumerate(passes):
             is_last = k + 1 == len(passes)
             following, until = (self._count, self._count) if is_last else passes[k + 1]
             is_short = stop - start <= _SHORT_PASS and (is_last or until - following >= 2 * (stop - start))
-            is_paused = following - stop >= (_AFTER_SHORT_PASS if is_short else pause)
-            if is_paused and not (is_last and is_final) and not any(stop <= own <= following for own in stops):
+            if k and start - passes[k - 1][1] < pause and passes[k - 1][1] - passes[k - 1][0] >= 2 * (stop - start):
+                is_short = False  # it is the braking
+            least = long_air if is_last and is_final else max(_AFTER_SHORT_PASS * is_short, pause)
+            if following - stop >= least and not any(stop <= own <= following for own in stops):
                 ends.append((stop + min(pause, (following - stop) // 2), False))
         return sorted(ends)
 
     def _close(self, following: Context | None, position: float, *, is_cut: bool = False) -> list[Finding]:
         found: list[Finding] = []
         if self._count and not (self._is_marked or self._follows_work):
-            has_tools = self._is_proven and not self._is_alone
-            found += self._split(_PAUSE_WITH_TOOL if has_tools else _PAUSE_ALONE, is_final=True)
+            if not (self._is_alone or self.columns.has(log.SPEED)):
+                self._count_stops()
+            found += self._split(
+                (self._previous and self._previous.tool, self.context.tool, following and following.tool)
+            )
         if self._count:
             use = self._use(self._frames())
-            is_own_use = not found or (use.figures.has_run_up and use.cutting > FRAME * _PAUSE_WITH_TOOL)
-            if use.figures.loaded or (is_own_use and (is_cut or self._may_cut(use, following))):
+            if use.figures.loaded or is_cut or self._may_cut(use, following):
                 found.append(use)
                 self._has_cut = True
             if use.figures.loaded and following and len(self._sequences) < _MOST_SEQUENCES:
                 self._sequences.add((self.context.tool, self.context.operation, following.tool))
             self._previous, self.has_gap = self.context, False
         self._parts, self._count, self._examined, self.position = [], 0, 0, position
-        self._longest, self._block_start = (0, Context()), 0
+        self._longest, self._block_start, self._first_stop, self._viewed = (0, Context()), 0, 0, 0
         return found
 
     def _use(self, frames: np.ndarray) -> Use:
-        values, shape, *_ = self._measure(frames)
-        own, resolution = LoadFigures(*values.tolist()), max(self._resolution, 0.0)
+        values, shape, _, stops = self._measure(frames)
+        own = LoadFigures(*values.tolist())
         context = self._longest[1] if self._longest[0] > self._count - self._block_start else self.context
         if own.loaded:
             self._idles.pop(context.tool, None)
             self._idles[context.tool] = own.idle
+            self._stands[context.tool] += 1 if len(stops) else -_idles_at_zero(own)
         else:
             own = own._replace(idle=self._idle_without_passes(own, context))
+        return self._described(frames, context, own, shape)
+
+    def _described(self, frames: np.ndarray, context: Context, own: LoadFigures, shape: np.ndarray) -> Use:
+        resolution = max(self._resolution, 0.0)
         # At about 1 Hz, the control's own state gives the time better than a load that shows only the heavier moments.
         is_clear = self._step < _SLOW_STEP or (
             own.load - own.idle >= _CLEAR_STEPS * resolution and not self._has_motion
@@ -327,6 +398,15 @@ class UseMeter:
             own.load - own.idle > max(_VISIBLE_STEPS * use.resolution, own.idle)
             and own.feeding >= FRAME * self._shortest()
         )
+
+
+def _idles_at_zero(own: LoadFigures) -> bool:
+    return own.idle < own.load / 20
+
+
+def _has_real_pass(own: LoadFigures, longest: float) -> bool:
+    """A short load beside far longer ones is the spindle's own."""
+    return own.loaded > min(FRAME * _SHORT_PASS, longest / 3)
 
 
 def _is_named_as_air(context: Context) -> bool:
