@@ -82,31 +82,65 @@ def with_cutwise(design, solver, seed, most, jobs=1, first=FIRST_RUNS, **options
     return cutwise.refine_design(results, solver, budget=most - first, seed=seed, jobs=jobs, **aim, **options)
 
 
-def with_optuna(design, solver, seed, most):
+def optuna_study(design, seed):
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
     sampler = optuna.samplers.GPSampler(seed=seed, deterministic_objective=True)
-    study = optuna.create_study(sampler=sampler, directions=["minimize"] * len(design.goals))
+    return optuna.create_study(sampler=sampler, directions=["minimize"] * len(design.goals))
+
+
+def optuna_run(design, study, solver):
+    from optuna.trial import TrialState
+
+    trial = study.ask()
+    if results := solver({key: trial.suggest_float(key, *ends) for key, ends in design.bounds.items()}):
+        for k, excess in enumerate(design.excesses(results)):
+            trial.set_constraint(str(k), excess)
+        study.tell(trial, [results[goal] for goal in design.goals])
+    else:
+        study.tell(trial, state=TrialState.FAIL)
+
+
+def with_optuna(design, solver, seed, most):
+    study = optuna_study(design, seed)
     for _ in range(most):
-        trial = study.ask()
-        if results := solver({key: trial.suggest_float(key, *ends) for key, ends in design.bounds.items()}):
-            for k, excess in enumerate(design.excesses(results)):
-                trial.set_constraint(str(k), excess)
-            study.tell(trial, [results[goal] for goal in design.goals])
-        else:
-            study.tell(trial, state=optuna.trial.TrialState.FAIL)
+        optuna_run(design, study, solver)
+
+
+def seconds_to_choose(design, seed, most):
+    """The mean CPU time of cutwise and of Optuna to choose a run, both after the same runs of cutwise's search.
+
+    Optuna is timed at every fifth length. It first chooses a run from one run less, so that its fit starts warm too.
+    """
+    settings, times = [], []
+
+    def solver(setting):
+        settings.append({key: setting[key] for key in design.bounds})
+        times.append(time.process_time())
+        return design.solve(setting)
+
+    with_cutwise(design, solver, seed, most + 1)
+    study, own, peer = optuna_study(design, seed), np.diff(times)[FIRST_RUNS:-1], []
+    for count, setting in enumerate(settings[: FIRST_RUNS + len(own)], 1):
+        study.enqueue_trial(setting)
+        optuna_run(design, study, design.solve)
+        if count > FIRST_RUNS and count % 5 in (2, 3):
+            start = time.process_time()
+            optuna_run(design, study, lambda _: None)  # a failed run is left out of its models
+            peer += [time.process_time() - start] * (count % 5 == 3)
+    return own[: 5 * len(peer)].mean(), np.mean(peer)
 
 
 def runs_needed(search, design, seed, most, **options):
-    """The runs up to the target, which are infinite if it was not reached, and the CPU seconds for each chosen run."""
-    solver, start, needed = Watched(design), time.process_time(), np.inf
+    """The runs up to the target, which are infinite if it was not reached."""
+    solver = Watched(design)
     try:
         search(design, solver, seed, most, **options)
     except ReachedError:
-        needed = solver.runs
-    return needed, (time.process_time() - start) / max(solver.runs - FIRST_RUNS, 1)
+        return solver.runs
+    return np.inf
 
 
 def true_yield(design, setting, share, count=20_000):
@@ -138,24 +172,31 @@ def least_cost_at_yield(design, starts, share, wanted=0.99):
 
 
 def runs(searches=(with_cutwise, with_optuna)):
-    print_header("problem", "factors", "search", "median runs", "seeds that got there", "CPU s to choose a run")
+    print_header("problem", "factors", "search", "median runs", "seeds that got there")
     for design in (*HELD_OUT, *TWO_GOALS_HELD_OUT, *DEVELOPED_ON):
         most = MOST_RUNS.get(design.name, 70 if len(design.goals) > 1 else 60)
         for search in searches:
-            needed, seconds = np.transpose([runs_needed(search, design, seed, most) for seed in SEEDS])
+            needed = [runs_needed(search, design, seed, most) for seed in SEEDS]
             median, name = (
                 f"{np.median(needed):g}".replace("inf", f"over {most}"),
                 search.__name__.removeprefix("with_"),
             )
-            print_row(
-                design.name, len(design.bounds), name, median, np.isfinite(needed).sum(), f"{np.median(seconds):.3f}"
-            )
+            print_row(design.name, len(design.bounds), name, median, np.isfinite(needed).sum())
+
+
+def choosing(seeds=SEEDS[:3]):
+    print_header("problem", "runs", "cutwise [ms]", "Optuna [ms]", "times as fast")
+    seconds_to_choose(HELD_OUT[1], 0, 30)  # loads the compiled code
+    for design in (*HELD_OUT, *TWO_GOALS_HELD_OUT):
+        most = FIRST_RUNS + 5 * max(len(design.bounds), 3)
+        own, peer = 1e3 * np.mean([seconds_to_choose(design, seed, most) for seed in seeds], axis=0)
+        print_row(design.name, most, f"{own:.0f}", f"{peer:.0f}", f"{peer / own:.1f}")
 
 
 def first_plans():
     print_header("runs in the first plan of the ten-bar truss", "median runs to 1%")
     for first in (10, 50):
-        print_row(first, np.median([runs_needed(with_cutwise, TEN_BAR, seed, 130, first=first)[0] for seed in SEEDS]))
+        print_row(first, np.median([runs_needed(with_cutwise, TEN_BAR, seed, 130, first=first) for seed in SEEDS]))
 
 
 def jobs():
@@ -188,6 +229,6 @@ def yields():
 
 
 def main(only=None):
-    for part in (runs, first_plans, jobs, yields):
+    for part in (runs, choosing, first_plans, jobs, yields):
         if only in (None, part.__name__):
             part()

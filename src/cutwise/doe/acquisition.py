@@ -22,18 +22,17 @@ from scipy.spatial.distance import cdist
 from scipy.special import erfcx, log_ndtr, ndtr, ndtri
 
 from cutwise.doe.history import RunHistory
-from cutwise.doe.margins import fit_scatter
+from cutwise.doe.margins import ScatterModel, fit_scatter
 from cutwise.doe.pareto import OpenRegion
 from cutwise.doe.region import Region, regions_to_try
-from cutwise.doe.surrogates import Chains, Members, Surrogate, fit_members, fit_surfaces
+from cutwise.doe.surrogates import Chains, Models, fit_models
 from cutwise.response.formula import Formula, Values
 from cutwise.response.methods import Surface
-from cutwise.response.problem import Goal
+from cutwise.response.problem import Goal, SearchSpace
 from cutwise.response.search import find_minimum, robust_scales, total_violations
 from cutwise.runtime.parallel import single_threaded_blas
 
-_SOLVER_DRAWS, _NOISY_DRAWS = 8, 16  # of the hyperparameters
-_SOLVER_SCAN, _NOISY_SCAN = 128, 512  # random points, and at most as many corners
+_LOCAL_SCAN, _SOLVER_SCAN, _NOISY_SCAN = 32, 128, 512  # random points, and at most as many corners
 _STARTS, _START_SCALES = 24, (0.2, 0.05, 0.01, 0.002)  # the search's random starts at each scale, in the unit box
 _MIN_DISTANCE = 1e-4  # from an earlier run, in the unit box
 _SPACING, _SPACING_POWER = 0.15, 6  # a noisy trial loses worth within this distance of one that is under way
@@ -42,6 +41,7 @@ _SAMPLES = 16  # of a measurement, under each draw
 _RUNS_BEFORE_MEMBERS = 8
 _LAST_CHECKS = 4  # with tolerances, so many last runs stay near the best design
 _LAST_MARGIN = 0.05  # the last run keeps this many deviations more, so that it is likely to be confirmed
+_SCATTER_STEP = 0.2  # in the unit box, for the slopes of the scatter
 _WORST_LOSS = 1e30
 _BLOCK = 256  # settings at a time, which bounds the memory
 _SUM_WEIGHT = 0.05  # of the sum of several goals, beside the worst of them
@@ -50,7 +50,7 @@ _SUM_WEIGHT = 0.05  # of the sum of several goals, beside the worst of them
 @dataclass(frozen=True)
 class Proposal:
     settings: np.ndarray  # (runs, factors)
-    surfaces: dict[str, Surface]  # the model of each output that the problem needs
+    surfaces: dict[str, Surface]  # the smooth model of each output that has one
 
 
 @single_threaded_blas()
@@ -59,50 +59,54 @@ def propose(
 ) -> Proposal:
     """The next `count` settings, or fewer if no further setting meets the input constraints and could be better.
 
-    Without noise, no further run is proposed twice. For `chains`, see `fit_surfaces`. `runs_left` includes this one.
+    Without noise, no further run is proposed twice. For `chains`, see `fit_models`. `runs_left` includes this one.
     """
-    chains, problem = {} if chains is None else chains, history.problem
+    chains, problem, scatter = {} if chains is None else chains, history.problem, None
     if problem.tolerances and problem.limits:
         scatter, is_last = fit_scatter(history, seed, chains), runs_left == 1
         may_check = not (history.is_noisy or is_last)
         if may_check and (part := scatter.part_to_check(is_urgent=runs_left <= _LAST_CHECKS)) is not None:
             return Proposal(part[None], {})
-        history = scatter.with_margins(_LAST_MARGIN * is_last)
-    for region in regions_to_try(history, is_last=bool(history.margins) and runs_left <= _LAST_CHECKS):
-        # The whole space is searched without members, so that a member that was found by chance is refuted.
-        made, members = len(history.settings) - history.given, Members()
-        if region.is_local and made >= _RUNS_BEFORE_MEMBERS:
-            members = fit_members(history, region, seed if made % 3 else None, chains)
-        surfaces, extended = fit_surfaces(history, region, seed, chains, members), history
+        scatter = scatter.corrected(_LAST_MARGIN * is_last)
+        history = scatter.with_margins
+    for region in regions_to_try(history, is_last=bool(scatter) and runs_left <= _LAST_CHECKS):
+        if scatter and (history.is_noisy or (region.is_local and len(problem.goals) == 1)):
+            models = scatter.models
+        else:  # the whole space is searched without members, so that a member that was found by chance is refuted
+            made = len(history.settings) - history.given
+            member_chains = int(region.is_local and made >= _RUNS_BEFORE_MEMBERS)
+            models = fit_models(history, region, seed, chains, member_chains=member_chains, searches=made % 2 == 0)
+        extended = history
         for step in range(count):
-            if (setting := _Acquisition(extended, surfaces, members).maximize(region, seed + step)) is None:
+            if (setting := _Acquisition(extended, models, scatter).maximize(region, seed + step)) is None:
                 break
             extended = extended.with_run(setting)
         if extended is not history:
             break
+    surfaces = {header: model.surface for header, model in models.smooth.items()}
     return Proposal(extended.settings[len(history.settings) :], surfaces)
 
 
 class _Acquisition:
     """The worth of one further run at any setting, given the runs that are finished or under way."""
 
-    def __init__(self, history: RunHistory, surfaces: dict[str, Surface], members: Members) -> None:
-        self._members = members
+    def __init__(self, history: RunHistory, models: Models, scatter: ScatterModel | None) -> None:
         self._history, self._problem, is_noisy = history, history.problem, history.is_noisy
         space, settings, goals = history.space, history.settings, len(history.problem.goals)
-        is_awaited, draws = (
-            np.isnan(history.values.T) & ~history.has_failed,
-            _NOISY_DRAWS if is_noisy else _SOLVER_DRAWS,
+        is_awaited = dict(
+            zip(self._problem.needed_outputs, np.isnan(history.values.T) & ~history.has_failed, strict=True)
         )
-        self._surrogates = {
-            header: Surrogate.of(surface, draws).believing(settings[rows])
-            for (header, surface), rows in zip(surfaces.items(), is_awaited, strict=True)
-        }
+        self._models = models.believing({header: settings[rows] for header, rows in is_awaited.items()})
+        self._surrogates = self._models.smooth
+        self._scatter = scatter if scatter and models is scatter.models else None
+        self._deviations: Callable[[np.ndarray], np.ndarray] | None = scatter.deviations if scatter else None
         # What is known at each run is the solver's own result, but the model's estimate in place of a measurement.
-        known = {}
-        for (header, model), values, rows in zip(self._surrogates.items(), history.values.T, is_awaited, strict=True):
-            if is_noisy or rows.any():
-                values = np.where(rows | is_noisy, model(settings)[0], values)
+        known, believed = {}, self._models.outputs(settings) if history.is_under_way.any() and not is_noisy else {}
+        for (header, rows), values in zip(is_awaited.items(), history.values.T, strict=True):
+            if is_noisy or (rows.any() and header not in models.members):
+                values = np.where(rows | is_noisy, self._surrogates[header](settings)[0], values)
+            elif rows.any():
+                values = np.where(rows, believed[header], values)
             known[header] = np.atleast_2d(values)
         self._scores = history.scores_at(settings, {header: own.mean(axis=0) for header, own in known.items()})
         self._goals = (self._combined_goal(),) if is_noisy and goals > 1 else self._problem.goals
@@ -124,13 +128,16 @@ class _Acquisition:
     def maximize(self, region: Region, seed: int) -> np.ndarray | None:
         space, rng = region.space, np.random.default_rng(seed)
         centres, count = space.points_at(region.centres), _NOISY_SCAN if self._history.is_noisy else _SOLVER_SCAN
+        count = _LOCAL_SCAN if region.is_local and len(self._goals) == 1 else count
         scan = np.vstack([space.corners(count, rng), rng.random((count, centres.shape[1]))])
 
         def search(score: Callable[[np.ndarray], np.ndarray], *starts: np.ndarray) -> np.ndarray:
             return find_minimum(_in_blocks(score), space, np.vstack(starts).clip(0, 1), seed=seed, is_rough=True)
 
         # The acquisition is a thin ridge along the constraints. It is easiest to find from the predicted optimum.
+        self._linearise_scatter(space, centres[0])
         optima = np.array([search(partial(self._predicted, goal.loss), centres, scan) for goal in self._goals])
+        self._linearise_scatter(space, optima[0])
         if len(optima) > 1 and self._is_feasible.any():
             self._open_region = self._open_region_with(space.settings_at(optima))
             first, second = rng.choice(ends := np.vstack([optima, centres]), (2, count))
@@ -144,10 +151,26 @@ class _Acquisition:
         loss, *violations = self._losses(setting)[0]
         return setting[0] if loss < np.arcsinh(_WORST_LOSS) and all(excess <= 0 for excess in violations) else None
 
+    def _linearise_scatter(self, space: SearchSpace, point: np.ndarray) -> None:
+        """The scatter takes many predictions, but changes slowly. So a search near one point takes it to be linear."""
+        if not self._scatter or self._history.is_noisy or any(factor.categories for factor in self._problem.factors):
+            return
+        steps = np.where(space.is_range, _SCATTER_STEP, 1 / space.counts) * np.where(point < 0.5, 1, -1)
+        settings = space.settings_at(np.vstack([point, point + np.diag(steps)]))
+        own, moves = self._scatter.deviations(settings), (settings[1:] - settings[0]).diagonal()
+        slopes = (own[1:] - own[0]) / np.where(moves, moves, 1)[:, None]
+        self._deviations = lambda others: np.maximum(own[0] + (others - settings[0]) @ slopes, own[0] / 2)
+
+    def _margins(self, settings: np.ndarray, violations: Callable[[], np.ndarray]) -> np.ndarray:
+        """The margin of each part of the limits. Other models than the scatter's get that of the whole limit."""
+        if self._scatter and self._deviations:
+            return self._scatter.margins(violations(), self._deviations(settings))
+        margins, limit_of = self._history.margins, self._models.limit_of
+        return margins(settings)[:, limit_of] if margins else np.zeros((1, len(limit_of)))
+
     def _open_region_with(self, optima: np.ndarray) -> OpenRegion:
         """Each goal's predicted optimum shows how far the front may reach."""
-        goals, means = len(self._goals), {name: own(optima)[0].mean(axis=0) for name, own in self._surrogates.items()}
-        scores = self._history.scores_at(optima, means)
+        goals, scores = len(self._goals), self._history.scores_at(optima, self._models.outputs(optima))
         reachable = scores[total_violations(scores[:, goals:], scores[:, :goals]) == 0, :goals]
         # A row of the table may be wrong, and would then hide the ends of the front.
         expected = reachable if len(reachable) else self._mean_losses[self._is_feasible]
@@ -157,23 +180,11 @@ class _Acquisition:
         """The loss, which for None is that of the hypervolume, and the predicted violation of each constraint."""
         bands = {name: model(settings) for name, model in self._surrogates.items()}
         inputs, means = self._problem.inputs_at(settings), {name: band[0].mean(axis=0) for name, band in bands.items()}
-        scores = self._history.scores_at(settings, means)[:, len(self._problem.goals) - 1 :]
-        scores[:, 0] = loss(inputs | means) if loss else np.arcsinh(-self._log_hypervolume_gain(inputs, bands))
+        losses = loss(inputs | means) if loss else np.arcsinh(-self._log_hypervolume_gain(inputs, bands))
+        violations = self._models.violations(settings, inputs | means)
+        violations = violations + self._margins(settings, lambda: violations)
         failures = [self._history.failures.violation(settings)] if self._history.failures.has_failures else []
-        return np.column_stack([scores, *failures, *self._member_violations(settings)])
-
-    def _member_violations(self, settings: np.ndarray) -> list[np.ndarray]:
-        """A known member is a constraint on the inputs alone."""
-        if not any(self._members.values()):
-            return []
-        history, limits = self._history, self._problem.limits
-        margins = history.margins(settings).T if history.margins else np.zeros(len(limits))
-        return [
-            limit.violation({header: member(settings)}) + margin
-            for limit, margin in zip(limits, margins, strict=True)
-            for header in self._problem.outputs_in(limit.violation)
-            for member in self._members.get(header, ())
-        ]
+        return np.column_stack([np.broadcast_to(losses, len(settings)), violations, *failures])
 
     def _losses(self, settings: np.ndarray) -> np.ndarray:
         """A row for each setting: the loss to minimise, then the violation of each constraint on inputs alone."""
@@ -181,7 +192,7 @@ class _Acquisition:
         bands, inputs = {name: model(settings) for name, model in self._surrogates.items()}, problem.inputs_at(settings)
         means = inputs | {header: band[0] for header, band in bands.items()}
         distances = cdist(history.space.points_at(settings), self._tried).clip(1e-9)
-        log_value, violations = history.failures.log_success(settings), self._member_violations(settings)
+        log_value, violations = history.failures.log_success(settings), []
         if self._open_region:
             log_value = log_value + self._log_hypervolume_gain(inputs, bands)
         elif self._is_feasible.any() and history.is_noisy:
@@ -190,12 +201,20 @@ class _Acquisition:
             used = {header: bands[header] for header in problem.outputs_in(goal.formula)}
             z, deviation = _z_scores(goal.loss, -self._incumbent, means, used, self._floors[0])
             log_value = log_value + _log_mean(np.log(deviation) + log_expected_improvement(z))
-        margins = history.margins(settings).T if history.margins else np.zeros(len(problem.limits))
-        for limit, margin, floor in zip(problem.limits, margins, self._floors[len(self._goals) :], strict=True):
+        averages = inputs | {header: band[0].mean(axis=0) for header, band in bands.items() if self._scatter}
+        margins = self._margins(settings, partial(self._models.violations, settings, averages)).T
+        limits = self._models.smooth_limits
+        for k, margin in zip(limits, margins, strict=False):
+            limit, floor = problem.limits[k], self._floors[len(self._goals) + k]
             if used := {header: bands[header] for header in problem.outputs_in(limit.violation)}:
                 log_value = log_value + _log_mean(log_ndtr(_z_scores(limit.violation, margin, means, used, floor)[0]))
             else:
                 violations.append(np.broadcast_to(limit.violation(inputs) + margin, len(settings)))
+        if self._models.members:
+            excesses, deviations = self._models.member_violations(settings)
+            excesses, is_exact = excesses + margins[len(limits) :], ~deviations.any(axis=1)
+            violations += list(excesses[is_exact])  # an exact member is a constraint on the inputs alone
+            log_value = log_value + log_ndtr(-excesses[~is_exact] / (deviations[~is_exact] + 1e-100)).sum(axis=0)
         if history.is_noisy:  # trials that lie close together show a slope that is mostly noise
             nearest = distances.min(axis=1, where=history.is_under_way, initial=_SPACING)
             log_value = log_value + _SPACING_POWER * np.log(nearest / _SPACING)

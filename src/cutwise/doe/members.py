@@ -34,6 +34,11 @@ class Member:
         return np.exp(np.log(settings[:, self.inputs].clip(1e-30)) @ self.coefficients[:-1] + self.coefficients[-1])
 
 
+def member_bands(members: list[Member], settings: np.ndarray) -> np.ndarray:
+    """The members' values, as a prediction and the ends of a band that has no width: (3, members, settings)."""
+    return np.array([[member(settings) for member in members]] * 3)
+
+
 def limited_side(history: RunHistory, header: str) -> int:
     """1 if the problem only keeps this output from being high, -1 if from being low, and otherwise 0."""
     problem, values = history.problem, history.values[history.is_solved, history.problem.needed_outputs.index(header)]
@@ -46,22 +51,29 @@ def limited_side(history: RunHistory, header: str) -> int:
     return int((changes > 0).all()) - int((changes < 0).all())
 
 
+def positive_inputs(history: RunHistory, rows: np.ndarray) -> list[int]:
+    """The numeric inputs that vary in these runs, and always have a logarithm."""
+    return [
+        k
+        for k, (factor, levels) in enumerate(zip(history.problem.factors, history.space.levels, strict=True))
+        if not factor.categories
+        and min(levels[0], history.settings[:, k].min()) > 0
+        and np.ptp(history.settings[rows, k])
+    ]
+
+
 def find_members(
     history: RunHistory, rows: np.ndarray, header: str, known: list[tuple[int, ...]], seed: int | None
 ) -> list[Member]:
     """The members that depend on one of the `known` subsets of the inputs. With a seed, others are tried too."""
     rows, side = rows[history.is_solved[rows]][:_MOST_RUNS], limited_side(history, header)
     settings, subsets = history.settings[rows], list(known)
-    is_usable = [
-        not factor.categories and min(levels[0], history.settings[:, k].min()) > 0 and np.ptp(settings[:, k]) > 0
-        for k, (factor, levels) in enumerate(zip(history.problem.factors, history.space.levels, strict=True))
-    ]
-    usable = np.flatnonzero(is_usable).tolist()
+    usable = positive_inputs(history, rows)
     if not side or not usable:
         return []
-    logs = np.log(np.where(is_usable, settings, 1))
+    logs = np.log(np.where(settings > 0, settings, 1))
     targets = side * np.log(history.values[rows, history.problem.needed_outputs.index(header)])
-    design = np.column_stack([logs, np.ones(len(rows))])
+    design = np.column_stack([logs[:, usable], np.ones(len(rows))])
     if np.abs(design @ np.linalg.lstsq(design, targets)[0] - targets).max() < _BY_CHANCE:
         return []  # one power law has no kink
     if seed is not None:

@@ -47,6 +47,11 @@ def whole_region(history: RunHistory) -> Region:
     return Region(space, centres, np.argsort(distances, kind="stable"), most, False)
 
 
+def local_runs(history: RunHistory) -> int:
+    """The number of runs that a smooth model of a trust region takes."""
+    return _LOCAL_RUNS + _LOCAL_RUNS_PER_INPUT * history.space.varied_inputs
+
+
 def trust_region(history: RunHistory) -> Region:
     whole, space = whole_region(history), history.space
     varied = space.varied_inputs
@@ -60,7 +65,7 @@ def trust_region(history: RunHistory) -> Region:
     for k in space.stepped:
         first, last = np.searchsorted(levels[k], ends[:, k])
         levels[k] = levels[k][max(first - 1, 0) : last + 2]
-    most = min(len(centres) + _LOCAL_RUNS + _LOCAL_RUNS_PER_INPUT * varied, _MOST_SOLVER_RUNS)
+    most = min(len(centres) + local_runs(history), _MOST_SOLVER_RUNS)
     return replace(whole, space=replace(space, levels=tuple(levels)), most_rows=most, is_local=True)
 
 

@@ -37,7 +37,9 @@ class Verdict:
     def is_feasible_run(self, best: np.ndarray) -> np.ndarray:
         runs = self.history.ranked[0]
         if self._tolerances:
-            runs = np.array([run for run in self._scatter.with_margins().ranked[0] if self._is_beaten(run, best)])
+            runs = np.array(
+                [run for run in self._scatter.corrected().with_margins.ranked[0] if self._is_beaten(run, best)]
+            )
         return np.isin(np.arange(len(self.history.settings)), [*runs, *best])
 
     def nearest_miss(self) -> tuple[np.ndarray, dict[str, float]]:
@@ -58,7 +60,8 @@ class Verdict:
         history, problem = self.history, self.history.problem
         if not (problem.limits and len(runs)):
             return []
-        goals, margins = len(problem.goals), self._scatter.with_margins(0.5).margins if self._tolerances else None
+        goals = len(problem.goals)
+        margins = self._scatter.corrected(0.5).with_margins.margins if self._tolerances else None
 
         def scores(run: int, settings: np.ndarray) -> np.ndarray:
             own = self._scatter.scores(settings, run)

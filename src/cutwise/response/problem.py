@@ -302,23 +302,30 @@ class SearchSpace:
 
     def settings_at(self, points: np.ndarray) -> np.ndarray:
         """The setting at each point. A point outside the box is first clipped to it."""
-        columns = [
-            values_between(levels[0], levels[1], share, digits=_DIGITS)
-            if is_range
-            else levels[np.minimum((share * len(levels)).astype(int), len(levels) - 1)]
-            for levels, is_range, share in zip(self.levels, self.is_range, np.clip(points, 0, 1).T, strict=True)
-        ]
-        return np.column_stack(columns)
+        (low, span, high, scale), points = self._ranges, points.clip(0, 1)
+        rounded = (np.rint((low + span * points) * scale) / scale).clip(low, high)
+        settings = np.where(points == 0, low, np.where(points == 1, high, rounded))
+        for k, levels in self._listed:
+            settings[:, k] = levels[np.minimum((points[:, k] * len(levels)).astype(int), len(levels) - 1)]
+        return settings
 
     def points_at(self, settings: np.ndarray) -> np.ndarray:
         """The nearest point of the box to each setting."""
-        columns = [
-            np.interp(x, levels, [0, 1])
-            if is_range
-            else (np.searchsorted((levels[1:] + levels[:-1]) / 2, x) + 0.5) / len(levels)
-            for levels, is_range, x in zip(self.levels, self.is_range, settings.T, strict=True)
-        ]
-        return np.column_stack(columns)
+        points = ((settings - self._ranges[0]) / self._ranges[1]).clip(0, 1)
+        for k, levels in self._listed:
+            points[:, k] = (np.searchsorted((levels[1:] + levels[:-1]) / 2, settings[:, k]) + 0.5) / len(levels)
+        return points
+
+    @cached_property
+    def _ranges(self) -> tuple[np.ndarray, ...]:
+        """Each input's low end, span and high end, and the power of ten that its values are rounded at."""
+        low, high = np.array([levels[[0, -1]] for levels in self.levels], float).T
+        span = np.where(high > low, high - low, 1)
+        return low, span, high, 10 ** (_DIGITS - np.floor(np.log10(span)))
+
+    @cached_property
+    def _listed(self) -> list[tuple[int, np.ndarray]]:
+        return [(k, levels) for k, levels in enumerate(self.levels) if not self.is_range[k]]
 
     def contains(self, settings: np.ndarray) -> np.ndarray:
         """Whether each setting is one that a search may choose."""

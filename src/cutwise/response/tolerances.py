@@ -39,6 +39,11 @@ def robust_violations(violations: Violations, tolerances: Tolerances, settings: 
     return np.column_stack([limits.worst, np.arcsinh(tolerances.index - limits.joint_index())])
 
 
+def failure_side_deviations(violations: Violations, tolerances: Tolerances, settings: np.ndarray) -> np.ndarray:
+    """How much each limit's violation rises for each standard deviation towards its worst part: (rows, limits)."""
+    return _Linearised(violations, tolerances, settings).rises.clip(0, 1e100)
+
+
 def worst_parts(violations: Violations, tolerances: Tolerances, settings: np.ndarray) -> np.ndarray:
     """For each setting and limit, the part within the yield that is worst for that limit: (rows, limits, factors)."""
     limits = _Linearised(violations, tolerances, settings)
@@ -75,7 +80,7 @@ def failing_shares(violations: Violations, tolerances: Tolerances, settings: np.
     limits, shares = _Linearised(violations, tolerances, settings), []
     normals = _normals(_SAMPLES if len(settings) < 4 else _FEWEST_SAMPLES, len(tolerances.inputs))
     for setting, indices, directions in zip(settings, limits.indices, limits.directions, strict=True):
-        weak = np.argsort(indices)[:4]
+        weak = np.argsort(indices)[:_MOST_JOINT_LIMITS]
         weak = weak[(indices[weak] > 1) & (indices[weak] < _SAFE_INDEX)]
         centres = np.vstack([np.zeros((max(len(weak), 1), normals.shape[1])), indices[weak, None] * directions[weak]])
         owners = np.arange(len(normals)) * len(centres) // len(normals)
@@ -170,7 +175,7 @@ class _Linearised:
         self.directions = slopes / np.maximum(norms, 1e-300)  # (rows, limits, inputs)
         far = at(radius * self.directions).diagonal(axis1=1, axis2=2) if self.nominal.size else self.nominal
         # At a peak or in a valley the slope is 0, but the parts on either side still differ from the setting.
-        rises = np.maximum((far - self.nominal) / radius, around.max(axis=1) - self.nominal)
+        self.rises = rises = np.maximum((far - self.nominal) / radius, around.max(axis=1) - self.nominal)
         self.worst = self.nominal + tolerances.index * rises
         self.indices = np.where(rises > 0, -self.nominal / np.maximum(rises, 1e-150), np.inf)
 
