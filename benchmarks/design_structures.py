@@ -1,6 +1,7 @@
 """Further standard problems for `doe refine`: trusses and beams whose limits have kinks, and problems with two goals.
 
-The least costs are the published ones, and SLSQP on these formulas confirms them. For six steps, it is SLSQP's own.
+The least costs are the published ones, and SLSQP on these formulas confirms them. For six steps, the bridge and
+the tower with stress only, they are SLSQP's own.
 """
 
 from math import pi, sqrt
@@ -51,6 +52,15 @@ def tower(*areas):
     weight, stresses, moved = solve_truss(nodes, members, np.repeat(areas, sizes), loads)
     buckling = np.repeat([35.092, 11.59, 17.305, 35.092, 35.092, 6.759, 6.959, 11.082], sizes)[:, None]
     return {"cost": weight, "usage": np.maximum(stresses / 40, -stresses / buckling).max(), "displacement": moved}
+
+
+def bridge(*areas):
+    """A truss of ten bars between two pins, with a crossed middle bay and two load cases."""
+    nodes = [(240, 0), (480, 0), (240, 180), (480, 180), (0, 0), (720, 0)]
+    members = [(5, 1), (1, 2), (2, 6), (5, 3), (3, 4), (4, 6), (1, 3), (2, 4), (1, 4), (2, 3)]
+    loads = [[(0, -100), (0, 0), (0, 0), (0, 0)], [(0, 0), (0, -60), (30, 0), (0, 0)]]
+    weight, stresses, _ = solve_truss(nodes, members, np.array(areas), loads)
+    return {"cost": weight, "stress": np.abs(stresses).max()}
 
 
 def three_bar_truss(outer, middle):
@@ -151,5 +161,11 @@ TWO_GOALS_HELD_OUT = [
         {"buckling": 6000},
         goals=("cost", "deflection"),
     ),
+]
+# Redundant trusses with a limit on the stress alone, which most members reach. The first was developed on.
+FULLY_STRESSED = [
+    Design("ten-bar truss, stress only", numbered("a", 10, 0.1, 15), ten_bar_truss, {"stress": 25}, {}, 1593.18),
+    Design("25-bar tower, stress only", numbered("a", 8, 0.01, 3.4), tower, {"usage": 1}, {}, 343.51),
+    Design("bridge", numbered("a", 10, 0.1, 10), bridge, {"stress": 25}, {}, 499.95),
 ]
 DEVELOPED_ON = [*STANDARD, TEN_BAR]

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 import polars as pl
-from design_structures import DEVELOPED_ON, HELD_OUT, TEN_BAR, TWO_GOALS_HELD_OUT
+from design_structures import DEVELOPED_ON, FULLY_STRESSED, HELD_OUT, TEN_BAR, TWO_GOALS_HELD_OUT
 from measuring import print_header, print_row
 from pymoo.indicators.hv import HV
 
@@ -16,6 +16,7 @@ import cutwise
 
 SEEDS = range(10, 20)
 FIRST_RUNS = 10  # as many as Optuna draws at random
+FEWEST_RUNS = 5
 SOLVER_SECONDS, SCATTER = 4, 0.02
 MOST_RUNS = {"three-bar truss": 50, "speed reducer": 50, "cantilever of 6 steps": 100}
 MOST_RUNS |= dict.fromkeys(["25-bar tower", "cantilever of 5 steps", "ten-bar truss"], 90)
@@ -73,7 +74,8 @@ def true_front(design):
     return minimize(problem, NSGA2(500), ("n_gen", 150), seed=0).F
 
 
-def with_cutwise(design, solver, seed, most, jobs=1, first=FIRST_RUNS, **options):
+def with_cutwise(design, solver, seed, most, jobs=1, first=None, **options):
+    first = first or (FEWEST_RUNS if len(design.bounds) < FEWEST_RUNS else FIRST_RUNS)  # as the manual advises
     plan = cutwise.plan_runs(design.factors, design="lhs", runs=first, seed=seed).table
     results = cutwise.run_plan(plan, solver, outputs=design.outputs, jobs=jobs).table
     if len(design.goals) > 1:
@@ -121,7 +123,7 @@ def seconds_to_choose(design, seed, most):
         times.append(time.process_time())
         return design.solve(setting)
 
-    with_cutwise(design, solver, seed, most + 1)
+    with_cutwise(design, solver, seed, most + 1, first=FIRST_RUNS)
     study, own, peer = optuna_study(design, seed), np.diff(times)[FIRST_RUNS:-1], []
     for count, setting in enumerate(settings[: FIRST_RUNS + len(own)], 1):
         study.enqueue_trial(setting)
@@ -193,6 +195,13 @@ def choosing(seeds=SEEDS[:3]):
         print_row(design.name, most, f"{own:.0f}", f"{peer:.0f}", f"{peer / own:.1f}")
 
 
+def fully_stressed():
+    print_header("problem", "above the least weight after 100 runs: median", "highest")
+    for design in FULLY_STRESSED:
+        gaps = [with_cutwise(design, design.solve, seed, 100).best["cost"][0] / design.optimum() - 1 for seed in SEEDS]
+        print_row(design.name, f"{np.median(gaps):.1%}", f"{max(gaps):.1%}")
+
+
 def first_plans():
     print_header("runs in the first plan of the ten-bar truss", "median runs to 1%")
     for first in (10, 50):
@@ -229,6 +238,6 @@ def yields():
 
 
 def main(only=None):
-    for part in (runs, choosing, first_plans, jobs, yields):
+    for part in (runs, choosing, fully_stressed, first_plans, jobs, yields):
         if only in (None, part.__name__):
             part()
