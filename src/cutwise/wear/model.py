@@ -180,9 +180,9 @@ class WearModel(Reported):
         study = study.without(
             [require_column(study.headers, name, source=study.source, fix=fix) for name in as_tuple(self.ignore)]
         )
-        study = study if self.wear or self.states else as_tool_list(study, self.end)
         states = () if self.states is None else as_tuple(self.states)
         wear, limit = as_tuple(self.wear), self.limit or edges[-1]
+        study = study if wear or states else as_tool_list(study, self.end)
         labels = read_labels(
             study, wear=wear, wear_unit=self.wear_unit, edges=edges, states=states, end=self.end, limit=limit
         )
