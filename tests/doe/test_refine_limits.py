@@ -59,7 +59,7 @@ def test_a_yield_that_no_design_reaches():
 
 
 def test_the_effect_of_a_constant_input_is_unknown():
-    with pytest.raises(cutwise.CutwiseError, match="'load' has the same value in every run"):
+    with pytest.raises(cutwise.CutwiseError, match="'load' has one value in all rows"):
         cutwise.refine_design(results().with_columns(load=5), beam, budget=4, tolerances="load=1", **AIM)
 
 
@@ -122,3 +122,40 @@ def test_tolerances_beside_steps_and_categories():
     table = results(solve, ["b=thin,thick,solid", "h=1:4"])
     refined = cutwise.refine_design(table, solve, budget=8, factors="h=1:4:0.1", tolerances="h=0.1", **AIM)
     assert refined.best.select("b", "h").row(0) == ("thin", 3)  # the first step above 2.714 + 2.33 * 0.1
+
+
+def test_every_member_keeps_its_margin():
+    def three_members(row):
+        return {"area": row["a"] + row["b"] + row["c"], "stress": max(3 / row["a"], 2 / row["b"] ** 2, 1 / row["c"])}
+
+    outputs, plan = ["area", "stress"], cutwise.plan_runs(["a=1:5", "b=0.8:3", "c=0.4:2"], design="lhs", runs=30).table
+    table = cutwise.run_plan(plan, three_members, outputs=outputs).table
+    aim, least = (
+        {"minimize": "area", "subject_to": "stress<=1", "tolerances": "a=3%,b=3%,c=3%"},
+        np.array([3, 2**0.5, 1]),
+    )
+    refined = cutwise.refine_design(table, three_members, budget=10, outputs=outputs, **aim)
+    optimum = cutwise.ResponseModel().fit(table["a", "b", "c"], table[outputs]).optimize(**aim)
+    for found in (refined, optimum):
+        sizes = np.array(found.best["a", "b", "c"].row(0))
+        share = norm.cdf(sizes, least, 0.03 * sizes).prod()
+        assert share > 0.987 and 1 - found.production.failing == pytest.approx(share, abs=0.002)
+        assert sizes.sum() < 1.005 * least.sum() / (1 - 0.03 * norm.ppf(0.99 ** (1 / 3)))
+        assert found.active_limits == ["stress<=1"]
+    assert optimum.best["stress_high"][0] == pytest.approx(
+        three_members(optimum.best.row(0, named=True))["stress"], 1e-3
+    )
+
+
+def test_members_that_share_their_load_all_reach_the_limit():
+    loads = np.arange(2.0, 8.0)
+
+    def frame(row):
+        areas = np.array([row[f"a{k}"] for k in range(6)])
+        shares = (areas / loads) ** 0.2  # a stiffer member draws more load
+        return {"mass": areas.sum(), "stress": np.max(loads * shares / (shares @ loads) * loads.sum() / areas)}
+
+    factors, outputs = [f"a{k}=0.5:12" for k in range(6)], ["mass", "stress"]
+    table = cutwise.run_plan(cutwise.plan_runs(factors, design="lhs", runs=10).table, frame, outputs=outputs).table
+    aim = {"minimize": "mass", "subject_to": "stress<=1", "factors": factors, "outputs": outputs}
+    assert cutwise.refine_design(table, frame, budget=60, **aim).best["mass"][0] < 1.02 * loads.sum()

@@ -92,7 +92,7 @@ def test_steps_several_goals_and_a_yield_out_of_reach(model, run):
 
 def test_the_scatter_of_an_input_that_never_varied_is_refused():
     model = cutwise.ResponseModel("linear").fit([[k, 1] for k in range(6)], range(6))
-    with pytest.raises(cutwise.CutwiseError, match="one value in all trials"):
+    with pytest.raises(cutwise.CutwiseError, match="one value in all rows"):
         model.optimize(minimize="x0", subject_to="y>=2", tolerances="x1=0.1")
 
 

@@ -18,6 +18,7 @@ from cutwise.response.problem import (
     parse_problem,
     parse_search_space,
     parse_tolerances,
+    require_variation,
 )
 from cutwise.response.search import non_dominated, robust_scales, total_violations
 from cutwise.response.trials import Cells, describe_factor, parse_trials
@@ -76,6 +77,9 @@ class RunHistory:
         feasible, infeasible = self.ranked
         return self.best_of(feasible) if len(feasible) else infeasible[:1]
 
+    def values_of(self, header: str) -> np.ndarray:
+        return self.values[:, self.problem.needed_outputs.index(header)]
+
     def runs_at(self, setting: np.ndarray) -> np.ndarray:
         return np.flatnonzero((self.settings == setting).all(axis=1))
 
@@ -126,12 +130,7 @@ def read_history(
     space = parse_search_space(request, factors, settings)
     has_failed = np.isin(cells.rows, trials.failed_rows)
     history = RunHistory(problem, space, settings, values, censoring, has_failed, len(settings), is_measured)
-    for k in problem.tolerances.inputs if problem.tolerances else ():
-        if len(np.unique(settings[history.is_solved, k])) == 1:
-            raise CutwiseError(
-                f"{cells.source}: '{factors[k].header}' has the same value in every run, so the effect of its "
-                "tolerance is unknown. Add runs in which it differs."
-            )
+    require_variation(problem, settings[history.is_solved])
     if is_measured:
         check_needs("auto", trials)
         return history

@@ -12,8 +12,9 @@ from cutwise.doe.history import RunHistory
 from cutwise.doe.members import limited_side, positive_inputs
 from cutwise.doe.region import Region
 from cutwise.learn.worst_of import WorstOf, sample_worst_of
+from cutwise.response.members import MOST_RUNS
 
-_FEWEST_INPUTS, _MOST_INPUTS, _MOST_RUNS = 3, 30, 150
+_FEWEST_INPUTS, _MOST_INPUTS = 3, 30
 _STEEPEST = 3  # the exponent of a member's own size: 1 for an area, 2 for a plate's thickness, 3 for a diameter
 # The prior on logarithms, in units of that exponent:
 _BELOW_WORST, _LEVEL_DEVIATION, _SLOPE_DEVIATION = 0.5, 0.5, 0.4
@@ -61,14 +62,11 @@ def fit_sized_members(
     history: RunHistory, region: Region, header: str, *, chains: int, seed: int
 ) -> SizedMembers | None:
     """None means that the output cannot be of this kind."""
-    rows, side = region.rows[history.is_solved[region.rows]][:_MOST_RUNS], limited_side(history, header)
+    rows, side = region.rows[history.is_solved[region.rows]][:MOST_RUNS], limited_side(history, header)
     inputs, varied = positive_inputs(history, rows), np.count_nonzero(np.ptp(history.settings[rows], axis=0))
     if not (side and len(region.centres) == 1 and _FEWEST_INPUTS <= len(inputs) == varied <= _MOST_INPUTS):
         return None
-    sizes, values = (
-        history.settings[rows][:, inputs],
-        history.values[rows, history.problem.needed_outputs.index(header)],
-    )
+    sizes, values = history.settings[rows][:, inputs], history.values_of(header)[rows]
     # If all sizes grow by one factor, every member improves by the same power of it.
     slopes = np.linalg.lstsq(np.c_[np.log(sizes), np.ones(len(rows))], np.log(values))[0][:-1]
     exponent = side * float(np.clip(np.round(-side * slopes.sum()), 1, _STEEPEST))

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from cutwise.doe.history import RunHistory
-from cutwise.doe.members import Member, find_members, limited_side, member_bands
+from cutwise.doe.members import find_members, limited_side
 from cutwise.doe.region import Region, local_runs
 from cutwise.doe.sizing import SizedMembers, fit_sized_members
 from cutwise.learn.gp import Posterior
@@ -15,6 +15,7 @@ from cutwise.learn.gp_chain import LACK_OF_FIT, NOISE, TARGET_POWER
 from cutwise.learn.gp_sampling import DEFAULT_HYPERPRIORS, SOLVER_HYPERPRIORS, SampledGaussianProcess
 from cutwise.learn.scaling import BoxCox
 from cutwise.response.formula import Values
+from cutwise.response.members import Member, member_bands
 from cutwise.response.methods import FitOptions, Surface, fit_surface
 from cutwise.response.problem import OptimizationProblem
 

@@ -16,6 +16,7 @@ from cutwise.report.tolerances import (
     production_sentences,
     share_words,
 )
+from cutwise.response.kinks import WorstMember
 from cutwise.response.optimize import YIELD, Optimum
 from cutwise.response.problem import Goal
 from cutwise.units import split_header
@@ -118,6 +119,10 @@ def _result_sentences(optimum: Optimum, goals: str, where: str) -> list[str]:
         words.append(f"The result meets {listing(dict.fromkeys(limit.text for limit in problem.limits))}{where}.")
         is_set, has_tolerances = len(optimum.settings) > 1, bool(optimum.margins)
         words.append(active_sentence(optimum.active_limits, has_tolerances=has_tolerances, is_set=is_set))
+    for header, surface in zip(problem.outputs, optimum.predicted.fitted.surfaces, strict=True):
+        if isinstance(surface.predictor, WorstMember):
+            name, laws = split_header(header)[0], counted(len(surface.predictor.members), "power law")
+            words.append(f"In every trial, {name} is the worst of {laws}, so these are used in place of its model.")
     if optimum.production and len(problem.goals) > 1:
         words.append(f"The next figures are for the setting with the best {problem.goals[0].text}.")
     if optimum.production and optimum.cautious_production:

@@ -13,6 +13,7 @@ from cutwise.learn.validation import COVERAGE
 from cutwise.response.defined import predict_with_defined
 from cutwise.response.failures import MOST_RISK
 from cutwise.response.fitted import FittedResponse
+from cutwise.response.kinks import with_members
 from cutwise.response.problem import (
     OptimizationProblem,
     OptimizationRequest,
@@ -21,6 +22,7 @@ from cutwise.response.problem import (
     parse_problem,
     parse_search_space,
     parse_tolerances,
+    require_variation,
     settings_table,
 )
 from cutwise.response.search import find_minimum, pareto_set, total_violations
@@ -205,12 +207,8 @@ def optimize(
     trials = fitted.trials
     problem = parse_problem(request, trials.factors, trials.outputs)
     problem = replace(problem, tolerances=parse_tolerances(tolerances, required_yield, trials.factors))
-    for k in problem.tolerances.inputs if problem.tolerances else ():
-        if not np.ptp(trials.settings[:, k]):
-            raise CutwiseError(
-                f"--tolerance: '{trials.factors[k].header}' has one value in all trials, so the effect of its scatter "
-                "is unknown. Add trials that vary it, or leave it out."
-            )
+    require_variation(problem, trials.settings)
+    fitted, problem = with_members(fitted, problem, seed) if problem.tolerances else (fitted, problem)
     space = parse_search_space(request, trials.factors, trials.settings)
     # If the limits leave no safe setting, a riskier one with its warning is better than none.
     for risk in (_LOW_RISK, MOST_RISK, None) if avoids_failures and fitted.failures.has_failures else (None,):

@@ -177,6 +177,16 @@ def parse_tolerances(texts: Texts, required_yield: float | None, factors: Sequen
     return Tolerances(inputs, tuple(found[k][0] for k in inputs), tuple(found[k][1] for k in inputs), share)
 
 
+def require_variation(problem: OptimizationProblem, settings: np.ndarray) -> None:
+    """Refuse a tolerance on an input that is the same in all these settings, which are those with results."""
+    for k in problem.tolerances.inputs if problem.tolerances else ():
+        if len(np.unique(settings[:, k])) == 1:
+            raise CutwiseError(
+                f"--tolerance: '{problem.factors[k].header}' has one value in all rows with results, so the effect of "
+                "its scatter is unknown. Add rows that vary it, or leave it out."
+            )
+
+
 def parse_definitions(
     define: Sequence[str], factors: Sequence[Factor], outputs: Sequence[str]
 ) -> tuple[dict[str, Formula], dict[str, Formula]]:
