@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from common import DATA
 from measuring import print_header, print_row, run_python
+from scipy.signal import lfilter
 
 import cutwise
 from cutwise.examples.shop import PROGRAMS, Operation, simulate_log
@@ -78,6 +79,94 @@ def production(folder):
             )  # fmt: skip
 
 
+def varied_shop(random, gain):
+    """30 parts of a random program, with the habits of a random machine. Also gives the start and gain of each use."""
+    uniform, step, pieces, uses, speed, context = random.uniform, 0.02, [], [], 0, None
+    program = []
+    for tool in range(1, random.integers(3, 6)):
+        passes = (  # seconds in the cut, seconds in air after it, and the share of the load
+            [(uniform(4, 30), 0, 1)],
+            [(uniform(4, 12), uniform(1, 4), 1)] * random.integers(2, 5),
+            [(uniform(1.2, 4), uniform(0.8, 3), 1)] * random.integers(3, 9),
+            [(uniform(5, 10), uniform(0, 2), 1), (uniform(3, 8), 0, uniform(0.4, 0.8))],
+        )[random.integers(4)]
+        program.append((tool, uniform(600, 7000), uniform(8, 45), passes))
+    if len(program) > 2 and random.random() < 0.4:  # the first tool comes back to finish
+        program.insert(2, (1, uniform(600, 7000), uniform(8, 30), [(uniform(5, 15), 0, 1)]))
+    air, warm_up, run_up, braking = uniform(1, 3.5), uniform(0, 0.3), uniform(0.6, 1.8), random.integers(2)
+    has_holds, has_overrides, is_changes_only, never_stops = random.random(4) < 0.25
+
+    def add(seconds, cut=0.0, *, to=None, peak=0.0, state=1):
+        nonlocal speed
+        speeds = np.linspace(speed, speed := speed if to is None else to, max(1, round(seconds / step)))
+        share = np.linspace(0, 1, len(speeds))
+        cut = cut * np.minimum(1, seconds / 0.25 * np.minimum(share, 1 - share)) * (1 + 0.08 * np.sin(seconds * share))
+        pieces.append(np.c_[cut, peak * (1 - 0.3 * share), speeds, np.tile([state, *context], (len(speeds), 1))])
+
+    def stop():
+        if speed and not never_stops:
+            add(0.7 * run_up, to=0, peak=braking * uniform(25, 50))
+
+    for part in range(1, 31):
+        feed = (100, 100, 100, 80, 120, 100)[part // 2 % 6] if has_overrides else 100
+        for number, (tool, rpm, load, passes) in enumerate(program):
+            stop()
+            context = tool, 10 * (number + 1), part, feed
+            uses.append((step * sum(map(len, pieces)), gain(part, number)))
+            add(2.5)
+            add(run_up * (0.4 + abs(rpm - speed) / 4000), to=rpm, peak=uniform(50, 120))
+            add(air * uniform(0.85, 1.15))
+            load = load * uses[-1][1] * (feed / 100) ** 0.75 * random.normal(1, 0.03)
+            for seconds, pause, share in passes:
+                add(seconds * 100 / feed, load * share)
+                if has_holds and random.random() < 0.04:
+                    add(uniform(4, 40), state=2)
+                add(pause)
+            add(air * uniform(0.6, 1))
+        stop()
+        add(uniform(8, 30), state=0)
+    cut, peak, speeds, state, *labels = np.vstack(pieces).T
+    idle = (2.5 + speeds / 900) * (speeds > 0) * (1 + warm_up * np.exp(-step * np.arange(len(cut)) / 600))
+    lag, rate = step / (step + random.choice([0, 0.1, 0.25])), random.choice([2, 2, 5, 10, 10, 20, 100, 500])
+    times = np.arange(int(len(cut) * step * rate)) / rate
+    rows = (times / step + 1e-6).astype(int)
+    load = lfilter([lag], [1, lag - 1], idle + peak + cut)[rows]
+    load += (load > 0.3) * (uniform(0.2, 0.7) + uniform(0, 0.05) * cut[rows]) * random.standard_normal(len(rows))
+    names = "tool", "operation", "part", STATE[2], STATE[1]
+    log = pl.DataFrame({name: own[rows].astype(int) for name, own in zip(names, [*labels, speeds], strict=True)})
+    states = pl.Series("execution", ["READY", "ACTIVE", "FEED_HOLD"]).gather(state[rows].astype(int))
+    log = log.with_columns(states, pl.Series("time [s]", times), pl.Series("load [%]", load.clip(0).round()))
+    return log, np.array(uses).T, is_changes_only
+
+
+def varied_shops(folder, seeds=range(1000, 1100)):
+    """In each shop, a tool is lost in part 2 and in part 9, and one cut of part 17 has half as much load again."""
+    columns = {"all": [], "tool, operation, part": STATE[:2], "tool": [*STATE[:2], "operation", "part"]}
+    figures = {name: Counter() for name in columns}
+    for seed in seeds:
+        faults = {(2, 1): 0.0, (9, 0): 0.0, (17, 1): 1.5}
+        log, (starts, gains), is_changes_only = varied_shop(
+            np.random.default_rng(seed), lambda *place, faults=faults: faults.get(place, 1.0)
+        )
+        for name, dropped in columns.items():
+            own, values = log.drop(dropped), pl.exclude("time [s]")
+            own = own.filter(pl.any_horizontal(values.ne_missing(values.shift(1)))) if is_changes_only else own
+            own.write_parquet(folder / "log.parquet")
+            cuts = watched(folder / "log.parquet", new_tool=True).cuts
+            places = np.searchsorted(starts, cuts["start"].to_numpy() + 0.3, "right") - 1
+            is_flagged = (cuts["action"].is_in(["inspect", "change"]) & cuts["level"].is_not_null()).to_numpy()
+            figures[name].update(
+                cuts=len(starts), miscounted=np.sum(np.bincount(places, minlength=len(starts)) != 1),
+                false=np.sum(is_flagged & (gains[places] == 1)),
+                lost=cuts.filter(gains[places] == 0)["warning"].str.contains("missing_tool").sum(),
+                passed=(cuts.filter(gains[places] == 1.5)["action"] == "continue").any(),
+            )  # fmt: skip
+    print_header("columns", "cuts", "miscounted", "false alarms", "lost tools found", "`continue` at +50 %")
+    for name, own in figures.items():
+        found = f"{own['lost']} of {2 * len(seeds)}", f"{own['passed']} of {len(seeds)}"
+        print_row(name, own["cuts"], own["miscounted"], own["false"], *found)
+
+
 def coarse_wear(folder):
     """A worn cut is passed if it gets `continue`. Life is thrown away from the first `change` to the wear limit."""
     print_header("study", "rule", "worn cuts passed", "life thrown away", "good cuts with `inspect`")
@@ -133,6 +222,6 @@ def month(folder):
 
 def main(only=None):
     with tempfile.TemporaryDirectory() as folder:
-        for part in (real_logs, production, coarse_wear, month):
+        for part in (real_logs, production, varied_shops, coarse_wear, month):
             if not only or only in part.__name__:
                 part(Path(folder))

@@ -18,6 +18,20 @@ def log_of(parts=8, rate=10, *, gains=None, program=PROGRAM, seed=0, **options):
     return simulate_log(program, parts, rate, random, gain=lambda part, own: gains.get((part, own.tool), 1), **options)
 
 
+def pieces_log(uses, parts, rate, *, lost=None, stops=True, noise=0.5):
+    """`uses(part)` gives each tool's pieces of seconds and load. The cut, from 12 to 35 %, is air for `lost`."""
+    random, rows = np.random.default_rng(0), []
+    for part in range(1, parts + 1):
+        for tool, pieces in uses(part):
+            idle = pieces[0][1]
+            for seconds, load in [*[(2, 0), (1.1, 90)] * stops, *pieces, *[(0.7, 35), (0.4, 0)] * stops]:
+                is_air = (part, tool) == lost and 12 < load < 35
+                rows += [(tool, idle if is_air else load)] * round(seconds * 100)
+    tools, loads = np.array(rows)[:: 100 // rate].T
+    loads = (loads + (loads > 0) * random.normal(0, noise, len(loads))).clip(0).round()
+    return pl.DataFrame({"time [s]": np.arange(len(loads)) / rate, "tool": tools.astype(int), "load [%]": loads})
+
+
 def replayed(log, model=None, **options):
     log.write_csv("log.csv")
     return cutwise.Monitor(model, source="log.csv", speed=0, **options).run()

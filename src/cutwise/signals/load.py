@@ -58,6 +58,7 @@ def measure_load(
     has_speed = not np.isnan(frames[SPEED, 0])
     is_usable = ~is_changing
     is_turning = is_usable if has_speed else _turning(load, is_usable, step, resolution, idles_above_zero)
+    is_usable[: _lead_in(load, is_usable, step, resolution, has_speed)] = False
     idle, passes = _passes(load, is_usable, step, resolution, has_speed)
     stops = passes[:0] if has_speed else _runs(np.ones(count), ~is_turning, 0.0, _PLATEAU - 1)
     in_cut = np.zeros(count, np.bool_)
@@ -159,7 +160,7 @@ def _turning(load: np.ndarray, is_usable: np.ndarray, step: int, resolution: flo
     if len(load) <= _TRANSIENT + step:
         return always
     zero, lasting = _lowest_plateau(load, 2 * _PLATEAU), _highest_plateau(load, _TRANSIENT + step)[0]
-    if zero > _ZERO * max(lasting, _highest_plateau(load, _PLATEAU)[0] / 2):
+    if zero > _ZERO * max(lasting, _highest_plateau(load, _PLATEAU)[0] / 2) or 0 < 2 * resolution < zero:
         return always
     noise = 0.0 if zero < resolution / 10 else max(_ZERO * lasting / 2, 2 * zero)
     is_above = np.zeros(len(load), np.bool_)
@@ -172,6 +173,10 @@ def _turning(load: np.ndarray, is_usable: np.ndarray, step: int, resolution: flo
         run_up, braking = _peak_from_rest(load[first:stop], step), _peak_from_rest(load[first:stop][::-1].copy(), step)
         is_braking = stop < len(load) or (run_up > 0 and braking <= _TRANSIENT + step)
         braking *= is_braking and stop - first - run_up - braking > 4 * _PLATEAU
+        if run_up and not braking:  # a spindle that coasts to a stop falls below its idle load
+            idle = load[first + run_up : min(stop, first + run_up + 2 * _PLATEAU)].min()
+            while braking < _TRANSIENT and load[stop - braking - 1] < 0.85 * idle:
+                braking += 1
         is_turning[first:stop], has_run_up = True, has_run_up or run_up > 0
         is_steady[first + max(run_up, step - 1) : stop - max(braking, step - 1)] = True
     if not ((has_run_up or is_known) and is_steady.any()) and not _starts_in_air(load, is_steady, step, resolution):
@@ -196,6 +201,26 @@ def _peak_from_rest(load: np.ndarray, step: int) -> int:
             before = np.argmax(load[:k] > 0.4 * peak) - max(_PLATEAU - 2, step)
             return end if before <= 0 or load[before] < 0.6 * load[end] else 0  # or else it is a cut after short air
     return 0
+
+
+@compiled_builder
+def _lead_in(load: np.ndarray, is_usable: np.ndarray, step: int, resolution: float, has_speed: bool) -> int:
+    """The frames in which a spindle that has not stopped still has the speed of the use before, or leaves it."""
+    start = np.argmin(is_usable) if has_speed else np.argmax(load > 2 * load[0] + 4 * _CONTRAST_STEPS * resolution)
+    if not 0 < start <= min(_FROM_REST, len(load) // 2) or not (has_speed or is_usable.all()):
+        return 0
+    before = load[: max(1, start - _PLATEAU + 2)]
+    if before.max() - before.min() > 0.5 * before.max() + _CONTRAST_STEPS * resolution:
+        return 0  # it has cut
+    if has_speed:
+        return int(start) if np.count_nonzero(is_usable[start:]) > start else 0
+    end = start + _peak_from_rest(load[start:], step)
+    if not start < end <= start + _TRANSIENT + step or load[start:end].max() < 1.4 * load[end:].max():
+        return 0
+    is_later = np.arange(len(load)) >= end
+    idle, passes = _passes(load, is_later, step, resolution, False)
+    has_changed = abs(before.mean() - idle) > max(0.3 * idle, 1.2 * _CONTRAST_STEPS * resolution, _noise(load, step))
+    return int(end) if len(passes) or has_changed else 0
 
 
 @compiled_builder
@@ -235,15 +260,20 @@ def _are_transients(
     heights = np.array([load[first:stop].max() - idle for first, stop in passes])
     for k, (first, stop) in enumerate(passes):
         is_at_end = (first <= step or stop >= count - step) and count > 3 * lengths[k]
-        is_touching = not is_usable[max(0, first - 3) : stop + 3].all()
+        is_touching = not is_usable[max(0, first - 3) : stop + (3 if has_speed else 6)].all()
         found[k] = is_short[k] and (is_touching or (is_at_end and not (has_speed and first <= step)))
     if found.all():
         return found
     # The usual pass is the longest, or the middle one of a row of holes or pecks.
     usual = np.argmax(np.where(found, 0, lengths))
     height = _quantile(_where(heights, ~found), 0.4) if is_short[usual] and len(passes) > 2 else heights[usual]
-    is_peak = (heights > 1.4 * height) | ((heights > 1.1 * height) & (2 * lengths <= lengths[usual]))
-    is_unlike = is_short & ((4 * lengths <= lengths[usual]) | (is_peak & (not has_speed)))
+    if np.count_nonzero(~found) > 1:  # the first or the last hole may come close to a change of speed
+        found &= (np.abs(heights - height) > 0.2 * height) | (np.abs(lengths - lengths[usual]) > 0.3 * lengths[usual])
+    is_brief = 2 * lengths <= lengths[usual]
+    is_unlike = is_short & ((heights > 1.4 * height) | (is_brief & (heights > 1.1 * height)))
+    for k in (0, len(passes) - 1):  # where the run-up or the braking has been found, a high pass is a cut
+        is_unlike[k] &= is_usable[passes[k, 1] :].all() if k else is_usable[: passes[k, 0]].all()
+    is_unlike = (is_unlike & (is_brief | (not has_speed))) | (is_short & (4 * lengths <= lengths[usual]))
     real = np.flatnonzero(~found & ~is_unlike)
     for k in range(len(passes) * (len(real) > 0)):
         found[k] |= is_unlike[k] and not real[0] < k < real[-1]

@@ -92,7 +92,7 @@ class UseMeter:
         self._block_start = 0
         self._sequences: set[tuple[str | None, ...]] = set()  # a tool and an operation that have cut, and the next tool
         self._stands = Counter[str | None]()  # by tool: uses in which zero was a standing spindle, less the others
-        self._stays: dict[Stay, int] = {}  # the number of uses in each
+        self._stays: dict[Stay, Counter[int]] = {}  # how often each had so many uses
         self._idles: dict[str | None, float] = {}  # by tool, the latest last
 
     @property
@@ -171,7 +171,9 @@ class UseMeter:
         """How often the log is sampled, and whether its load is in whole steps."""
         if len(self._steps) < 256 or self.columns.is_held:
             steps = np.diff(block[log.TIME, :2000], prepend=self._latest[log.TIME])
-            self._steps.extend(steps[steps > 1e-4 + 0.02 * self.columns.is_held].tolist())
+            # The other columns of one sample may each come a moment later, in rows of their own.
+            is_sample = (steps > 0.02) | (np.diff(block[log.LOAD, :2000], prepend=self._latest[log.LOAD]) != 0)
+            self._steps.extend(steps[(steps > 1e-4) & (is_sample | (not self.columns.is_held))].tolist())
             if self._steps:
                 self._step = int(np.clip(round(sorted(self._steps)[len(self._steps) // 5] / FRAME), 1, 10))
         values = block[log.LOAD, :: 1 + block.shape[1] // 20_000]
@@ -263,21 +265,34 @@ class UseMeter:
             pieces.append((use, is_stop and bool(use.figures.has_run_up) and use.figures.feeding >= least))
             first = end
         self._examined = self._count + self._count // 50 - first
-        if not first:
+        longest = max((use.figures.loaded for use, _ in pieces), default=0.0)
+        is_kept = [is_own or (_has_real_pass(use.figures, longest) and not self._is_jog(use)) for use, is_own in pieces]
+        usual = self._usual_uses(stay, sum(is_kept) or 1) if stay else 0
+        loaded = sum(use.figures.loaded > 0 or is_own for use, is_own in pieces)
+        if not first or (usual == 1 < loaded and not any(is_stop for _, is_stop in ends)):  # that was a feed hold
             return []
+        air = [0.0 if is_kept[k] else use.figures.feeding for k, (use, _) in enumerate(pieces)]
+        if sum(is_kept) < usual and max(air) > FRAME * _PAUSE_WITH_TOOL:  # one of its uses has cut air
+            is_kept[air.index(max(air))] = True
         self._parts, self._count, self._first_stop = [frames[:, first:]], self._count - first, 0
         self.position = frames[POSITION, min(first, frames.shape[1] - 1)]
-        longest = max(use.figures.loaded for use, _ in pieces)
-        is_kept = [is_own or _has_real_pass(use.figures, longest) for use, is_own in pieces]
-        if stay:  # a tool that made two uses here last time has cut air in one of them
-            air = [0.0 if is_kept[k] else use.figures.feeding for k, (use, _) in enumerate(pieces)]
-            if sum(is_kept) < self._stays.get(stay, 0) and max(air) > FRAME * _PAUSE_WITH_TOOL:
-                is_kept[air.index(max(air))] = True
-            if len(self._stays) < _MOST_SEQUENCES:
-                self._stays[stay] = sum(is_kept)
         if any(is_kept):
             self._has_cut, self.has_gap, self._previous = True, False, self.context
         return [use for kept, (use, _) in zip(is_kept, pieces, strict=True) if kept]
+
+    def _is_jog(self, use: Use) -> bool:
+        """Whether a standing spindle only moved for a moment, as it does to orient itself for a tool change."""
+        is_brief = 0 < use.figures.loaded <= FRAME * _SHORT_PASS
+        return is_brief and self._stands[use.context.tool] > 1 and _idles_at_zero(use.figures)
+
+    def _usual_uses(self, stay: Stay, count: int) -> int:
+        """Note a stay between two other tools. Returns the number of uses that most of those before it had, or 0."""
+        if stay[1] in (stay[0], stay[2]) or stay[2] is None or len(self._stays) >= _MOST_SEQUENCES:
+            return 0
+        counts = self._stays.setdefault(stay, Counter())
+        usual = max(counts, key=counts.__getitem__, default=0)
+        counts[count] += 1
+        return usual
 
     def _pauses(self, frames: np.ndarray, pause: int, *, is_final: bool) -> list[tuple[int, bool]]:
         """Where to split, and whether the spindle stands there. A short pass may be a run-up, and waits longer."""
@@ -310,7 +325,10 @@ class UseMeter:
             )
         if self._count:
             use = self._use(self._frames())
-            if use.figures.loaded or is_cut or self._may_cut(use, following):
+            is_tool_change = self.context.tool == "0" and use.figures.running <= FRAME * _SHORT_PASS  # it only brakes
+            if is_cut or (
+                not (is_tool_change or self._is_jog(use)) and (use.figures.loaded or self._may_cut(use, following))
+            ):
                 found.append(use)
                 self._has_cut = True
             if use.figures.loaded and following and len(self._sequences) < _MOST_SEQUENCES:
@@ -327,7 +345,8 @@ class UseMeter:
         if own.loaded:
             self._idles.pop(context.tool, None)
             self._idles[context.tool] = own.idle
-            self._stands[context.tool] += 1 if len(stops) else -_idles_at_zero(own)
+            is_long = own.running > FRAME * _SHORT_PASS  # a jog of a standing spindle says nothing of the idle load
+            self._stands[context.tool] += 1 if len(stops) else -(is_long and _idles_at_zero(own))
         else:
             own = own._replace(idle=self._idle_without_passes(own, context))
         return self._described(frames, context, own, shape)
@@ -369,7 +388,10 @@ class UseMeter:
     def _may_cut(self, use: Use, following: Context | None) -> bool:
         """Whether a use in which no pass stands out was meant to cut, and is not just the time between two others."""
         own, has_state = use.figures, self.columns.has(log.STATE) or self.columns.has(log.SPEED)
-        if isnan(own.load) or use.cutting < _SHORTEST or (_is_named_as_air(use.context) and not self._is_loaded(use)):
+        is_air = _is_named_as_air(use.context) and not (
+            self._is_loaded(use) and own.load > 2 * max(self._idles.values(), default=0)
+        )
+        if isnan(own.load) or use.cutting < _SHORTEST or is_air:
             return False
         if self._is_marked or self._is_loaded(use):
             return True

@@ -192,7 +192,9 @@ class MTConnect(ThreadedSource):
         source, body, deadline = str(self._address), bytearray(), time.monotonic() + 3 * _TIMEOUT
         headers = {"Accept": "application/xml", "Accept-Encoding": "identity"}
         with self._client.stream("GET", f"{self._root}/{request}", params=query, headers=headers) as response:
-            for piece in response.iter_bytes():
+            # One layer of gzip expands a piece by a bounded factor. Other encodings may not, and so are not decoded.
+            is_gzip = response.headers.get("Content-Encoding") == "gzip"
+            for piece in response.iter_bytes() if is_gzip else response.iter_raw():
                 body += piece
                 if len(body) > limits.XML_BYTES or time.monotonic() > deadline:
                     break
