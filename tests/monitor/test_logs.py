@@ -11,7 +11,7 @@ import pytest
 from agent import Agent
 from live import block, passes, wait_for, watching
 from polars.testing import assert_frame_equal
-from production import PROGRAM, STATE, adapter_lines, flagged, log_of, replayed
+from production import PROGRAM, STATE, adapter_lines, flagged, log_of, pieces_log, replayed
 
 import cutwise
 from cutwise.examples.shop import Operation
@@ -27,6 +27,47 @@ def test_every_cut_is_counted_and_a_lost_tool_is_found_at_once(rate, without):
     assert result.cuts["warning"].str.contains("missing_tool").arg_true().to_list() == [3, 17]
     assert [(alarm["tool"], alarm["kind"]) for alarm in result.alarms] == [("1", "missing_tool"), ("3", "missing_tool")]
     assert result.cuts["cutting [s]"][6:15].to_list() == pytest.approx([9, 4, 6] * 3, abs=0.7)
+
+
+PLAIN = [(2, 6), (8, 30), (2, 6)]
+HABITS = {
+    "pecks": lambda part: [(1, PLAIN), (2, [(2, 5), *[(1.2, 26), (0.8, 5)] * 8, (1, 5)])],
+    "distant passes": lambda part: [(1, PLAIN), (2, [(2, 5), *[(5, 24), (7, 5)] * 3])],
+    "a feed hold": lambda part: [(1, PLAIN), (2, [(2, 5), (2.5, 30), (20 * (part == 6), 5), (8, 24), (2, 5)])],
+    "coasting": lambda part: [(1, PLAIN), (2, [(2, 11), (9, 25), (2, 11), (0.4, 8), (0.4, 5), (0.4, 3), (2, 0)])],
+    "warming up": lambda part: [
+        (1, PLAIN),
+        (2, [(2.5, 12 - part / 2), (9, 22 - part / 2), (2.5, 12 - part / 2)]),
+    ],
+}
+
+
+@pytest.mark.parametrize("rate", [2, 20])
+@pytest.mark.parametrize("habit", HABITS)
+def test_a_log_with_only_the_tool(habit, rate):
+    result = replayed(pieces_log(HABITS[habit], 10, rate, lost=(8, 2)), new_tool=True)
+    assert result.cuts["tool"].to_list() == [1, 2] * 10
+    assert result.cuts["action"].to_list() == ["continue"] * 15 + ["change"] + ["continue"] * 4
+    assert [alarm["kind"] for alarm in result.alarms] == ["missing_tool"]
+
+
+def test_a_spindle_that_never_stops_starts_each_use_at_the_speed_of_the_last():
+    def uses(part):
+        holes = [(2.5, 11), (1.5, 95), (2, 4), *[(1.6, 22), (1.5, 4)] * 4, (12 * (part == 5), 4), (1.6, 22), (2, 4)]
+        return [(1, [(2.5, 4), (1.5, 95), (2, 11), (8, 33), (2, 11)]), (2, holes)]
+
+    result = replayed(pieces_log(uses, 8, 10, stops=False), new_tool=True)
+    assert (result.cuts["cutting [s]"].to_list(), result.alarms) == (pytest.approx([8] * 16, abs=0.3), [])
+
+
+def test_the_only_tool_makes_one_cut_of_three_passes_on_each_part():
+    cuts = replayed(pieces_log(lambda part: [(1, [(2, 5), *[(7, 30), (2, 5)] * 3])], 25, 2, lost=(22, 1))).cuts
+    assert (cuts.height, cuts["warning"].str.contains("missing_tool").arg_true().to_list()) == (25, [21])
+
+
+def test_a_noisy_load_raises_no_alarm():
+    result = replayed(pieces_log(HABITS["distant passes"], 40, 10, noise=2.5), new_tool=True)
+    assert (result.cuts.height, result.alarms) == (80, [])
 
 
 def test_a_lasting_rise_is_wear_and_one_odd_part_is_not():
@@ -204,6 +245,19 @@ def test_a_log_trains_a_life_model_that_then_judges_its_own_tool():
     assert cuts.filter(tool=1)["life_left"].count() == cuts.filter(tool=2)["level"].len() == 30
     assert cuts["life_left"][0] > cuts["life_left"][10]
     assert "missing_tool" in cuts.filter(tool=1, part=28)["warning"][0]
+
+
+@pytest.mark.parametrize("age", ["time [min]", "parts"])
+def test_a_list_of_tool_changes_judges_each_of_its_tools_in_a_log(age):
+    lives = np.random.default_rng(0).normal([20, 200], [1, 10], (15, 2)).round()
+    ages = lives if age == "parts" else lives * np.array([9, 4]) / 60
+    model = cutwise.WearModel().fit(pl.DataFrame({"tool": ["T01", "T02"] * 15, age: ages.ravel(), "end": "worn"}))
+    replayed(log_of(10, 2), model, new_tool=True, journal="j")
+    cuts = replayed(log_of(12, 2, seed=1).drop("new_tool"), model, journal="j").cuts
+    first, second, unlisted = (cuts.filter(tool=tool) for tool in (1, 2, 3))
+    assert (first["action"][0], first["action"][-1], set(second["action"])) == ("continue", "change", {"continue"})
+    assert second["life_left"][-1] == pytest.approx((1 - 22 / 200) * np.median(ages[:, 1]), rel=0.1)
+    assert (set(unlisted["action"]), unlisted["life_left"].count()) == ({"continue"}, 0)
 
 
 def test_a_wear_model_reads_the_forces_in_a_log(model):

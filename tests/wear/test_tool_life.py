@@ -223,7 +223,7 @@ def test_a_list_as_a_shop_keeps_it_gives_the_same_lives(as_kept):
 def test_each_tool_in_a_list_of_edges_has_a_life_of_its_own():
     lists = {"T1": changes(habit=(200, 200)), "T5": changes(seed=1, habit=(200, 200)).with_columns(LIFE * 3)}
     table = pl.concat(own.with_columns(tool=pl.lit(name)) for name, own in lists.items())
-    lives = WearModel().fit(table).predict(pl.DataFrame({"tool": ["t1", "T5"], "time [min]": 0.0}))["life_left"]
+    lives = WearModel().fit(table).predict(pl.DataFrame({"tool": ["t1", "05"], "time [min]": 0.0}))["life_left"]
     assert lives.to_list() == pytest.approx([TRUTH.median(), 3 * TRUTH.median()], rel=0.1)
 
 

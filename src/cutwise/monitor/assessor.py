@@ -4,6 +4,7 @@ Their conditions and features come by name, because the journal keeps them so fo
 """
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import lru_cache
 from math import isnan, nan
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,7 @@ from cutwise.wear.judge import Judge, TrackedTool, Tracker
 from cutwise.wear.ready_features import Conditions, ReadyFeatures
 from cutwise.wear.sensors import CUTTING
 from cutwise.wear.study import ONE_TOOL, Study, study_of_row
+from cutwise.wear.tool_lists import TOOL_TYPE, tool_types, type_of
 
 if TYPE_CHECKING:
     from cutwise.wear.model import WearModel  # `wear export` imports this module, and needs no model
@@ -38,6 +40,18 @@ class Assessor:
         self._stream = self.model and self.model.stream()  # this refuses a model that is not fitted
         self.judge: Judge = model.fitted_ if model else Baseline(limits)
         self._conditions = self.model.fitted_.conditions if self.model else ReadyFeatures(())
+        self._implied: Row = {}  # the conditions that follow from the tool's name
+
+    def for_tool(self, name: str, given: Conditions) -> "Assessor":
+        """A model of a list of several tools judges those that it knows. The limits judge the others."""
+        known = tool_types(self._conditions)
+        if not known or TOOL_TYPE in map(self._conditions.header_of, given):
+            return self
+        if (found := type_of(name, known)) is None:
+            return Assessor(None, self.limits)
+        own = copy(self)
+        own._implied = {TOOL_TYPE: found}
+        return own
 
     def checked(self, conditions: Conditions) -> Row:
         """The conditions under the model's own headers. Those that it does not know are kept for a later model."""
@@ -48,7 +62,8 @@ class Assessor:
 
     def fields(self) -> list[Row]:
         """The conditions that the model knows, as a form asks for them."""
-        columns = self._conditions.columns + self._conditions.given_alike
+        every = self._conditions.columns + self._conditions.given_alike
+        columns = [own for own in every if own.header not in self._implied]
         return [{"header": own.header, "choices": own.categories, "is_optional": own.is_optional} for own in columns]
 
     def clock_cells(self, tool: TrackedTool, seconds: float, count: int) -> Row:
@@ -111,13 +126,14 @@ class Assessor:
             return cut
         signals = self.model.fitted_.inputs.cut_of_cells(cut.named_features) if is_stored else cut
         signals = signals._replace(seconds=cut.seconds) if is_use(cut.named_features) else signals
-        study = self._stream.prepared(_study({**cut.named_conditions, **self._missing(cut.named_conditions)}), {})
+        cells = {**cut.named_conditions, **self._implied, **self._missing(cut.named_conditions)}
+        study = self._stream.prepared(_study(cells), {})
         (read,) = self._stream.read(study, [signals])
         return read._replace(time=cut.time, seconds=cut.seconds, wear=cut.wear)
 
     def _missing(self, conditions: Mapping[str, Any]) -> Row:
         """An empty cell for each condition that the model needs, and that was not given."""
-        given = set(map(self._conditions.header_of, conditions))
+        given = {*map(self._conditions.header_of, conditions), *self._implied}
         return {own.header: None for own in self._conditions.columns if not own.is_optional and own.header not in given}
 
 
@@ -135,9 +151,16 @@ def live_cut(conditions: Mapping[str, Any], features: Row, wear: float | None, s
     """A cut from its values by name. `signals` has its features in the order of the model's inputs."""
     header = _time_header(tuple(conditions))
     cells = conditions.get("cut"), conditions.get(header or ""), features.get(CUTTING)
-    number, time, seconds = [nan if cell is None else float(cell) for cell in cells]
-    shown, wear = signals or _NO_SIGNALS, nan if wear is None else wear
-    return Cut(*shown[:6], seconds, shown.conditions, number, time, header, wear, shown.age, conditions, features)
+    number, time, seconds = (nan if cell is None else float(cell) for cell in cells)
+    return (signals or _NO_SIGNALS)._replace(
+        number=number,
+        time=time,
+        time_header=header,
+        seconds=seconds,
+        wear=nan if wear is None else wear,
+        named_conditions=conditions,
+        named_features=features,
+    )
 
 
 @lru_cache(maxsize=256)

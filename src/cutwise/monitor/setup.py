@@ -25,12 +25,10 @@ class Setup:
     at: Conditions
     already_cut: float | None  # min, of the first tool of a machine that the journal does not know
     on_save: list[Callable[[], None]] = field(default_factory=list)  # what a source writes with each machine's state
-    tools: Mapping[str, Assessor] = field(
-        default_factory=dict
-    )  # by `tool_key`: those with a model or limits of their own
+    tools: Mapping[str, Assessor] = field(default_factory=dict)  # by `tool_key`: with their own model or limits
 
     def assessor_of(self, tool: str) -> Assessor:
-        return self.tools.get(tool_key(tool), self.assessor)
+        return self.tools.get(tool_key(tool), self.assessor).for_tool(tool, self.at)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Lists of tool changes as shops keep them, brought to one row, one name, one age and one end for each edge."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from cutwise.units import base_name, join_header, split_header
 from cutwise.wear.ends import EARLY, WORN, end_header
 from cutwise.wear.leakage import has_counter_name
 from cutwise.wear.ready_features import ReadyFeatures, has_condition_name, has_sensor_name
-from cutwise.wear.study import Study, is_about_wear
+from cutwise.wear.study import Study, is_about_wear, tool_key
 
 TOOL_TYPE = "tool type"
 _REMARK = re.compile(r"(\w+ )?(date|day|timestamp|comments?|notes?|remarks?)", re.IGNORECASE)
@@ -31,13 +32,28 @@ def as_tool_list(study: Study, end: str | None) -> Study:
     return _without_remarks(listed, header) if header and len(listed) == len(listed.tool_rows) else study
 
 
-def with_tool_types(study: Study, conditions: ReadyFeatures) -> Study:
+def tool_types(conditions: ReadyFeatures) -> Sequence[str]:
     """A model of a list that had several edges of each tool knows those tools by their names."""
-    known = next((own.categories for own in conditions.columns if own.header == TOOL_TYPE), ())
-    if not known or find_column(study.others, TOOL_TYPE, source=study.source):
+    return next((own.categories for own in conditions.columns if own.header == TOOL_TYPE), ())
+
+
+def type_of(tool: str, known: Sequence[str]) -> str | None:
+    """The type that this tool's name stands for. A list may say T05 where a control says 5."""
+    same = [own for own in known if tool_key(own) == tool_key(tool)]
+    same = same or [own for own in known if _without_prefix(own) == _without_prefix(tool)]
+    return same[0] if len(same) == 1 else None
+
+
+def with_tool_types(study: Study, conditions: ReadyFeatures) -> Study:
+    if not (known := tool_types(conditions)) or find_column(study.others, TOOL_TYPE, source=study.source):
         return study
-    typed = replace(study, others={**study.others, TOOL_TYPE: study.tools})
-    return typed if set(typed.categories(TOOL_TYPE)) & set(known) else study
+    types = {name: type_of(name, known) for name in study.tool_names}
+    typed = replace(study, others={**study.others, TOOL_TYPE: [types[name] or name for name in study.tools]})
+    return typed if any(types.values()) else study
+
+
+def _without_prefix(tool: str) -> str:
+    return re.sub(r"^t?0*(?=\d+$)", "", tool_key(tool))
 
 
 def _with_life_as_age(study: Study, end: str | None) -> Study:
