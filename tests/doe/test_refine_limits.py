@@ -130,21 +130,22 @@ def test_every_member_keeps_its_margin():
 
     outputs, plan = ["area", "stress"], cutwise.plan_runs(["a=1:5", "b=0.8:3", "c=0.4:2"], design="lhs", runs=30).table
     table = cutwise.run_plan(plan, three_members, outputs=outputs).table
-    aim, least = (
-        {"minimize": "area", "subject_to": "stress<=1", "tolerances": "a=3%,b=3%,c=3%"},
-        np.array([3, 2**0.5, 1]),
-    )
+    aim = {"minimize": "area", "subject_to": "stress<=1", "tolerances": "a=3%,b=3%,c=3%"}
+    least = np.array([3, 2**0.5, 1])
     refined = cutwise.refine_design(table, three_members, budget=10, outputs=outputs, **aim)
-    optimum = cutwise.ResponseModel().fit(table["a", "b", "c"], table[outputs]).optimize(**aim)
+    model = cutwise.ResponseModel().fit(table["a", "b", "c"], table[outputs])
+    optimum = model.optimize(**aim)
     for found in (refined, optimum):
         sizes = np.array(found.best["a", "b", "c"].row(0))
         share = norm.cdf(sizes, least, 0.03 * sizes).prod()
         assert share > 0.987 and 1 - found.production.failing == pytest.approx(share, abs=0.002)
         assert sizes.sum() < 1.005 * least.sum() / (1 - 0.03 * norm.ppf(0.99 ** (1 / 3)))
         assert found.active_limits == ["stress<=1"]
-    assert optimum.best["stress_high"][0] == pytest.approx(
-        three_members(optimum.best.row(0, named=True))["stress"], 1e-3
-    )
+        assert [own.text for own in found.production.scatter] == ["area", "stress<=1"]
+        assert found.production.scatter[1].failing == pytest.approx(1 - share, abs=0.002)
+    true = three_members(optimum.best.row(0, named=True))["stress"]
+    assert optimum.best["stress_high"][0] == pytest.approx(true, 1e-3)
+    assert model.optimize(minimize="area", subject_to="stress<=1").settings[0] == pytest.approx(least, 1e-3)
 
 
 def test_members_that_share_their_load_all_reach_the_limit():

@@ -27,10 +27,8 @@ def test_one_member_is_bayesian_linear_regression(seed, rows):
 
 
 def test_each_member_is_recovered_from_their_maximum():
-    inputs, weights = (
-        np.random.default_rng(0).normal(size=(4, 80)),
-        np.array([[0, -1], [0.3, -1.2], [-0.4, -0.7], [0, -1.5]]),
-    )
+    inputs = np.random.default_rng(0).normal(size=(4, 80))
+    weights = np.array([[0, -1], [0.3, -1.2], [-0.4, -0.7], [0, -1.5]])
     features = np.stack([np.ones_like(inputs), inputs], axis=2)
     targets, prior = (features @ weights[..., None]).max(axis=0)[:, 0], (np.array([0.0, -1.0]), np.array([0.5, 0.5]))
     found = sample_worst_of(features, np.full(inputs.shape, 1e-4), targets, prior, chains=1, seed=0)

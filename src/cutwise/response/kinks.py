@@ -1,4 +1,4 @@
-"""Limits with kinks in a fitted model. A smooth model rounds a kink off, and so misjudges the scatter around it.
+"""Limits with kinks in a fitted model. A smooth model rounds a kink off, and so misses an optimum that lies on it.
 
 So each member that the trials show gets a limit of its own. If the members explain every trial, and depend on every
 input between them, they replace the smooth model. Otherwise the limit must hold for that model too.
@@ -66,4 +66,4 @@ def _limit_of(problem: OptimizationProblem, limit: Limit, member: Member) -> Lim
         result = alone(np.column_stack([values[header] for header in headers]))
         return limit.violation(dict.fromkeys(limit.violation.uses, result))
 
-    return Limit(limit.text, Formula(frozenset(headers), violation))
+    return Limit(limit.text, Formula(frozenset(headers), violation), member_of=limit)

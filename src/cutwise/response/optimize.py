@@ -186,7 +186,8 @@ class Optimum(Reported):
             partial(self.predicted.search_scores, margins), len(problem.goals), self.space, self.settings
         )
         if margins:  # limits that share the permitted failures each keep more margin than they would need alone
-            shares = failing_shares(self.predicted.violations, margins, self.settings)[:, 1:]
+            each = [[k] for k in range(len(self.predicted.problem.limits))]
+            shares = failing_shares(self.predicted.violations, margins, self.settings, each)[:, 1:]
             is_active[:, : len(problem.limits)] |= shares > _ACTIVE_SHARE * (1 - margins.required_yield)
         return np.asarray(is_active.any(axis=0))
 
@@ -208,7 +209,7 @@ def optimize(
     problem = parse_problem(request, trials.factors, trials.outputs)
     problem = replace(problem, tolerances=parse_tolerances(tolerances, required_yield, trials.factors))
     require_variation(problem, trials.settings)
-    fitted, problem = with_members(fitted, problem, seed) if problem.tolerances else (fitted, problem)
+    fitted, problem = with_members(fitted, problem, seed)
     space = parse_search_space(request, trials.factors, trials.settings)
     # If the limits leave no safe setting, a riskier one with its warning is better than none.
     for risk in (_LOW_RISK, MOST_RISK, None) if avoids_failures and fitted.failures.has_failures else (None,):

@@ -61,6 +61,7 @@ class Goal:
 class Limit:
     text: str
     violation: Formula  # at most 0 where the limit holds
+    member_of: "Limit | None" = None  # the user's limit on an output that is the worst of several members
 
 
 @dataclass(frozen=True)

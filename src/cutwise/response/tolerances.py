@@ -11,13 +11,13 @@ Tu, Choi and Park (1999), A new study on reliability-based design optimization.
 Owen and Zhou (2000), Safe and effective importance sampling.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 
-from cutwise.response.problem import OptimizationProblem, SearchSpace, Tolerances
+from cutwise.response.problem import Limit, OptimizationProblem, SearchSpace, Tolerances
 
 # For settings of shape (rows, factors), an array with a row for each.
 Violations = Callable[[np.ndarray], np.ndarray]  # a column for each limit, at most 0 where it holds
@@ -72,8 +72,10 @@ def meet_yield(
     return settings, tolerances
 
 
-def failing_shares(violations: Violations, tolerances: Tolerances, settings: np.ndarray) -> np.ndarray:
-    """For each setting, the share of parts that miss any limit, and then the share that miss each one.
+def failing_shares(
+    violations: Violations, tolerances: Tolerances, settings: np.ndarray, groups: Sequence[list[int]] = ()
+) -> np.ndarray:
+    """For each setting, the share of parts that miss any limit, and then the share that miss each group of limits.
 
     Half of the samples lie around the most likely failure of each weak limit, so a small share is exact too.
     """
@@ -87,7 +89,8 @@ def failing_shares(violations: Violations, tolerances: Tolerances, settings: np.
         samples = normals + centres[owners]
         weights = 1 / (np.exp(samples @ centres.T - (centres**2).sum(axis=1) / 2) @ np.bincount(owners))
         misses = ~(violations(tolerances.parts(setting[None], samples[None])[0]) <= 0)
-        shares.append(weights @ np.column_stack([misses.any(axis=1), misses]) / weights.sum())
+        by_group = [misses[:, own].any(axis=1) for own in groups]
+        shares.append(weights @ np.column_stack([misses.any(axis=1), *by_group]) / weights.sum())
     return np.minimum(shares, 1)
 
 
@@ -125,15 +128,20 @@ def assess_production(
     tolerances, goals = problem.tolerances, len(problem.goals)
     assert tolerances
     both = np.array([setting] if nominal is None else [setting, nominal])
-    failing = failing_shares(lambda rows: scores(rows)[:, goals:], tolerances, both).tolist()
+    members = dict[Limit, list[int]]()
+    for k, limit in enumerate(problem.limits):
+        members.setdefault(limit.member_of or limit, []).append(k)
+    failing = failing_shares(lambda rows: scores(rows)[:, goals:], tolerances, both, [*members.values()]).tolist()
     # Jansen's estimate of the total Sobol indices: each input in turn is drawn again.
     first, second = np.split(_normals(_FEWEST_SAMPLES, 2 * len(tolerances.inputs)), 2, axis=1)
     samples = np.array([first, *(np.where(own, second, first) for own in np.eye(first.shape[1], dtype=bool))])
-    values = np.ma.masked_invalid([scores(part) for part in tolerances.parts(both[:1], samples)])
+    each = np.array([scores(part) for part in tolerances.parts(both[:1], samples)])
+    worst = [each[..., goals:][..., own].max(axis=2) for own in members.values()]
+    values = np.ma.masked_invalid(np.dstack([each[..., :goals], *worst]))
     effects = ((values[1:] - values[0]) ** 2).mean(axis=1).filled(0)
     shares = effects / np.maximum(effects.sum(axis=0), 1e-300)
     names, deviations = [problem.factors[k].name for k in tolerances.inputs], values[0].std(axis=0).filled(0).tolist()
-    texts = [goal.text for goal in problem.goals] + [limit.text for limit in problem.limits]
+    texts = [goal.text for goal in problem.goals] + [limit.text for limit in members]
     misses = [None] * goals + failing[0][1:]
     scatter = tuple(
         Scatter(text, deviation if any(own) else 0.0, dict(zip(names, own, strict=True)), missed)
