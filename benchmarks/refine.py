@@ -78,7 +78,7 @@ def with_cutwise(design, solver, seed, most, jobs=1, first=None, **options):
     first = first or (FEWEST_RUNS if len(design.bounds) < FEWEST_RUNS else FIRST_RUNS)  # as the manual advises
     plan = cutwise.plan_runs(design.factors, design="lhs", runs=first, seed=seed).table
     results = cutwise.run_plan(plan, solver, outputs=design.outputs, jobs=jobs).table
-    if len(design.goals) > 1:
+    if len(design.goals) > 1 and isinstance(solver, Watched):
         solver.found.clear()  # the Pareto set has only further runs
     aim = {"minimize": design.goals, "subject_to": design.limits, "factors": design.factors, "outputs": design.outputs}
     return cutwise.refine_design(results, solver, budget=most - first, seed=seed, jobs=jobs, **aim, **options)

@@ -304,9 +304,7 @@ def _probes(settings: np.ndarray, input_of: np.ndarray, random: "np.random.Gener
 
 def _herded(process: SampledGaussianProcess, count: int, probes: np.ndarray) -> SampledGaussianProcess:
     """The process with `count` of its draws, chosen so that they predict at the probes what all the draws do."""
-    inputs, target, posterior = process.conditioned()
-    means = posterior.predict(_with_squares(inputs(probes)), with_variance=False)[0]
-    predictions = target.inverse(means[..., None])[..., 0]
+    predictions = process.each_draw()(probes)[0]
     # Clipped to its quartiles, a prediction counts as it does in the interquartile mean.
     features = predictions.clip(*np.quantile(predictions, [0.25, 0.75], axis=0))
     by_noise = np.argsort(process.noise_and_scale()[0][:, 0], kind="stable")  # so that the intervals keep their width
