@@ -57,7 +57,7 @@ _MOST_CANDIDATES, _CANDIDATE_VALUES, _PROBES = 128, 3e5, 64  # to choose the kep
 _MOST_EXACT = 1000  # settings; with more, the posterior is sparse
 _QUANTILES = 480  # the number of values that represent the predictive distribution
 _ABSENT = (-np.inf, 0)  # as the prior of a variance, this leaves its term out
-_BLOCK_VALUES, _FEWEST_IN_BLOCK = 2**16, 128
+_BLOCK_VALUES, _FEWEST_IN_BLOCK = 2**15, 32  # of predictions; larger blocks leave the cache, and take twice as long
 
 
 @dataclass(frozen=True)
