@@ -205,7 +205,7 @@ def describe_result(row: Row) -> str:
     elif row.get("level") is not None:
         result = f"the load is {row['level']:.0%} of its baseline"
     elif LIGHT_CUT in warning_codes(row["warning"]):
-        result = "the load tells nothing, because the cut is too light"
+        result = "the load tells nothing, because the cut is too light or too brief"
     elif LEARNING in warning_codes(row["warning"]):
         result = "the load of this operation is being learned"
     else:

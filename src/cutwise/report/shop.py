@@ -57,12 +57,8 @@ def shop_summary(title: str, tools: pl.DataFrame, alarms: Alarms, *, is_simulate
 
 
 def shop_page(summary: Summary, cuts: pl.DataFrame, tools: pl.DataFrame, alarms: Alarms) -> Summary:
-    """The summary's table first, then the alarms and a plot for each tool."""
+    """The summary's table first, then a plot for each tool. The alarms come last, since they may fill pages."""
     sections = list(summary.sections)
-    if alarms:
-        rows = [(_name(alarm), alarm["kind"], alarm["message"]) for alarm in alarms[-_LISTED_ALARMS:]]
-        text = f"Only the last {_LISTED_ALARMS} are listed." * (len(alarms) > _LISTED_ALARMS)
-        sections.append(Section("Alarms", text, [Table(("tool", "alarm", "message"), rows)]))
     if tools["cutting [s]"].sum():
         minutes = {"cutting time": (tools["cutting [s]"].fill_null(0) / 60).to_list()}
         names = [_name(row) for row in tools.to_dicts()]
@@ -71,6 +67,10 @@ def shop_page(summary: Summary, cuts: pl.DataFrame, tools: pl.DataFrame, alarms:
     for key, own in list(cuts.partition_by(keys, as_dict=True).items())[:_PLOTTED_TOOLS]:
         if figure := _tool_plot(own.with_row_index("use", 1).tail(_PLOTTED_CUTS)):
             sections.append(Section(_name(dict(zip(keys, key, strict=True))).capitalize(), figures=[figure]))
+    if alarms:
+        rows = [(_name(alarm), alarm["kind"], alarm["message"]) for alarm in alarms[-_LISTED_ALARMS:]]
+        text = f"Only the last {_LISTED_ALARMS} are listed." * (len(alarms) > _LISTED_ALARMS)
+        sections.append(Section("Alarms", text, [Table(("tool", "alarm", "message"), rows)]))
     return replace(summary, sections=sections)
 
 

@@ -34,7 +34,7 @@ WARNINGS = {
     "odd_part": "The load of one part was unusual. The next part will show whether that lasts.",
     "overload": "The load peaked far above that of the earlier cuts. Check the tool and the part.",
     "missing_tool": "The tool cuts air where it used to cut. It may be broken or missing.",
-    "light_cut": "The cut is too light to show in the load, so the load tells nothing about the tool.",
+    "light_cut": "The cut is too light or too brief to show in the load, so the load tells nothing about the tool.",
     "short_cut": "The cut ended too soon for its wear to be judged.",
 }
 _BEFORE_A_CODE = re.compile(rf" (?=(?:{'|'.join(WARNINGS)})(?:[: ]|$))")
