@@ -15,6 +15,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from cutwise.learn.least_squares import normal_hazard
 from cutwise.response import expressions as e
 from cutwise.response.expressions import Expression
 from cutwise.response.trials import Factor
@@ -161,11 +162,9 @@ class FailureModel:
 
 def _matched_sites(centres: np.ndarray, variances: np.ndarray, signs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The precision and the precision times the mean of the Gaussian that has the same effect as each outcome."""
-    from scipy.special import erfcx
-
     deviations = np.sqrt(variances + _NOISE)
     z = np.minimum(signs * centres / deviations, 30)
-    hazards = np.sqrt(2 / np.pi) / erfcx(-z / np.sqrt(2))
+    hazards = normal_hazard(-z)
     curvatures = np.clip(hazards * (z + hazards), 0, 1) / deviations**2
     precisions = np.maximum(curvatures / (1 - curvatures * variances), 1e-9)
     return precisions, centres * precisions + signs * hazards / deviations * (1 + variances * precisions)

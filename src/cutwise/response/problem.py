@@ -271,10 +271,12 @@ def _number(text: str, source: str) -> float:
     return number
 
 
-def values_between(low: float, high: float, shares: np.ndarray, *, digits: int) -> np.ndarray:
+def values_between(low: float | np.ndarray, high: float | np.ndarray, shares: np.ndarray, *, digits: int) -> np.ndarray:
     """Values from `low` at 0 to `high` at 1, rounded to about `digits` digits of the span, but exact at the ends."""
-    values = np.round(low + (high - low) * shares, digits - math.floor(math.log10(high - low)))
-    return np.where(shares <= 0, low, np.where(shares >= 1, high, np.clip(values, low, high)))
+    places = digits - np.floor(np.log10(high - low))
+    up, down = 10 ** np.maximum(places, 0), 10 ** np.maximum(-places, 0)  # `np.round` takes only one number of places
+    values = np.rint((low + (high - low) * shares) * up / down) * down / up
+    return np.where(shares <= 0, low, np.where(shares >= 1, high, values.clip(low, high)))
 
 
 @dataclass(frozen=True)
@@ -313,26 +315,25 @@ class SearchSpace:
 
     def settings_at(self, points: np.ndarray) -> np.ndarray:
         """The setting at each point. A point outside the box is first clipped to it."""
-        (low, span, high, scale), points = self._ranges, points.clip(0, 1)
-        rounded = (np.rint((low + span * points) * scale) / scale).clip(low, high)
-        settings = np.where(points == 0, low, np.where(points == 1, high, rounded))
+        (low, high), points = self._ends, points.clip(0, 1)
+        settings = values_between(low, high, points, digits=_DIGITS)
         for k, levels in self._listed:
             settings[:, k] = levels[np.minimum((points[:, k] * len(levels)).astype(int), len(levels) - 1)]
         return settings
 
     def points_at(self, settings: np.ndarray) -> np.ndarray:
         """The nearest point of the box to each setting."""
-        points = ((settings - self._ranges[0]) / self._ranges[1]).clip(0, 1)
+        low, high = self._ends
+        points = ((settings - low) / (high - low)).clip(0, 1)
         for k, levels in self._listed:
             points[:, k] = (np.searchsorted((levels[1:] + levels[:-1]) / 2, settings[:, k]) + 0.5) / len(levels)
         return points
 
     @cached_property
-    def _ranges(self) -> tuple[np.ndarray, ...]:
-        """Each input's low end, span and high end, and the power of ten that its values are rounded at."""
-        low, high = np.array([levels[[0, -1]] for levels in self.levels], float).T
-        span = np.where(high > low, high - low, 1)
-        return low, span, high, 10 ** (_DIGITS - np.floor(np.log10(span)))
+    def _ends(self) -> np.ndarray:
+        """The low and the high end of each range. An input with listed levels gets 0 and 1."""
+        pairs = zip(self.levels, self.is_range, strict=True)
+        return np.array([levels if is_range else (0, 1) for levels, is_range in pairs], float).T
 
     @cached_property
     def _listed(self) -> list[tuple[int, np.ndarray]]:
