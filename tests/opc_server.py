@@ -9,6 +9,13 @@ from datetime import UTC, datetime, timedelta
 from asyncua import Server, ua
 from live import free_port
 
+TYPES = {type(None): "Null", bool: "Boolean", int: "Int64", float: "Double", str: "String"}
+
+
+def variant(value):
+    first = value[0] if isinstance(value, list) else value
+    return ua.Variant(value, next(ua.VariantType[name] for kind, name in TYPES.items() if isinstance(first, kind)))
+
 
 class OpcServer:
     def __init__(self, nodes, prepare=None, **options):
@@ -50,8 +57,12 @@ class OpcServer:
         server.set_endpoint(self.url)
         server.set_security_policy([ua.SecurityPolicyType.NoSecurity])
         await server.register_namespace("urn:test")
-        add = server.nodes.objects.add_variable
-        self.nodes = {name: await add(self.ids[name], f"2:{name}", value) for name, value in self.values.items()}
+        objects = server.nodes.objects
+        add = getattr(objects, "add_variable_with_id", objects.add_variable)  # `make floors` has an asyncua before 3
+        self.nodes = {
+            name: await add(ua.NodeId(name, 2), ua.QualifiedName(name, 2), variant(value))
+            for name, value in self.values.items()
+        }
         if self._prepare:
             await self._prepare(server, self.nodes)
         await server.start()
@@ -69,6 +80,6 @@ class OpcServer:
                 status = ua.StatusCode(ua.StatusCodes.BadSensorFailure if value is None else 0)
                 stamp = self._start + timedelta(seconds=seconds)
                 await self._server.write_attribute_value(
-                    self.nodes[name].nodeid, ua.DataValue(ua.Variant(value), status, stamp)
+                    self.nodes[name].nodeid, ua.DataValue(variant(value), status, stamp)
                 )
             await asyncio.sleep(0)

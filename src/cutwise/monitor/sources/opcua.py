@@ -28,7 +28,8 @@ from cutwise.signals.breakage import load_groups
 from cutwise.units import join_header, split_header, unit_factor
 
 with needing_extra("live"):
-    from asyncua import Client, ua
+    from asyncua import Client, Node, ua
+    from asyncua.ua.uaerrors import UaError, UaStatusCodeError
 
 _PUBLISHING = 0.02  # s; the publishing interval that we request
 _POLL, _CHECK, _RETRY = 0.01, 0.5, 1.0  # s between looks at the notifications, checks of the server, and reconnections
@@ -97,28 +98,28 @@ class OpcUa(ThreadedSource):
     def _report(self, failure: Exception) -> None:
         """Show why the connection failed. If the server refuses the very first one, end the run."""
         cause = type(failure).__name__
-        if not isinstance(failure, ua.UaStatusCodeError):
+        if not isinstance(failure, UaStatusCodeError):
             cause = getattr(failure, "strerror", None) or str(failure)[:200] or cause
         if not self._was_connected and (cause.startswith(_REFUSALS) or "No matching endpoints" in cause):
             fix = "Check the user name, the password and --security."
             raise CutwiseError(f"The server {self._address} refused the connection ({cause}). {fix}") from None
         self._sink.set_link(f"The server {self._address} cannot be reached ({cause}). Trying again.")
 
-    async def _connect(self, client: Any) -> None:
+    async def _connect(self, client: Client) -> None:
         client.name = client.description = "cutwise"
         client.application_uri, client.session_timeout = "urn:cutwise:monitor", 30_000
         if self._address.user:
             client.set_user(self._address.user)
             client.set_password(self._address.password or "")
         try:  # if --security names no server certificate, this asks the server for it
-            await client.set_security_string(self._security)
-        except ua.UaStatusCodeError:
+            await client.set_security_string(self._security or "")
+        except UaStatusCodeError:
             raise
-        except (ua.UaError, AttributeError, ValueError, TypeError, PermissionError):
+        except (UaError, AttributeError, ValueError, TypeError, PermissionError):
             raise CutwiseError(_BAD_SECURITY) from None
         await client.connect()
 
-    async def _subscribe(self, client: Any) -> None:
+    async def _subscribe(self, client: Client) -> None:
         """Subscribe to the nodes, and hand over their values until the connection fails."""
         nodes, count, sink = [client.get_node(node) for node in self._ids], len(self._headers), self._sink
         firsts = [await self._first_value(node) for node in nodes]
@@ -162,7 +163,7 @@ class OpcUa(ThreadedSource):
         await self._forward(client, subscription, stream, rates)
 
     async def _forward(
-        self, client: Any, subscription: "_Subscription", stream: NodeStream, rates: UpdateRateCheck
+        self, client: Client, subscription: "_Subscription", stream: NodeStream, rates: UpdateRateCheck
     ) -> None:
         checked = time.monotonic()
         while not self._sink.closed.is_set():
@@ -197,27 +198,25 @@ class OpcUa(ThreadedSource):
         slower = replace(intake, given=replace(intake.given, rate=1 / interval))
         return slower.channel_map(headers, None, f"The server {self._address} {fact}")
 
-    async def _first_value(self, node: Any) -> Any:
+    async def _first_value(self, node: Node) -> Any:
         given = await node.read_data_value(raise_on_bad_status=False)
-        if given.StatusCode.name.startswith(_REFUSALS):
+        if given.StatusCode and given.StatusCode.name.startswith(_REFUSALS):
             raise self._node_error(node, given.StatusCode.name)
         return given.Value.Value if given.Value else None
 
-    def _node_error(self, node: Any, status: str) -> Exception:
+    def _node_error(self, node: Node, status: str) -> Exception:
         """Fatal at the first connection. Later it is retried, since a restarting server may still lack nodes."""
         cause = f"node {node.nodeid.to_string()} cannot be read: {status}"
         if self._was_connected:
             return ConnectionError(cause)
         return CutwiseError(f"{self._address}: {cause}. Correct --node.")
 
-    async def _full_headers(self, nodes: list[Any]) -> list[str]:
+    async def _full_headers(self, nodes: list[Node]) -> list[str]:
         """Each channel's name and unit. The unit is from --node, else from the server, else from the model."""
         intake, headers = self._sink.intake, []
         for header, node in zip(self._headers, nodes, strict=True):
             name, unit = split_header(header)
-            if unit is None:
-                with suppress(ua.UaStatusCodeError, AttributeError):
-                    unit = (await (await node.get_child("0:EngineeringUnits")).read_value()).DisplayName.Text or None
+            unit = unit or await _engineering_unit(node)
             known = [
                 channel for channel in (intake.sensors.channels if intake.sensors else ()) if channel.is_among([name])
             ]
@@ -241,7 +240,7 @@ class _Subscription:
         self._fault: str | None = None
         self._heard = time.monotonic()
 
-    async def open(self, client: Any, nodes: list[Any], publishing: float) -> list[Any]:
+    async def open(self, client: Client, nodes: list[ua.NodeId], publishing: float) -> list[ua.StatusCode]:
         """Subscribe with a requested publishing interval in seconds, and return each node's status."""
         wanted = ua.CreateSubscriptionParameters(
             RequestedPublishingInterval=1000 * publishing,
@@ -277,7 +276,7 @@ class _Subscription:
         if self._fault or time.monotonic() - self._heard > self._timeout:
             raise ConnectionError(self._fault or "it has stopped publishing")
 
-    async def _on_publish(self, result: Any) -> None:
+    async def _on_publish(self, result: ua.PublishResult) -> None:
         self._heard = time.monotonic()
         for data in result.NotificationMessage.NotificationData or ():
             if isinstance(data, ua.StatusChangeNotification):
@@ -285,7 +284,7 @@ class _Subscription:
             elif isinstance(data, ua.DataChangeNotification):
                 self.batches.append((self._heard, list(map(self._notification, data.MonitoredItems))))
 
-    def _notification(self, item: Any) -> Notification:
+    def _notification(self, item: ua.MonitoredItemNotification) -> Notification:
         given, node = item.Value, item.ClientHandle - 1
         stamp, status = given.SourceTimestamp or given.ServerTimestamp, given.StatusCode or ua.StatusCode()
         is_first = node not in self._seen
@@ -350,8 +349,17 @@ def _held_channels(mapping: ChannelMap, is_array: list[bool]) -> tuple[str, ...]
     return tuple(name for k, name in enumerate(signals.channels) if not (is_array[mapping.tracks[k]] or is_force[k]))
 
 
-def _node_id(text: str) -> Any:
+async def _engineering_unit(node: Node) -> str | None:
+    """The unit that the server states for a node, if any (OPC UA Part 8)."""
+    with suppress(UaStatusCodeError, AttributeError):
+        for child in await node.get_properties():
+            if await child.read_browse_name() == ua.QualifiedName("EngineeringUnits", 0):
+                return (await child.read_value()).DisplayName.Text or None
+    return None
+
+
+def _node_id(text: str) -> ua.NodeId:
     try:
         return ua.NodeId.from_string(text.strip())
-    except ua.UaError:
+    except UaError:
         raise CutwiseError(f"'{text}' is not a node's id. Write it like ns=2;s=Fx or ns=2;i=5.") from None
